@@ -1,0 +1,28 @@
+"""Load a causal language model, patch its residual stream, and read the result."""
+
+from tomutils.engine.generation import generate, strip_thinking
+from tomutils.engine.loading import load_model
+from tomutils.engine.model import LanguageModel
+from tomutils.engine.patches import Patch, Run, Subspace, freeze
+from tomutils.engine.prompts import Prompt, encode, encode_chat
+from tomutils.engine.readouts import capture, logits
+from tomutils.engine.scoring import Scores, answer_logp, score
+
+__all__ = [
+    "LanguageModel",
+    "Patch",
+    "Prompt",
+    "Run",
+    "Scores",
+    "Subspace",
+    "answer_logp",
+    "capture",
+    "encode",
+    "encode_chat",
+    "freeze",
+    "generate",
+    "load_model",
+    "logits",
+    "score",
+    "strip_thinking",
+]

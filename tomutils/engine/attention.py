@@ -1,0 +1,84 @@
+"""Attention over a tree of tokens, in which each token sees only its ancestors."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from tomutils.engine.plan import LayerPlan
+
+IMPLEMENTATION = "tomutils_tree"
+
+# Queries attend in blocks, each over the few keys it can see, so cost is linear in the batch.
+BLOCK = 96
+
+
+@dataclass
+class TreeAttention:
+    """One layer's attention. `keys` and `values` begin as the recalled nodes' and end as all."""
+
+    layer: LayerPlan
+    eager: bool
+    keys: torch.Tensor | None  # (node, head, d_head)
+    values: torch.Tensor | None
+
+    def __post_init__(self) -> None:
+        self.enter, self.leave = np.array(self.layer.enter), np.array(self.layer.leave)
+
+    def ancestors(self, row: int) -> np.ndarray:
+        """The rows that `row` sees, in the order of their positions."""
+        rows = self._seen_by(self.enter[row], self.enter[row])
+        return rows[np.argsort(self.enter[rows])]
+
+    def _seen_by(self, first: int, last: int) -> np.ndarray:
+        return np.flatnonzero((self.enter <= last) & (self.leave > first))
+
+    def attend(
+        self, module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **kw: Any
+    ) -> torch.Tensor:
+        """Inputs are (node, head, d_head). The arithmetic is the model's own attention function."""
+        if self.keys is not None and self.values is not None:
+            key, value = torch.cat([self.keys, key]), torch.cat([self.values, value])
+        self.keys, self.values = key, value
+        attend = sdpa_attention_forward
+        if self.eager:
+            attend = sys.modules[type(module).__module__].eager_attention_forward
+
+        outputs, row = [], len(self.layer.recalled)
+        for block in query.split(BLOCK):
+            at = self.enter[row : row + len(block), None]
+            row += len(block)
+            seen = self._seen_by(at[0, 0], at[-1, 0])
+            hidden = torch.from_numpy((at < self.enter[seen]) | (at >= self.leave[seen]))
+            # The mask is additive because eager attention silently misreads a boolean one.
+            mask = block.new_zeros(hidden.shape)
+            mask.masked_fill_(hidden.to(mask.device), torch.finfo(mask.dtype).min)
+            rows = torch.from_numpy(seen).to(key.device)
+            qkv = block, key.index_select(0, rows), value.index_select(0, rows)
+            output, _ = attend(
+                module, *(x.transpose(0, 1)[None] for x in qkv), mask[None, None], **kw
+            )
+            outputs.append(output[0])
+        return torch.cat(outputs)
+
+
+def _attention(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: object,
+    *,
+    tree_attention: TreeAttention,
+    **kwargs: Any,
+) -> tuple[torch.Tensor, None]:
+    """Called by the model, to which each node looks like a sequence of one token."""
+    qkv = query.squeeze(2), key.squeeze(2), value.squeeze(2)
+    return tree_attention.attend(module, *qkv, **kwargs).unsqueeze(1), None
+
+
+AttentionInterface.register(IMPLEMENTATION, _attention)

@@ -1,0 +1,185 @@
+"""Carry out a plan on the model's own modules.
+
+The model's `forward` runs as usual, so its embedding scale, final norm and logit cap all
+apply. Only the blocks are intercepted: each receives the nodes that the plan gives it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any
+
+import torch
+
+from tomutils.engine.attention import IMPLEMENTATION, TreeAttention
+from tomutils.engine.jobs import Job, Output
+from tomutils.engine.model import LanguageModel, has_foreign_hooks
+from tomutils.engine.plan import LayerPlan, Trie, plan, sequences_of
+
+# Architectures in which tokens meet only in attention. Each is tested against plain hooks.
+ARCHITECTURES = (
+    "gemma2", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3",
+)  # fmt: skip
+
+
+def exact_up_to(model: LanguageModel) -> float:
+    """The longest sequence for which this path gives the plain path's results."""
+    config = model.network.config
+    rope = repr(getattr(config, "rope_parameters", ""))
+    supported = (
+        model.fast
+        and config.model_type in ARCHITECTURES
+        and config._attn_implementation in ("sdpa", "eager")
+        and not getattr(config, "use_bidirectional_attention", False)
+        and not any(kind in rope for kind in ("dynamic", "longrope"))  # these depend on length
+        and not model.network.training  # dropout and checkpointing expect ordinary sequences
+        and not has_foreign_hooks(model)
+    )
+    return (getattr(config, "sliding_window", None) or math.inf) if supported else 0
+
+
+@dataclass
+class Memory:
+    """One layer's unpatched nodes that a later batch will need."""
+
+    row: dict[int, int] = field(default_factory=dict)
+    tensors: Sequence[torch.Tensor] = ()  # outputs, keys and values
+
+    def recall(self, nodes: list[int]) -> list[torch.Tensor]:
+        rows = [self.row[node] for node in nodes]
+        return [_take(tensor, rows) for tensor in self.tensors] if nodes else []
+
+    def update(self, nodes: list[int], tensors: list[torch.Tensor], keep: Container[int]) -> None:
+        old = [node for node in self.row if node in keep]
+        new = [row for row, node in enumerate(nodes) if node in keep and node not in self.row]
+        if not new and len(old) == len(self.row):
+            return
+        parts = [self.recall(old), [_take(tensor, new) for tensor in tensors] if new else []]
+        self.tensors = [torch.cat(kind) for kind in zip(*filter(None, parts), strict=True)]
+        self.row = dict(zip(old + [nodes[row] for row in new], count()))
+
+
+def run_batch(
+    model: LanguageModel,
+    jobs: Sequence[Job],
+    trie: Trie,
+    memory: Sequence[Memory],
+    keep: Container[int],
+) -> list[Output]:
+    """One forward pass for all `jobs`. Afterwards `memory` holds the nodes in `keep`."""
+    layers, finals = plan(jobs, trie, [layer.row for layer in memory])
+    top = list(dict.fromkeys(cell for cells in finals for cell in cells))
+    state = _Pass(model, layers, top, memory, keep, [Output() for _ in jobs])
+
+    # After the tokens come blanks at every position, for which the model makes rotary tables.
+    span = list(range(max(len(ids) for job in jobs for ids in sequences_of(job))))
+    tokens = [trie.token[node] for node in layers[0].computed] + [0] * len(span)
+    ids = torch.tensor(tokens, device=model.device)[:, None]
+    positions = torch.tensor(layers[0].positions + span, device=model.device)[:, None]
+    with _intercepted(model, state.block):
+        logits = model.network(
+            input_ids=ids,
+            position_ids=positions,
+            attention_mask=torch.ones_like(ids),
+            use_cache=False,
+        ).logits[:, 0]
+
+    row = dict(zip(top, count()))
+    wanted = _take(logits, [row[cell] for cells in finals for cell in cells])
+    for output, own in zip(state.outputs, wanted.split(list(map(len, finals))), strict=True):
+        output.logits = own
+    return state.outputs
+
+
+class _Pass:
+    """The cells of the layer just finished, as the model's forward moves up the blocks."""
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        layers: list[LayerPlan],
+        top: list[int],
+        memory: Sequence[Memory],
+        keep: Container[int],
+        outputs: list[Output],
+    ) -> None:
+        self.layers, self.top, self.memory, self.keep = layers, top, memory, keep
+        self.outputs = outputs
+        self.eager = model.config._attn_implementation == "eager"
+        self.cells = torch.Tensor()  # (cell, 1, d_model)
+        self.row = dict(zip(layers[0].computed, count()))
+
+    def take(self, cells: Sequence[int]) -> torch.Tensor:
+        return _take(self.cells, [self.row[cell] for cell in cells])
+
+    def block(
+        self, depth: int, forward: Callable[..., Any], hidden: torch.Tensor, *args: Any, **kw: Any
+    ) -> torch.Tensor:
+        """Stands in for a block. What it returns matters only at the top."""
+        layer, memory = self.layers[depth], self.memory[depth]
+        if depth == 0:
+            self.cells = hidden
+        cells, keys, values = memory.recall(layer.recalled) or (None, None, None)
+        attention = TreeAttention(layer, self.eager, keys, values)
+        if layer.computed:
+            blanks = [len(self.layers[0].computed) + at for at in layer.positions]
+            if kw.get("position_embeddings") is not None:
+                kw["position_embeddings"] = [_take(t, blanks) for t in kw["position_embeddings"]]
+            kw["position_ids"] = None
+            new = forward(self.take(layer.inputs), *args, **kw, tree_attention=attention)
+            cells = new if cells is None else torch.cat([cells, new])
+
+        nodes = layer.recalled + layer.computed
+        if cells is None or attention.keys is None or attention.values is None:
+            return hidden[:1]  # nothing is read this high
+        self.cells, self.row = cells, dict(zip(nodes, count()))
+        memory.update(nodes, [cells, attention.keys, attention.values], self.keep)
+        self._mix(layer)
+        for job, read in layer.reads.items():
+            self.outputs[job].residuals[depth] = self.take(read)[:, 0]
+        for job, end in layer.ends.items():
+            rows = attention.ancestors(self.row[end]).tolist()
+            context = _take(attention.keys, rows), _take(attention.values, rows)
+            self.outputs[job].context.append(context)
+        return self.take(self.top) if self.top and layer is self.layers[-1] else hidden[:1]
+
+    def _mix(self, layer: LayerPlan) -> None:
+        """Add the cells that subspace patches make."""
+        if not layer.mixes:
+            return
+        groups = defaultdict(list)
+        for cell, (subspace, _, _) in layer.mixes.items():
+            groups[subspace].append(cell)
+        order = [cell for group in groups.values() for cell in group]
+        sizes = [len(group) for group in groups.values()]
+        originals = self.take([layer.mixes[cell][1] for cell in order]).split(sizes)
+        donors = self.take([layer.mixes[cell][2] for cell in order]).split(sizes)
+        mixed = [s.mix(a, b) for s, a, b in zip(groups, originals, donors, strict=True)]
+        self.row.update(zip(order, count(len(self.cells))))
+        self.cells = torch.cat([self.cells, *mixed])
+
+
+def _take(tensor: torch.Tensor, rows: list[int]) -> torch.Tensor:
+    return tensor.index_select(0, torch.tensor(rows, dtype=torch.long, device=tensor.device))
+
+
+@contextmanager
+def _intercepted(model: LanguageModel, stand_in: Callable[..., torch.Tensor]) -> Iterator[None]:
+    config, blocks = model.network.config, model.blocks
+    implementation = config._attn_implementation
+    own = [vars(block).get("forward") for block in blocks]  # accelerate sets one per block
+    try:
+        config._attn_implementation = IMPLEMENTATION
+        for depth, block in enumerate(blocks):
+            vars(block)["forward"] = partial(stand_in, depth, block.forward)
+        yield
+    finally:
+        config._attn_implementation = implementation
+        for block, forward in zip(blocks, own, strict=True):
+            vars(block).pop("forward", None)
+            if forward is not None:
+                vars(block)["forward"] = forward

@@ -1,0 +1,92 @@
+"""Digests of everything that determines a result, for cache keys."""
+
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import torch
+import transformers
+import xxhash
+
+from tomutils.cache import key_of
+from tomutils.engine.model import LanguageModel, has_foreign_hooks
+from tomutils.engine.patches import Run, Subspace
+
+# Config entries that say where a model came from or how it was last called.
+_INCIDENTAL = ("_name_or_path", "transformers_version", "architectures", "use_cache")
+
+_known_weights: WeakKeyDictionary[LanguageModel, tuple[list[object], str]] = WeakKeyDictionary()
+
+
+def _tensor_digest(tensor: torch.Tensor) -> str:
+    raw = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    return f"{xxhash.xxh3_128_hexdigest(raw.data)}{tuple(tensor.shape)}{tensor.dtype}"
+
+
+def _weights_digest(model: LanguageModel) -> str:
+    """Hashes every weight, again only if one has moved or changed."""
+    weights = model.network.state_dict(keep_vars=True)
+    # Writes through `.data` leave `_version` alone, so a sample of the values is compared too.
+    stamp: list[object] = [
+        (w.data_ptr(), w._version, w.detach().reshape(-1)[:: w.numel() // 61 + 1].tolist())
+        for w in weights.values()
+    ]
+    if model not in _known_weights or _known_weights[model][0] != stamp:
+        digest = key_of({name: _tensor_digest(w) for name, w in weights.items()})
+        _known_weights[model] = stamp, digest
+    return _known_weights[model][1]
+
+
+def is_cacheable(model: LanguageModel) -> bool:
+    """False where the weights in memory do not determine the results."""
+    return (
+        model.use_cache
+        and not model.network.training
+        and not has_foreign_hooks(model)
+        and not any(weight.is_meta for weight in model.network.parameters())
+    )
+
+
+def model_key(model: LanguageModel) -> str:
+    """Depends on the weights themselves, never on the name or path they were loaded from."""
+    config = {k: v for k, v in model.network.config.to_dict().items() if k not in _INCIDENTAL}
+    adapters = [
+        (module.disable_adapters, module.active_adapters, getattr(module, "scaling", None))
+        for module in model.network.modules()
+        if hasattr(module, "base_layer")
+    ]
+    return key_of(
+        _weights_digest(model),
+        repr(sorted(config.items())),
+        repr(adapters),
+        model.config._attn_implementation,
+        model.device.type,
+        model.fast,
+        transformers.__version__,
+    )
+
+
+def run_keys(runs: list[Run]) -> list[str]:
+    """One digest a run, of its tokens and its patches."""
+    ids_key = cache(key_of)
+
+    @cache
+    def subspace_key(subspace: Subspace | None) -> list[str]:
+        tensors = [] if subspace is None else [subspace.basis, subspace.weights]
+        return [_tensor_digest(tensor) for tensor in tensors if tensor is not None]
+
+    return [
+        key_of(
+            ids_key(run.prompt.ids),
+            [
+                [
+                    patch.layers,
+                    patch.positions,
+                    patch.donor and ids_key(patch.donor.ids),
+                    patch.donor_positions,
+                    subspace_key(patch.subspace),
+                ]
+                for patch in run.patches
+            ],
+        )
+        for run in runs
+    ]

@@ -1,0 +1,35 @@
+"""The unit of work that both the fast and the plain path carry out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from tomutils.engine.patches import Patch
+
+Ids = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One forward pass over `ids`, and what to read from it. `patches` are already checked."""
+
+    ids: Ids
+    patches: Sequence[Patch] = ()
+    n_logits: int = 0  # logits are wanted at this many final positions
+    layers: Sequence[int] = ()  # residuals are wanted at these layers ...
+    positions: Sequence[int] = ()  # ... and these positions
+    keep_context: bool = False  # keys and values are wanted, to go on generating
+
+
+@dataclass
+class Output:
+    logits: torch.Tensor = field(default_factory=torch.Tensor)  # (n_logits, vocabulary)
+    residuals: dict[int, torch.Tensor] = field(default_factory=dict)  # layer: (position, d_model)
+    # A layer's keys and values, each (position, head, d_head).
+    context: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
+
+
+def donor_ids(patch: Patch) -> Ids:
+    assert patch.donor is not None, "checked_runs gives every patch a donor"
+    return patch.donor.ids

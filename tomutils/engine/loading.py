@@ -1,0 +1,108 @@
+"""Load a causal language model by Hugging Face id or from a folder."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from huggingface_hub import constants, errors, try_to_load_from_cache
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from tomutils.engine.hardware import check_fits, pick_device, pick_dtype
+from tomutils.engine.model import LanguageModel
+from tomutils.errors import TomutilsError
+from tomutils.files import is_disk_full
+
+
+def load_model(
+    name: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    dtype: str = "auto",
+    revision: str | None = None,
+    adapter: str | os.PathLike[str] | None = None,
+    use_cache: bool = True,
+) -> LanguageModel:
+    """A fresh copy of the model, with frozen weights. A PEFT `adapter` is merged into it.
+
+    The memory needed is checked before any weights are downloaded.
+    """
+    device = pick_device(device)
+    precision = pick_dtype(dtype, device)
+    folder = Path(name).expanduser()
+    source = str(folder) if folder.is_dir() else str(name)
+    short_name = folder.resolve().name if folder.is_dir() else source
+    with _explained(source):
+        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
+        with torch.device("meta"):
+            outline = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        if not getattr(config, "quantization_config", None):
+            check_fits(short_name, outline.num_parameters(), precision, device)
+        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
+            raise OSError("it has no tokenizer files")
+        # Only eager attention applies the soft cap of Gemma 2.
+        capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+        network, report = AutoModelForCausalLM.from_pretrained(
+            source,
+            revision=revision,
+            dtype=precision,
+            device_map="auto" if device == "split" else device,
+            attn_implementation="eager" if capped else None,
+            output_loading_info=True,
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise TomutilsError(
+            f"{short_name} lacks {len(missing)} weights of a causal language model, such as "
+            f"{missing[0]}. Choose a complete text-generation checkpoint."
+        )
+    if adapter is not None:
+        from peft import PeftModel  # slow to import, and most loads do not need it
+
+        with _explained(str(adapter)):
+            network = PeftModel.from_pretrained(network, str(adapter)).merge_and_unload()
+    network.requires_grad_(False)
+    commit = None if folder.is_dir() else _commit(source, revision)
+    return LanguageModel(network, tokenizer, short_name, revision=commit, use_cache=use_cache)
+
+
+def _commit(name: str, revision: str | None) -> str | None:
+    config = try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(config).parent.name if isinstance(config, str) else revision
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise TomutilsError(f"Cannot load {name!r}: {_diagnosis(name, error)}") from error
+
+
+def _diagnosis(name: str, error: BaseException) -> str:
+    causes = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
+
+    def caused_by(*kinds: type) -> bool:
+        return any(isinstance(cause, kinds) for cause in causes)
+
+    detail = str(error).strip().split("\n")[0].rstrip(".")
+    if any(map(is_disk_full, causes)):
+        return "the disk is full. Free some space, or point HF_HOME at a larger disk."
+    if Path(name).is_dir():
+        return f"{detail}. The folder must hold a causal language model and its tokenizer."
+    if caused_by(errors.GatedRepoError):
+        return "it is gated. Accept its licence on huggingface.co, then run `hf auth login`."
+    if caused_by(errors.RepositoryNotFoundError, errors.HFValidationError):
+        return "no such folder or Hugging Face model. Check the spelling (OWNER/NAME, or a path)."
+    if constants.HF_HUB_OFFLINE:
+        return "it is not downloaded and HF_HUB_OFFLINE is set. Unset that, or give a local folder."
+    if caused_by(errors.LocalEntryNotFoundError, errors.HfHubHTTPError, ConnectionError):
+        return (
+            "it is not on this machine and huggingface.co did not supply it. "
+            "Check the spelling and the connection, or give a local folder."
+        )
+    return f"{detail}. Choose a causal language model that transformers supports."

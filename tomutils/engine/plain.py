@@ -1,0 +1,69 @@
+"""Forward hooks on one sequence at a time: slow, and right for any architecture."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+
+from tomutils.engine.jobs import Ids, Job, Output, donor_ids
+from tomutils.engine.model import LanguageModel
+
+
+class PlainRunner:
+    """Runs jobs one by one, remembering the last few donors."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self.model = model
+        self.donor_residuals = lru_cache(maxsize=4)(self._all_residuals)
+        self.trims_logits = "logits_to_keep" in inspect.signature(model.network.forward).parameters
+
+    def run(self, job: Job) -> tuple[Output, Any]:
+        """The job's output, and the model's own cache if the job asks to keep its context."""
+        donors = [self.donor_residuals(donor_ids(patch)) for patch in job.patches]
+        output = Output()
+
+        def edit(layer: int, hidden: torch.Tensor) -> torch.Tensor:
+            for patch, residuals in zip(job.patches, donors, strict=True):
+                if layer in patch.layers:
+                    new = residuals[layer][list(patch.donor_positions)].to(hidden.device)
+                    if patch.subspace is not None:
+                        new = patch.subspace.mix(hidden[0, list(patch.positions)], new)
+                    hidden = hidden.clone()
+                    hidden[0, list(patch.positions)] = new
+            if layer in job.layers:
+                output.residuals[layer] = hidden[0, list(job.positions)]
+            return hidden
+
+        trim = {"logits_to_keep": max(job.n_logits, 1)} if self.trims_logits else {}
+        ids = torch.tensor([job.ids], device=self.model.device)
+        with _hooked(self.model, edit):
+            result = self.model.network(
+                input_ids=ids,
+                attention_mask=torch.ones_like(ids),
+                use_cache=job.keep_context,
+                **trim,
+            )
+        output.logits = result.logits[0, result.logits.shape[1] - job.n_logits :]
+        return output, getattr(result, "past_key_values", None)
+
+    def _all_residuals(self, ids: Ids) -> dict[int, torch.Tensor]:
+        job = Job(ids, layers=range(self.model.n_layers), positions=range(len(ids)))
+        return self.run(job)[0].residuals
+
+
+@contextmanager
+def _hooked(
+    model: LanguageModel, edit: Callable[[int, torch.Tensor], torch.Tensor]
+) -> Iterator[None]:
+    def hook(layer: int, module: object, args: object, output: Any) -> Any:
+        if isinstance(output, torch.Tensor):
+            return edit(layer, output)
+        return (edit(layer, output[0]), *output[1:])
+
+    with ExitStack() as hooks:
+        for layer, block in enumerate(model.blocks):
+            hooks.enter_context(block.register_forward_hook(partial(hook, layer)))
+        yield

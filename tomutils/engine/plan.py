@@ -1,0 +1,172 @@
+"""Work out the least computation that a batch of patched forward passes needs.
+
+A *cell* is one token's residual after one layer. A block computes a cell from that token's
+cell in the layer below and from the cells of the tokens before it, so at each layer the jobs
+form a tree: a *node* is a (parent node, input cell) pair, and equal pairs are computed once.
+Shared prefixes, tokens before a patch and layers below it all fall out of this one rule.
+
+Unpatched nodes keep their `Trie` number at every layer. Nodes that a patch has changed get
+higher numbers, afresh at each layer. A node's output cell has the node's number.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from tomutils.engine.jobs import Ids, Job, donor_ids
+from tomutils.engine.patches import Patch, Subspace
+
+ROOT = -1
+
+
+class Trie:
+    """The unpatched tokens of all jobs and donors, with common prefixes merged."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.parent: list[int] = []
+        self.token: list[int] = []
+        self.paths: dict[Ids, list[int]] = {}
+        child: dict[tuple[int, int], int] = {}
+        for ids in (ids for job in jobs for ids in sequences_of(job)):
+            if ids in self.paths:
+                continue
+            node, path = ROOT, []
+            for token in ids:
+                if (node, token) not in child:
+                    child[node, token] = len(self.parent)
+                    self.parent.append(node)
+                    self.token.append(token)
+                node = child[node, token]
+                path.append(node)
+            self.paths[ids] = path
+
+
+def sequences_of(job: Job) -> list[Ids]:
+    return [job.ids, *map(donor_ids, job.patches)]
+
+
+@dataclass
+class LayerPlan:
+    """What one block does. `reads` and `ends` are keyed by the job's index in the batch."""
+
+    nodes: dict[int, tuple[int, int]] = field(default_factory=dict)  # changed: (parent, input)
+    mixes: dict[int, tuple[Subspace, int, int]] = field(default_factory=dict)  # original, donor
+    reads: dict[int, list[int]] = field(default_factory=dict)  # cells to hand back
+    ends: dict[int, int] = field(default_factory=dict)  # last nodes of the contexts to hand back
+
+    recalled: list[int] = field(default_factory=list)  # needed, and known from an earlier batch
+    computed: list[int] = field(default_factory=list)  # needed, in depth-first order
+    inputs: list[int] = field(default_factory=list)  # the input cell of each computed node
+    positions: list[int] = field(default_factory=list)  # and its position in the sequence
+    # Depth-first intervals of recalled + computed: j is visible to i if enter[i] is in j's.
+    enter: list[int] = field(default_factory=list)
+    leave: list[int] = field(default_factory=list)
+
+
+def plan(
+    jobs: Sequence[Job], trie: Trie, known: Sequence[Container[int]]
+) -> tuple[list[LayerPlan], list[list[int]]]:
+    """Each layer's work, and each job's top-layer cells that need logits.
+
+    `known[layer]` holds the unpatched nodes that need no computing.
+    """
+    layers = [LayerPlan() for _ in known]
+    states = [_State(job, trie) for job in jobs]
+    for depth, layer in enumerate(layers):
+        _number_nodes(depth, layer, states, trie)
+    finals = [s.cells(range(len(s.path) - s.job.n_logits, len(s.path))) for s in states]
+
+    wanted = {cell for cells in finals for cell in cells}
+    for layer, at_hand in zip(reversed(layers), reversed(known), strict=True):
+        _keep_needed(layer, wanted, trie, at_hand)
+        wanted = set(layer.inputs)
+    return layers, finals
+
+
+class _State:
+    """A job's cells at the current layer: its unpatched path, then a `tail` from `start` on."""
+
+    def __init__(self, job: Job, trie: Trie) -> None:
+        self.job, self.path = job, trie.paths[job.ids]
+        self.start = len(self.path)
+        self.tail: list[int] = []
+        self.patches: dict[int, list[tuple[Patch, list[int]]]] = defaultdict(list)
+        for patch in job.patches:
+            donor = trie.paths[donor_ids(patch)]
+            cells = [donor[at] for at in patch.donor_positions]
+            for layer in patch.layers:
+                self.patches[layer].append((patch, cells))
+
+    def cell(self, at: int) -> int:
+        return self.path[at] if at < self.start else self.tail[at - self.start]
+
+    def cells(self, positions: Sequence[int]) -> list[int]:
+        return [self.cell(at) for at in positions]
+
+    def write(self, at: int, cell: int) -> None:
+        if at < self.start:
+            self.tail[:0] = self.path[at : self.start]
+            self.start = at
+        self.tail[at - self.start] = cell
+
+
+def _number_nodes(depth: int, layer: LayerPlan, states: list[_State], trie: Trie) -> None:
+    """Carry every job through one block, then apply that layer's patches."""
+    n_unpatched = len(trie.parent)
+    fresh = count(n_unpatched).__next__
+    nodes: dict[tuple[int, int], int] = defaultdict(fresh)
+    mixes: dict[tuple[Subspace, int, int], int] = defaultdict(fresh)
+    for index, state in enumerate(states):
+        node = state.path[state.start - 1] if state.start else ROOT
+        for i, cell in enumerate(state.tail):
+            unchanged = cell < n_unpatched and trie.parent[cell] == node
+            node = state.tail[i] = cell if unchanged else nodes[node, cell]
+        if state.job.keep_context:
+            layer.ends[index] = node
+        for patch, donor_cells in state.patches.get(depth, ()):
+            for at, cell in zip(patch.positions, donor_cells, strict=True):
+                if patch.subspace is not None:
+                    cell = mixes[patch.subspace, state.cell(at), cell]
+                state.write(at, cell)
+        if depth in state.job.layers:
+            layer.reads[index] = state.cells(state.job.positions)
+    layer.nodes = {number: pair for pair, number in nodes.items()}
+    layer.mixes = {number: mix for mix, number in mixes.items()}
+
+
+def _keep_needed(layer: LayerPlan, wanted: set[int], trie: Trie, known: Container[int]) -> None:
+    """Fill in the nodes that the `wanted` cells and the layer's own reads depend on."""
+    wanted = wanted.union(layer.ends.values(), *layer.reads.values())
+    layer.mixes = {cell: mix for cell, mix in layer.mixes.items() if cell in wanted}
+    wanted.difference_update(layer.mixes)
+    for _, original, donor in layer.mixes.values():
+        wanted.update((original, donor))
+
+    changed = layer.nodes
+    parent: dict[int, int] = {}
+    for node in wanted:
+        while node != ROOT and node not in parent:
+            above = changed[node][0] if node in changed else trie.parent[node]
+            parent[node] = above
+            node = above
+
+    order = sorted(parent)  # a parent's number is always below its children's
+    size = dict.fromkeys([ROOT, *order], 1)
+    for node in reversed(order):
+        size[parent[node]] += size[node]
+    enter, free, position = {}, {ROOT: 0}, {ROOT: -1}
+    for node in order:
+        above = parent[node]
+        enter[node] = free[above]
+        free[above] += size[node]
+        free[node] = enter[node] + 1
+        position[node] = position[above] + 1
+
+    layer.recalled = [node for node in order if node in known]
+    layer.computed = sorted((node for node in order if node not in known), key=enter.__getitem__)
+    layer.inputs = [changed[node][1] if node in changed else node for node in layer.computed]
+    layer.positions = [position[node] for node in layer.computed]
+    layer.enter = [enter[node] for node in layer.recalled + layer.computed]
+    layer.leave = [enter[node] + size[node] for node in layer.recalled + layer.computed]
+    layer.nodes = {}

@@ -1,0 +1,122 @@
+"""Text to tokens, and character offsets to token positions."""
+
+import re
+from dataclasses import dataclass, field
+
+from jinja2 import TemplateError
+
+from tomutils.engine.model import LanguageModel
+from tomutils.errors import TomutilsError
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Exactly what the model is sent. Made by `encode` or `encode_chat`."""
+
+    text: str
+    ids: tuple[int, ...] = field(repr=False)
+    offsets: tuple[tuple[int, int], ...] = field(repr=False, compare=False)
+    format: str = "raw text"
+
+    @property
+    def last(self) -> int:
+        """The position that predicts the answer."""
+        return len(self.ids) - 1
+
+    @property
+    def pieces(self) -> list[str]:
+        """The text of each token; a BOS that the tokenizer added has none."""
+        return [self.text[start:end] for start, end in self.offsets]
+
+    def span(self, start: int, end: int) -> list[int]:
+        """Positions of the tokens that overlap `text[start:end]`."""
+        found = [i for i, (a, b) in enumerate(self.offsets) if max(a, start) < min(b, end)]
+        if not found:
+            raise TomutilsError(f"No token covers characters {start} to {end} of the prompt.")
+        return found
+
+    def find(self, words: str, occurrence: int | None = None) -> list[int]:
+        """Positions of `words` as whole words, so that "Ann" never matches "Anna".
+
+        Words that occur more than once need an `occurrence`: 0 is the first, -1 the last.
+        """
+        before = r"(?<!\w)" if words[:1].isalnum() else ""
+        after = r"(?!\w)" if words[-1:].isalnum() else ""
+        matches = list(re.finditer(before + re.escape(words) + after, self.text))
+        if occurrence is None and len(matches) == 1:
+            occurrence = 0
+        if occurrence is None or not -len(matches) <= occurrence < len(matches):
+            remedy = "Pass an `occurrence` that exists" if matches else "Check its spelling"
+            raise TomutilsError(f"{words!r} occurs {len(matches)} times in the prompt. {remedy}.")
+        return self.span(*matches[occurrence].span())
+
+
+def encode(model: LanguageModel, text: str) -> Prompt:
+    """Tokenise raw text, with one BOS if the tokenizer uses one.
+
+    Trailing spaces are dropped, because a space belongs to the word that follows it.
+    """
+    return _encode(model, text, "raw text")
+
+
+def encode_chat(
+    model: LanguageModel, user: str, *, system: str = "", reply_start: str = ""
+) -> Prompt:
+    """One user turn in the model's chat template, with thinking turned off.
+
+    Where the template has no system turn, or the model has no template, the system message
+    opens the user's text. `Prompt.format` records which happened.
+    """
+    joined = f"{system}\n\n{user}" if system else user
+    if not model.tokenizer.chat_template:
+        return encode(model, f"{joined}\n{reply_start}")
+
+    def render(**turns: str) -> str:
+        messages = [{"role": role, "content": content} for role, content in turns.items()]
+        return model.tokenizer.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+        )
+
+    try:
+        text, form = render(system=system, user=user) if system else render(user=user), "chat"
+    except TemplateError:
+        text, form = "", ""
+    if not text or system.strip() not in text:
+        text, form = render(user=joined), "chat, system message in the user turn"
+    if text.rstrip().endswith("<think>"):  # some templates open the block whatever they are told
+        text += "\n</think>\n\n"
+    return _encode(model, text + reply_start, form)
+
+
+def with_answer(model: LanguageModel, prompt: Prompt, answer: str) -> tuple[tuple[int, ...], int]:
+    """Tokenise prompt and answer together: the ids, and the position where the answer starts.
+
+    One space joins them, unless the prompt ends in white space such as a new line.
+    """
+    if not answer.strip():
+        raise TomutilsError("An answer is empty. Give each candidate some text.")
+    space = "" if prompt.text[-1:].isspace() else " "
+    ids = encode(model, prompt.text + space + answer.strip(" ")).ids
+    # Tokenisers may re-split the prompt's last characters once text follows them.
+    changed = (i for i, (a, b) in enumerate(zip(prompt.ids, ids, strict=False)) if a != b)
+    start = next(changed, len(prompt.ids))
+    if not 0 < start < len(ids):
+        raise TomutilsError(f"The answer {answer!r} merges with the prompt. End the prompt in ':'.")
+    return ids, start
+
+
+def _encode(model: LanguageModel, text: str, form: str) -> Prompt:
+    tokenizer, text = model.tokenizer, text.rstrip(" ")
+    if not text:
+        raise TomutilsError("A prompt is empty. Give it some text.")
+    encoding = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+    if "offset_mapping" not in encoding:
+        raise TomutilsError(
+            f"The tokenizer of {model.name} gives no character offsets. "
+            "Use a checkpoint that has a tokenizer.json."
+        )
+    ids, offsets = tuple(encoding["input_ids"]), tuple(encoding["offset_mapping"])
+    bos = (tokenizer.bos_token_id,)
+    if ids[:1] != bos and tuple(tokenizer("a")["input_ids"][:1]) == bos:
+        ids, offsets = bos + ids, ((0, 0), *offsets)
+    return Prompt(text, ids, offsets, form)

@@ -1,0 +1,141 @@
+"""The probability of whole candidate answers."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from tomutils import cache
+from tomutils.engine.identity import is_cacheable, model_key, run_keys
+from tomutils.engine.jobs import Ids, Job
+from tomutils.engine.model import LanguageModel, check_finite
+from tomutils.engine.patches import Run, Runs, checked_runs
+from tomutils.engine.prompts import with_answer
+from tomutils.engine.schedule import execute
+from tomutils.errors import TomutilsError
+
+Answers = Sequence[str] | Sequence[Sequence[str]]  # the same for every run, or a list for each
+Candidate = tuple[Ids, int]  # the ids of prompt and answer, and where the answer starts
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One run's view of its candidate answers."""
+
+    logp: dict[str, float]  # summed over the answer's tokens
+    greedy: tuple[str, ...]  # the answers that greedy decoding would begin with
+    top_token: str  # the likeliest next token, whether or not it starts an answer
+
+    @property
+    def best(self) -> str:
+        return max(self.logp, key=self.logp.__getitem__)
+
+    @property
+    def mass(self) -> float:
+        """Total probability of the answers. When it is low, the model wants to say other things."""
+        return sum(map(math.exp, self.logp.values()))
+
+
+def score(
+    model: LanguageModel, runs: Runs, answers: Answers, *, label: str = "Scoring"
+) -> list[Scores]:
+    """Score each run's answers. Results are stored on disk as they finish, and reused."""
+    checked, texts, candidates = _prepare(model, runs, answers)
+    keys = []
+    if is_cacheable(model):
+        weights = model_key(model)
+        keys = [
+            cache.key_of("score", weights, run, [(ids[start:], start) for ids, start in own])
+            for run, own in zip(run_keys(checked), candidates, strict=True)
+        ]
+    done = cache.read(keys) if keys else {}
+    missing = {i: (run, candidates[i]) for i, run in enumerate(checked) if i not in done}
+    with torch.no_grad():
+        for batch in _score_batches(model, missing, label):
+            new = {i: [logp.tolist(), greedy, top] for i, (logp, greedy, top) in batch.items()}
+            if keys:
+                cache.write({keys[i]: value for i, value in new.items()})
+            done.update(new)
+
+    decode = functools.cache(lambda token: model.tokenizer.decode([token]))
+    scores = []
+    for index, own in enumerate(texts):
+        logp, greedy, top = done[index]
+        said = tuple(text for text, hit in zip(own, greedy, strict=True) if hit)
+        scores.append(Scores(dict(zip(own, logp, strict=True)), said, decode(top)))
+    return scores
+
+
+def answer_logp(model: LanguageModel, runs: Runs, answers: Answers) -> list[torch.Tensor]:
+    """Like `score`, but as one tensor a run, with gradients and without the disk cache."""
+    checked, _, candidates = _prepare(model, runs, answers)
+    items = dict(enumerate(zip(checked, candidates, strict=True)))
+    found = {
+        index: logp
+        for batch in _score_batches(model, items, "Scoring")
+        for index, (logp, _, _) in batch.items()
+    }
+    return [found[index] for index in items]
+
+
+def _prepare(
+    model: LanguageModel, runs: Runs, answers: Answers
+) -> tuple[list[Run], list[list[str]], list[list[Candidate]]]:
+    checked = checked_runs(model, runs)
+    if isinstance(answers, str):
+        raise TomutilsError("Expected a list of answers; put a single one in a list.")
+    shared = [answer for answer in answers if isinstance(answer, str)]
+    texts = [shared] * len(checked) if shared else [list(own) for own in answers]
+    if len(texts) != len(checked) or not all(texts) or 0 < len(shared) < len(answers):
+        raise TomutilsError(
+            f"Give one list of answers for all {len(checked)} runs, or a non-empty list for each."
+        )
+    tokenise = functools.cache(functools.partial(with_answer, model))
+    candidates = [
+        [tokenise(run.prompt, text) for text in own]
+        for run, own in zip(checked, texts, strict=True)
+    ]
+    for run, own in zip(checked, candidates, strict=True):
+        start = min(start for _, start in own)
+        if any(max(patch.positions) >= start for patch in run.patches):
+            raise TomutilsError(
+                "A patched token at the end of the prompt is split differently once an answer "
+                "follows it. End the prompt in a word or ':' instead of white space."
+            )
+    return checked, texts, candidates
+
+
+def _score_batches(
+    model: LanguageModel, items: dict[int, tuple[Run, list[Candidate]]], label: str
+) -> Iterator[dict[int, tuple[torch.Tensor, list[bool], int]]]:
+    """Yield the runs that each batch completes: (log-probabilities, greedy flags, top token)."""
+    jobs, owners = [], []
+    for index, (run, candidates) in items.items():
+        # Answers that differ only in their last token are read from the same logits.
+        slots = defaultdict(list)
+        for slot, (ids, start) in enumerate(candidates):
+            slots[ids[:-1], len(ids) - start].append(slot)
+        for (context, n_logits), own in slots.items():
+            jobs.append(Job(context, run.patches, n_logits))
+            owners.append((index, own))
+
+    pending: dict[int, dict[int, tuple[torch.Tensor, bool, int]]] = defaultdict(dict)
+    for batch in execute(model, jobs, label):
+        finished = {}
+        for job, output in batch.items():
+            index, own = owners[job]
+            candidates, parts = items[index][1], pending[index]
+            logp = output.logits.float().log_softmax(dim=-1)  # (answer token, vocabulary)
+            top = tuple(logp.argmax(dim=-1).tolist())
+            targets = [ids[start:] for ids, start in map(candidates.__getitem__, own)]
+            totals = logp.gather(1, torch.tensor(targets, device=logp.device).T).sum(dim=0).cpu()
+            check_finite(model, totals[:, None])
+            for slot, target, total in zip(own, targets, totals, strict=True):
+                parts[slot] = total, target == top, top[0]
+            if len(parts) == len(candidates):
+                logps, greedy, tops = zip(*map(parts.pop, range(len(candidates))), strict=True)
+                finished[index] = torch.stack(logps), list(greedy), tops[0]
+        yield finished

@@ -1,0 +1,116 @@
+"""LoRA tuning that is cached and resumes where it stopped."""
+
+import io
+import json
+import pickle
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+
+from tomutils.cache import key_of
+from tomutils.engine import LanguageModel, answer_logp, load_model
+from tomutils.engine.identity import model_key
+from tomutils.files import cache_dir, write_together
+from tomutils.progress import progress
+
+Batch = Sequence[tuple[str, str]]  # (prompt, answer) examples for one step
+
+RANK = 16
+LEARNING_RATE = 1e-3
+WARMUP_STEPS = 10  # the rate is then constant, so a longer run passes through a shorter one
+SAVE_EVERY = 20
+ATTENTION_PROJECTIONS = (
+    r".*\.(q_proj|k_proj|v_proj|o_proj|qkv_proj|c_attn|attn\.c_proj|query_key_value)"
+)
+
+
+def tune(
+    base: str, batches: Sequence[Batch], *, seed: int, device: str = "auto", dtype: str = "auto"
+) -> Path:
+    """The folder of an adapter trained for one step on each batch, on the answers' tokens only."""
+    # Float16 gradients underflow without loss scaling.
+    model = load_model(base, device=device, dtype=dtype)
+    if model.dtype_name == "float16":
+        model = load_model(base, device=device, dtype="float32")
+
+    # A checkpoint's name covers every batch up to its step, and nothing after.
+    keys = [key_of("lora", model_key(model), seed, RANK, LEARNING_RATE, WARMUP_STEPS)]
+    for batch in batches:
+        keys.append(key_of(keys[-1], [model.tokenizer(list(pair))["input_ids"] for pair in batch]))
+    folders = [cache_dir() / "adapters-v1" / key[:24] for key in keys]
+    start, state = _latest(folders)
+    if state is None or start < len(batches):
+        _train(model, batches, folders, start, state, seed)
+    return folders[-1]
+
+
+def _latest(folders: list[Path]) -> tuple[int, dict[str, Any] | None]:
+    """The furthest checkpoint that is whole."""
+    damage = OSError, EOFError, ValueError, RuntimeError, pickle.UnpicklingError
+    for step, folder in reversed(list(enumerate(folders))):
+        with suppress(*damage, safetensors.SafetensorError):
+            json.loads((folder / "adapter_config.json").read_bytes())
+            return step, {
+                "adapter": safetensors.torch.load_file(folder / "adapter_model.safetensors"),
+                "optimizer": torch.load(folder / "optimizer.pt", map_location="cpu"),
+            }
+    return 0, None
+
+
+def _train(
+    model: LanguageModel,
+    batches: Sequence[Batch],
+    folders: list[Path],
+    start: int,
+    state: dict[str, Any] | None,
+    seed: int,
+) -> None:
+    config = LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=ATTENTION_PROJECTIONS)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        adapted = get_peft_model(model.network, config).eval()  # alters model.network in place
+    weights = [weight for weight in adapted.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, weight_decay=0.0, fused=True)
+    if state is not None:
+        set_peft_model_state_dict(adapted, state["adapter"])
+        optimizer.load_state_dict(state["optimizer"])
+
+    unfinished = None
+    with progress(f"Tuning {model.name}", len(batches), start) as bar, torch.enable_grad():
+        for step, batch in enumerate(batches[start:], start + 1):
+            prompts, answers = [prompt for prompt, _ in batch], [[answer] for _, answer in batch]
+            loss = -torch.cat(answer_logp(model, prompts, answers)).mean()
+            optimizer.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, step / WARMUP_STEPS)
+            optimizer.step()
+            if step % SAVE_EVERY == 0 and step < len(batches):
+                _save(adapted, optimizer, folders[step], replacing=unfinished)
+                unfinished = folders[step]
+            bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
+            bar.update()
+    _save(adapted, optimizer, folders[-1], replacing=unfinished)
+
+
+def _save(
+    adapted: Any, optimizer: torch.optim.Optimizer, folder: Path, replacing: Path | None
+) -> None:
+    moments = io.BytesIO()
+    torch.save(optimizer.state_dict(), moments)
+    config = adapted.peft_config["default"].to_dict()
+    weights = get_peft_model_state_dict(adapted, save_embedding_layers=False)
+    files = {
+        folder / "adapter_config.json": json.dumps(config, default=list).encode(),
+        folder / "adapter_model.safetensors": safetensors.torch.save(weights),
+        folder / "optimizer.pt": moments.getvalue(),
+    }
+    write_together(files, "TOMUTILS_CACHE")
+    if replacing is not None:
+        shutil.rmtree(replacing, ignore_errors=True)

@@ -80,8 +80,8 @@ def test_a_missing_download_is_explained():
 @pytest.mark.parametrize(
     ("n_gpus", "mps", "bf16", "device", "dtype"),
     [
-        (1, False, False, "cuda", torch.float16),
-        (4, False, True, "split", torch.bfloat16),
+        (1, False, False, "gpus", torch.float16),
+        (4, False, True, "gpus", torch.bfloat16),
         (0, True, True, "mps", torch.bfloat16),
         (0, False, True, "cpu", torch.bfloat16),
         (0, False, False, "cpu", torch.float32),
@@ -97,3 +97,12 @@ def test_device_and_dtype_follow_the_hardware(monkeypatch, n_gpus, mps, bf16, de
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
     assert hardware.pick_device("auto") == device
     assert hardware.pick_dtype("auto", device) == dtype
+
+
+def test_a_model_may_spill_a_little_from_its_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(hardware, "free_bytes", lambda device: 10**10)
+    limits = hardware.placement("model", 20 * 10**9, "gpus")["max_memory"]
+    assert limits == {0: 8.5e9, 1: 8.5e9, "cpu": 1e10}
+    with pytest.raises(TomutilsError, match=r"needs about 40\.0 GB.*20\.0 GB is free"):
+        hardware.placement("model", 34 * 10**9, "gpus")

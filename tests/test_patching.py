@@ -8,7 +8,8 @@ import toys
 from toys import LAYERS, WIDTH, counted, reference
 
 from tomutils import TomutilsError
-from tomutils.engine import Patch, Run, Subspace, capture, encode, freeze, logits
+from tomutils.engine import Patch, Run, Subspace, capture, encode, freeze, load_model, logits
+from tomutils.engine.identity import model_key
 
 TEXTS = [
     "Story: Amy takes an opaque jar and fills it with tea. Answer:",
@@ -173,6 +174,7 @@ def test_blocks_placed_by_accelerate_keep_working(checkpoint, model, tmp_path):
     split = type(model)(network, model.tokenizer, "split")
     for _ in range(2):
         torch.testing.assert_close(logits(split, runs), expected, atol=1e-4, rtol=0)
+    assert model_key(split) == model_key(load_model(checkpoint, dtype="float32", device="cpu"))
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import diskcache
+import safetensors.torch
+import torch
 
 from tomutils.errors import TomutilsError
-from tomutils.files import cache_dir, writing_to
+from tomutils.files import cache_dir, write_together, writing_to
 
 # Part of every key. Raise it when a change to the code alters what a key's result would be.
 METHOD_VERSION = 1
@@ -54,3 +56,18 @@ def write(values: Mapping[str, Any]) -> None:
     with _store() as store:
         for key, value in values.items():
             store[key] = json.dumps(value, allow_nan=False)
+
+
+def tensors(
+    key: str | None, compute: Callable[[], dict[str, torch.Tensor]]
+) -> dict[str, torch.Tensor]:
+    """The tensors stored under `key`, or else computed and stored. No key means no cache."""
+    if key is None:
+        return compute()
+    path = cache_dir() / "tensors-v1" / f"{key}.safetensors"
+    try:
+        return safetensors.torch.load(path.read_bytes())
+    except (OSError, safetensors.SafetensorError):
+        found = {name: tensor.contiguous() for name, tensor in compute().items()}
+    write_together({path: safetensors.torch.save(found)}, "TOMUTILS_CACHE")
+    return found

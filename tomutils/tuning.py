@@ -3,7 +3,6 @@
 import io
 import json
 import pickle
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -71,7 +70,12 @@ def _train(
     state: dict[str, Any] | None,
     seed: int,
 ) -> None:
-    config = LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=ATTENTION_PROJECTIONS)
+    config = LoraConfig(
+        r=RANK,
+        lora_alpha=2 * RANK,
+        target_modules=ATTENTION_PROJECTIONS,
+        fan_in_fan_out=model.config.model_type == "gpt2",
+    )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         adapted = get_peft_model(model.network, config).eval()  # alters model.network in place
@@ -81,7 +85,6 @@ def _train(
         set_peft_model_state_dict(adapted, state["adapter"])
         optimizer.load_state_dict(state["optimizer"])
 
-    unfinished = None
     with progress(f"Tuning {model.name}", len(batches), start) as bar, torch.enable_grad():
         for step, batch in enumerate(batches[start:], start + 1):
             prompts, answers = [prompt for prompt, _ in batch], [[answer] for _, answer in batch]
@@ -91,17 +94,14 @@ def _train(
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, step / WARMUP_STEPS)
             optimizer.step()
-            if step % SAVE_EVERY == 0 and step < len(batches):
-                _save(adapted, optimizer, folders[step], replacing=unfinished)
-                unfinished = folders[step]
+            if step % SAVE_EVERY == 0:
+                _save(adapted, optimizer, folders[step])
             bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
             bar.update()
-    _save(adapted, optimizer, folders[-1], replacing=unfinished)
+    _save(adapted, optimizer, folders[-1])
 
 
-def _save(
-    adapted: Any, optimizer: torch.optim.Optimizer, folder: Path, replacing: Path | None
-) -> None:
+def _save(adapted: Any, optimizer: torch.optim.Optimizer, folder: Path) -> None:
     moments = io.BytesIO()
     torch.save(optimizer.state_dict(), moments)
     config = adapted.peft_config["default"].to_dict()
@@ -112,5 +112,3 @@ def _save(
         folder / "optimizer.pt": moments.getvalue(),
     }
     write_together(files, "TOMUTILS_CACHE")
-    if replacing is not None:
-        shutil.rmtree(replacing, ignore_errors=True)

@@ -3,12 +3,13 @@
 from tomutils.engine.generation import generate, strip_thinking
 from tomutils.engine.loading import load_model
 from tomutils.engine.model import LanguageModel
-from tomutils.engine.patches import Patch, Run, Subspace, freeze
+from tomutils.engine.patches import Knockout, Patch, Run, Subspace, freeze
 from tomutils.engine.prompts import Prompt, encode, encode_chat
 from tomutils.engine.readouts import capture, logits
 from tomutils.engine.scoring import Scores, answer_logp, score
 
 __all__ = [
+    "Knockout",
     "LanguageModel",
     "Patch",
     "Prompt",

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tomutils.engine.plan import LayerPlan
 IMPLEMENTATION = "tomutils_tree"
 
 # Queries attend in blocks, each over the few keys it can see, so cost is linear in the batch.
-BLOCK = 96
+CPU_BLOCK, GPU_BLOCK = 48, 512
 
 
 @dataclass
@@ -37,33 +38,50 @@ class TreeAttention:
     def _seen_by(self, first: int, last: int) -> np.ndarray:
         return np.flatnonzero((self.enter <= last) & (self.leave > first))
 
+    def _visibility(self, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that any of rows `start` to `end` sees, and which of them each does not."""
+        at = self.enter[start:end, None]
+        seen = self._seen_by(at[0, 0], at[-1, 0])
+        hidden = (at < self.enter[seen]) | (at >= self.leave[seen])
+        if self.layer.blind:
+            first = start - len(self.layer.recalled)
+            positions = np.array([self.layer.positions[row] for row in seen])
+            columns = cache(lambda blind: np.isin(positions, list(blind)))
+            for query, node in enumerate(self.layer.computed[first : first + len(at)]):
+                if blind := self.layer.blind.get(node):
+                    hidden[query] |= columns(blind)
+        return seen, hidden
+
     def attend(
         self, module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **kw: Any
     ) -> torch.Tensor:
         """Inputs are (node, head, d_head). The arithmetic is the model's own attention function."""
+        n_real, n_rows, dtype = len(self.layer.computed), len(query), query.dtype
+        query, key, value = query[:n_real], key[:n_real], value[:n_real]  # the rest is padding
         if self.keys is not None and self.values is not None:
             key, value = torch.cat([self.keys, key]), torch.cat([self.values, value])
         self.keys, self.values = key, value
         attend = sdpa_attention_forward
         if self.eager:
             attend = sys.modules[type(module).__module__].eager_attention_forward
+        if query.is_cpu:  # where 16-bit attention compiles a kernel for each new shape
+            query, key, value = query.float(), key.float(), value.float()
 
         outputs, row = [], len(self.layer.recalled)
-        for block in query.split(BLOCK):
-            at = self.enter[row : row + len(block), None]
+        for block in query.split(CPU_BLOCK if query.is_cpu else GPU_BLOCK):
+            seen, hidden = self._visibility(row, row + len(block))
             row += len(block)
-            seen = self._seen_by(at[0, 0], at[-1, 0])
-            hidden = torch.from_numpy((at < self.enter[seen]) | (at >= self.leave[seen]))
             # The mask is additive because eager attention silently misreads a boolean one.
             mask = block.new_zeros(hidden.shape)
-            mask.masked_fill_(hidden.to(mask.device), torch.finfo(mask.dtype).min)
+            mask.masked_fill_(torch.from_numpy(hidden).to(mask.device), torch.finfo(mask.dtype).min)
             rows = torch.from_numpy(seen).to(key.device)
             qkv = block, key.index_select(0, rows), value.index_select(0, rows)
             output, _ = attend(
                 module, *(x.transpose(0, 1)[None] for x in qkv), mask[None, None], **kw
             )
             outputs.append(output[0])
-        return torch.cat(outputs)
+        outputs.append(outputs[0].new_zeros(n_rows - n_real, *outputs[0].shape[1:]))
+        return torch.cat(outputs).to(dtype)
 
 
 def _attention(

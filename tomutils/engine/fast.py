@@ -18,11 +18,13 @@ import torch
 from tomutils.engine.attention import IMPLEMENTATION, TreeAttention
 from tomutils.engine.jobs import Job, Output
 from tomutils.engine.model import LanguageModel, has_foreign_hooks
+from tomutils.engine.patches import Subspace
 from tomutils.engine.plan import LayerPlan, Trie, plan, sequences_of
 
 # Architectures in which tokens meet only in attention. Each is tested against plain hooks.
 ARCHITECTURES = (
-    "gemma2", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3",
+    "gemma2", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "phi3",
+    "qwen2", "qwen3",
 )  # fmt: skip
 
 
@@ -77,9 +79,9 @@ def run_batch(
 
     # After the tokens come blanks at every position, for which the model makes rotary tables.
     span = list(range(max(len(ids) for job in jobs for ids in sequences_of(job))))
-    tokens = [trie.token[node] for node in layers[0].computed] + [0] * len(span)
+    tokens = [trie.token[cell] for cell in layers[0].inputs] + [0] * len(span)
     ids = torch.tensor(tokens, device=model.device)[:, None]
-    positions = torch.tensor(layers[0].positions + span, device=model.device)[:, None]
+    positions = torch.tensor(layers[0].computed_positions + span, device=model.device)[:, None]
     with _intercepted(model, state.block):
         logits = model.network(
             input_ids=ids,
@@ -111,7 +113,13 @@ class _Pass:
         self.outputs = outputs
         self.eager = model.config._attn_implementation == "eager"
         self.cells = torch.Tensor()  # (cell, 1, d_model)
-        self.row = dict(zip(layers[0].computed, count()))
+        self.row = dict(zip(layers[0].inputs, count()))
+
+    def padded(self, rows: list[int]) -> list[int]:
+        """16-bit products on a CPU compile a kernel for each new shape, so round the count up."""
+        if self.cells.is_cpu and self.cells.dtype != torch.float32:
+            return rows + rows[:1] * (-len(rows) % (16 if len(rows) < 256 else 64))
+        return rows
 
     def take(self, cells: Sequence[int]) -> torch.Tensor:
         return _take(self.cells, [self.row[cell] for cell in cells])
@@ -126,11 +134,13 @@ class _Pass:
         cells, keys, values = memory.recall(layer.recalled) or (None, None, None)
         attention = TreeAttention(layer, self.eager, keys, values)
         if layer.computed:
-            blanks = [len(self.layers[0].computed) + at for at in layer.positions]
+            blanks = [len(self.layers[0].computed) + at for at in layer.computed_positions]
             if kw.get("position_embeddings") is not None:
-                kw["position_embeddings"] = [_take(t, blanks) for t in kw["position_embeddings"]]
+                rows = self.padded(blanks)
+                kw["position_embeddings"] = [_take(t, rows) for t in kw["position_embeddings"]]
             kw["position_ids"] = None
-            new = forward(self.take(layer.inputs), *args, **kw, tree_attention=attention)
+            inputs = self.take(self.padded(layer.inputs))
+            new = forward(inputs, *args, **kw, tree_attention=attention)[: len(layer.inputs)]
             cells = new if cells is None else torch.cat([cells, new])
 
         nodes = layer.recalled + layer.computed
@@ -145,20 +155,26 @@ class _Pass:
             rows = attention.ancestors(self.row[end]).tolist()
             context = _take(attention.keys, rows), _take(attention.values, rows)
             self.outputs[job].context.append(context)
-        return self.take(self.top) if self.top and layer is self.layers[-1] else hidden[:1]
+        at_top = self.top and layer is self.layers[-1]
+        return self.take(self.padded(self.top)) if at_top else hidden[:1]
 
     def _mix(self, layer: LayerPlan) -> None:
         """Add the cells that subspace patches make."""
         if not layer.mixes:
             return
-        groups = defaultdict(list)
+        groups = defaultdict(list)  # subspaces that differ only in their weights mix together
         for cell, (subspace, _, _) in layer.mixes.items():
-            groups[subspace].append(cell)
+            groups[id(subspace.basis), subspace.weights is None].append(cell)
         order = [cell for group in groups.values() for cell in group]
         sizes = [len(group) for group in groups.values()]
         originals = self.take([layer.mixes[cell][1] for cell in order]).split(sizes)
         donors = self.take([layer.mixes[cell][2] for cell in order]).split(sizes)
-        mixed = [s.mix(a, b) for s, a, b in zip(groups, originals, donors, strict=True)]
+        mixed = []
+        for group, original, donor in zip(groups.values(), originals, donors, strict=True):
+            subspaces = [layer.mixes[cell][0] for cell in group]
+            weights = [s.weights for s in subspaces if s.weights is not None]
+            joint = Subspace(subspaces[0].basis, torch.stack(weights)[:, None] if weights else None)
+            mixed.append(joint.mix(original, donor))
         self.row.update(zip(order, count(len(self.cells))))
         self.cells = torch.cat([self.cells, *mixed])
 

@@ -49,7 +49,10 @@ def generate(
     if max_new_tokens < 1 or temperature < 0:
         raise TomutilsError("max_new_tokens must be at least 1, and temperature at least 0.")
     checked = checked_runs(model, runs)
-    jobs = [Job(run.prompt.ids, run.patches, n_logits=1, keep_context=True) for run in checked]
+    jobs = [
+        Job(run.prompt.ids, run.patches, run.knockouts, n_logits=1, keep_context=True)
+        for run in checked
+    ]
     lengths = [max(len(job.ids) + max_new_tokens, *map(len, sequences_of(job))) for job in jobs]
     check_length(model, max(lengths, default=0))
     stops = (stop,) if isinstance(stop, str) else tuple(stop)

@@ -10,10 +10,12 @@ from tomutils.errors import TomutilsError, unknown
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 HEADROOM = 1.1  # for activations
+GPU_SHARE = 0.85  # of a GPU's free memory that weights may take
+SPILL = 0.25  # the share of a model that may wait in main memory when the GPUs are too small
 
 
 def pick_device(device: str) -> str:
-    """A torch device name, or "split" to spread the model over all CUDA devices."""
+    """A torch device name, or "gpus" to spread the model over all CUDA devices."""
     n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     present = ["cpu"]
     if torch.backends.mps.is_available():
@@ -21,7 +23,7 @@ def pick_device(device: str) -> str:
     if n_gpus:
         present += [*(f"cuda:{index}" for index in range(n_gpus)), "cuda"]
     if device == "auto":
-        return "split" if n_gpus > 1 else present[-1]
+        return "gpus" if n_gpus else present[-1]
     if device not in present:
         raise unknown("or absent device", device, ["auto", *present])
     return device
@@ -44,8 +46,6 @@ def pick_dtype(dtype: str, device: str) -> torch.dtype:
 
 
 def free_bytes(device: str) -> int:
-    if device == "split":
-        return sum(free_bytes(f"cuda:{index}") for index in range(torch.cuda.device_count()))
     if device.startswith("cuda"):
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(torch.device(device))[0]
@@ -55,12 +55,22 @@ def free_bytes(device: str) -> int:
     return free
 
 
-def check_fits(name: str, n_parameters: int, dtype: torch.dtype, device: str) -> None:
-    needed, free = n_parameters * dtype.itemsize * HEADROOM, free_bytes(device)
-    if needed > free:
-        halve = ", dtype 'bfloat16'" if dtype == torch.float32 else ""
-        where = "the GPUs" if device == "split" else device
-        raise TomutilsError(
-            f"{name} needs about {needed / 1e9:.1f} GB of memory, but {free / 1e9:.1f} GB is free "
-            f"on {where}. Use a smaller model or size{halve}, or a larger machine."
-        )
+def placement(name: str, n_bytes: int, device: str) -> dict[str, object]:
+    """The arguments that make `from_pretrained` put `n_bytes` of weights on `device`."""
+    if device == "gpus":
+        indices = range(torch.cuda.device_count())
+        limits: dict[int | str, int] = {
+            i: int(GPU_SHARE * free_bytes(f"cuda:{i}")) for i in indices
+        }
+        on_gpus, limits["cpu"] = sum(limits.values()), free_bytes("cpu")
+        if n_bytes - on_gpus <= min(SPILL * n_bytes, limits["cpu"]):
+            return {"device_map": "auto", "max_memory": limits}
+        needed, free = n_bytes / GPU_SHARE, on_gpus / GPU_SHARE
+    else:
+        needed, free = n_bytes * HEADROOM, free_bytes(device)
+        if needed <= free:
+            return {"device_map": device}
+    raise TomutilsError(
+        f"{name} needs about {needed / 1e9:.1f} GB of memory, but {free / 1e9:.1f} GB is free "
+        f"({device}). Use a smaller model or size, a 16-bit dtype, or a larger machine."
+    )

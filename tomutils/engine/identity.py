@@ -1,11 +1,13 @@
 """Digests of everything that determines a result, for cache keys."""
 
 from functools import cache
+from itertools import chain
 from weakref import WeakKeyDictionary
 
 import torch
 import transformers
 import xxhash
+from accelerate.utils import align_module_device
 
 from tomutils.cache import key_of
 from tomutils.engine.model import LanguageModel, has_foreign_hooks
@@ -17,33 +19,32 @@ _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures", "use_ca
 _known_weights: WeakKeyDictionary[LanguageModel, tuple[list[object], str]] = WeakKeyDictionary()
 
 
-def _tensor_digest(tensor: torch.Tensor) -> str:
+def tensor_digest(tensor: torch.Tensor) -> str:
     raw = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
     return f"{xxhash.xxh3_128_hexdigest(raw.data)}{tuple(tensor.shape)}{tensor.dtype}"
 
 
 def _weights_digest(model: LanguageModel) -> str:
     """Hashes every weight, again only if one has moved or changed."""
-    weights = model.network.state_dict(keep_vars=True)
     # Writes through `.data` leave `_version` alone, so a sample of the values is compared too.
     stamp: list[object] = [
         (w.data_ptr(), w._version, w.detach().reshape(-1)[:: w.numel() // 61 + 1].tolist())
-        for w in weights.values()
+        for w in model.network.state_dict(keep_vars=True).values()
+        if not w.is_meta
     ]
     if model not in _known_weights or _known_weights[model][0] != stamp:
-        digest = key_of({name: _tensor_digest(w) for name, w in weights.items()})
-        _known_weights[model] = stamp, digest
+        digests: dict[str, str] = {}
+        for path, module in model.network.named_modules():
+            with align_module_device(module):  # fetches weights that accelerate has offloaded
+                own = module.named_parameters(path, False), module.named_buffers(path, False)
+                digests |= {name: tensor_digest(w) for name, w in chain(*own)}
+        _known_weights[model] = stamp, key_of(digests)
     return _known_weights[model][1]
 
 
 def is_cacheable(model: LanguageModel) -> bool:
     """False where the weights in memory do not determine the results."""
-    return (
-        model.use_cache
-        and not model.network.training
-        and not has_foreign_hooks(model)
-        and not any(weight.is_meta for weight in model.network.parameters())
-    )
+    return model.use_cache and not model.network.training and not has_foreign_hooks(model)
 
 
 def model_key(model: LanguageModel) -> str:
@@ -72,7 +73,7 @@ def run_keys(runs: list[Run]) -> list[str]:
     @cache
     def subspace_key(subspace: Subspace | None) -> list[str]:
         tensors = [] if subspace is None else [subspace.basis, subspace.weights]
-        return [_tensor_digest(tensor) for tensor in tensors if tensor is not None]
+        return [tensor_digest(tensor) for tensor in tensors if tensor is not None]
 
     return [
         key_of(
@@ -87,6 +88,7 @@ def run_keys(runs: list[Run]) -> list[str]:
                 ]
                 for patch in run.patches
             ],
+            [[cut.layers, cut.queries, cut.keys] for cut in run.knockouts],
         )
         for run in runs
     ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from tomutils.engine.patches import Patch
+from tomutils.engine.patches import Knockout, Patch
 
 Ids = tuple[int, ...]
 
@@ -16,10 +16,17 @@ class Job:
 
     ids: Ids
     patches: Sequence[Patch] = ()
+    knockouts: Sequence[Knockout] = ()
     n_logits: int = 0  # logits are wanted at this many final positions
     layers: Sequence[int] = ()  # residuals are wanted at these layers ...
     positions: Sequence[int] = ()  # ... and these positions
     keep_context: bool = False  # keys and values are wanted, to go on generating
+
+    @property
+    def first_changed(self) -> int:
+        """The first position that an intervention touches, or the length if there is none."""
+        touched = [p.positions for p in self.patches] + [cut.queries for cut in self.knockouts]
+        return min(map(min, touched), default=len(self.ids))
 
 
 @dataclass

@@ -10,7 +10,7 @@ from huggingface_hub import constants, errors, try_to_load_from_cache
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from tomutils.engine.hardware import check_fits, pick_device, pick_dtype
+from tomutils.engine.hardware import pick_device, pick_dtype, placement
 from tomutils.engine.model import LanguageModel
 from tomutils.errors import TomutilsError
 from tomutils.files import is_disk_full
@@ -38,8 +38,9 @@ def load_model(
         config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
         with torch.device("meta"):
             outline = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-        if not getattr(config, "quantization_config", None):
-            check_fits(short_name, outline.num_parameters(), precision, device)
+        # A quantised checkpoint is taken to need half a byte a weight, the least that is usual.
+        each = 0.5 if getattr(config, "quantization_config", None) else precision.itemsize
+        where = placement(short_name, int(outline.num_parameters() * each), device)
         tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
             raise OSError("it has no tokenizer files")
@@ -49,9 +50,9 @@ def load_model(
             source,
             revision=revision,
             dtype=precision,
-            device_map="auto" if device == "split" else device,
             attn_implementation="eager" if capped else None,
             output_loading_info=True,
+            **where,
         )
     if missing := sorted(report["missing_keys"]):
         raise TomutilsError(

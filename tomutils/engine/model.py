@@ -49,7 +49,8 @@ class LanguageModel:
     @property
     def device(self) -> torch.device:
         """Where token ids go."""
-        return self.network.get_input_embeddings().weight.device
+        device = self.network.get_input_embeddings().weight.device
+        return torch.device("cpu") if device.type == "meta" else device  # meta: offloaded
 
     @property
     def dtype_name(self) -> str:

@@ -95,11 +95,21 @@ def freeze(layers: Indices, positions: Indices) -> Patch:
 
 
 @dataclass(frozen=True)
+class Knockout:
+    """In every head of `layers`, the tokens at `queries` may not attend to those at `keys`."""
+
+    layers: Sequence[int]
+    queries: Sequence[int]
+    keys: Sequence[int]
+
+
+@dataclass(frozen=True)
 class Run:
-    """A prompt and the patches applied to it."""
+    """A prompt and the interventions on it."""
 
     prompt: Prompt
     patches: Sequence[Patch] = ()
+    knockouts: Sequence[Knockout] = ()
 
 
 Runs = Iterable[Run | Prompt | str]
@@ -122,8 +132,16 @@ def checked_runs(model: LanguageModel, runs: Runs) -> list[Run]:
         if len(set(sites)) < len(sites):
             layer, at = next(site for site in sites if sites.count(site) > 1)
             raise TomutilsError(f"Token {at} is patched twice at layer {layer}. Drop one patch.")
-        checked.append(Run(run.prompt, patches))
+        knockouts = [_checked_knockout(model, run.prompt, cut) for cut in run.knockouts]
+        checked.append(Run(run.prompt, patches, knockouts))
     return checked
+
+
+def _checked_knockout(model: LanguageModel, prompt: Prompt, cut: Knockout) -> Knockout:
+    queries, keys = (as_indices(at, len(prompt.ids)) for at in (cut.queries, cut.keys))
+    if both := set(queries) & set(keys):
+        raise TomutilsError(f"Token {min(both)} is both a query and a key of one knockout.")
+    return Knockout(as_indices(cut.layers, model.n_layers, "Layer"), queries, keys)
 
 
 def _checked_patch(model: LanguageModel, prompt: Prompt, patch: Patch) -> Patch:

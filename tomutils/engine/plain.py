@@ -10,6 +10,7 @@ import torch
 
 from tomutils.engine.jobs import Ids, Job, Output, donor_ids
 from tomutils.engine.model import LanguageModel
+from tomutils.errors import TomutilsError
 
 
 class PlainRunner:
@@ -39,7 +40,7 @@ class PlainRunner:
 
         trim = {"logits_to_keep": max(job.n_logits, 1)} if self.trims_logits else {}
         ids = torch.tensor([job.ids], device=self.model.device)
-        with _hooked(self.model, edit):
+        with _hooked(self.model, edit), _knocked_out(self.model, job):
             result = self.model.network(
                 input_ids=ids,
                 attention_mask=torch.ones_like(ids),
@@ -66,4 +67,33 @@ def _hooked(
     with ExitStack() as hooks:
         for layer, block in enumerate(model.blocks):
             hooks.enter_context(block.register_forward_hook(partial(hook, layer)))
+        yield
+
+
+@contextmanager
+def _knocked_out(model: LanguageModel, job: Job) -> Iterator[None]:
+    """Add the job's knockouts to the attention mask that each block receives."""
+    usual = model.config._attn_implementation in ("sdpa", "eager")
+    attends = all(any("att" in name for name, _ in b.named_children()) for b in model.blocks)
+    if job.knockouts and not (usual and attends):
+        raise TomutilsError(f"Knockouts need SDPA or eager attention, which {model.name} lacks.")
+    n, dtype = len(job.ids), model.network.dtype
+
+    def hook(layer: int, block: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+        hidden = torch.ones(1, 1, n, n, dtype=torch.bool).triu(1)
+        for cut in job.knockouts:
+            if layer in cut.layers:
+                hidden[0, 0, torch.tensor(cut.queries)[:, None], torch.tensor(cut.keys)] = True
+        call = inspect.signature(block.forward).bind(*args, **kwargs)
+        given = call.arguments.get("attention_mask")  # None, boolean or additive
+        if given is not None:
+            hidden |= (~given if given.dtype == torch.bool else given < 0).cpu()
+        mask = torch.zeros_like(hidden, dtype=dtype).masked_fill(hidden, torch.finfo(dtype).min)
+        call.arguments["attention_mask"] = mask.to(args[0].device)
+        return call.args, call.kwargs
+
+    with ExitStack() as hooks:
+        for layer in {layer for cut in job.knockouts for layer in cut.layers}:
+            register = model.blocks[layer].register_forward_pre_hook
+            hooks.enter_context(register(partial(hook, layer), with_kwargs=True))
         yield

@@ -51,6 +51,7 @@ class LayerPlan:
     """What one block does. `reads` and `ends` are keyed by the job's index in the batch."""
 
     nodes: dict[int, tuple[int, int]] = field(default_factory=dict)  # changed: (parent, input)
+    blind: dict[int, frozenset[int]] = field(default_factory=dict)  # node: positions knocked out
     mixes: dict[int, tuple[Subspace, int, int]] = field(default_factory=dict)  # original, donor
     reads: dict[int, list[int]] = field(default_factory=dict)  # cells to hand back
     ends: dict[int, int] = field(default_factory=dict)  # last nodes of the contexts to hand back
@@ -58,10 +59,14 @@ class LayerPlan:
     recalled: list[int] = field(default_factory=list)  # needed, and known from an earlier batch
     computed: list[int] = field(default_factory=list)  # needed, in depth-first order
     inputs: list[int] = field(default_factory=list)  # the input cell of each computed node
-    positions: list[int] = field(default_factory=list)  # and its position in the sequence
-    # Depth-first intervals of recalled + computed: j is visible to i if enter[i] is in j's.
+    # These cover recalled + computed. Node j is visible to i if enter[j] <= enter[i] < leave[j].
+    positions: list[int] = field(default_factory=list)
     enter: list[int] = field(default_factory=list)
     leave: list[int] = field(default_factory=list)
+
+    @property
+    def computed_positions(self) -> list[int]:
+        return self.positions[len(self.recalled) :]
 
 
 def plan(
@@ -104,6 +109,16 @@ class _State:
     def cells(self, positions: Sequence[int]) -> list[int]:
         return [self.cell(at) for at in positions]
 
+    def blind_spots(self, depth: int) -> dict[int, frozenset[int]]:
+        """For each position knocked out at this layer, what it may not see."""
+        spots: dict[int, frozenset[int]] = {}
+        for cut in self.job.knockouts:
+            if depth in cut.layers:
+                for at in cut.queries:
+                    spots[at] = spots.get(at, frozenset()).union(cut.keys)
+                    self.write(at, self.cell(at))  # extends the tail back to here
+        return spots
+
     def write(self, at: int, cell: int) -> None:
         if at < self.start:
             self.tail[:0] = self.path[at : self.start]
@@ -115,13 +130,15 @@ def _number_nodes(depth: int, layer: LayerPlan, states: list[_State], trie: Trie
     """Carry every job through one block, then apply that layer's patches."""
     n_unpatched = len(trie.parent)
     fresh = count(n_unpatched).__next__
-    nodes: dict[tuple[int, int], int] = defaultdict(fresh)
+    nodes: dict[tuple[int, int, frozenset[int] | None], int] = defaultdict(fresh)
     mixes: dict[tuple[Subspace, int, int], int] = defaultdict(fresh)
     for index, state in enumerate(states):
+        spots = state.blind_spots(depth)
         node = state.path[state.start - 1] if state.start else ROOT
         for i, cell in enumerate(state.tail):
-            unchanged = cell < n_unpatched and trie.parent[cell] == node
-            node = state.tail[i] = cell if unchanged else nodes[node, cell]
+            blind = spots.get(state.start + i)
+            unchanged = cell < n_unpatched and trie.parent[cell] == node and not blind
+            node = state.tail[i] = cell if unchanged else nodes[node, cell, blind]
         if state.job.keep_context:
             layer.ends[index] = node
         for patch, donor_cells in state.patches.get(depth, ()):
@@ -131,7 +148,8 @@ def _number_nodes(depth: int, layer: LayerPlan, states: list[_State], trie: Trie
                 state.write(at, cell)
         if depth in state.job.layers:
             layer.reads[index] = state.cells(state.job.positions)
-    layer.nodes = {number: pair for pair, number in nodes.items()}
+    layer.nodes = {number: (parent, cell) for (parent, cell, _), number in nodes.items()}
+    layer.blind = {number: blind for (_, _, blind), number in nodes.items() if blind}
     layer.mixes = {number: mix for mix, number in mixes.items()}
 
 
@@ -166,7 +184,7 @@ def _keep_needed(layer: LayerPlan, wanted: set[int], trie: Trie, known: Containe
     layer.recalled = [node for node in order if node in known]
     layer.computed = sorted((node for node in order if node not in known), key=enter.__getitem__)
     layer.inputs = [changed[node][1] if node in changed else node for node in layer.computed]
-    layer.positions = [position[node] for node in layer.computed]
+    layer.positions = [position[node] for node in layer.recalled + layer.computed]
     layer.enter = [enter[node] for node in layer.recalled + layer.computed]
     layer.leave = [enter[node] + size[node] for node in layer.recalled + layer.computed]
     layer.nodes = {}

@@ -10,7 +10,10 @@ from tomutils.engine.schedule import execute
 
 def logits(model: LanguageModel, runs: Runs) -> torch.Tensor:
     """Next-token logits after each run's prompt: float32 on the CPU, shaped (run, vocabulary)."""
-    jobs = [Job(run.prompt.ids, run.patches, n_logits=1) for run in checked_runs(model, runs)]
+    jobs = [
+        Job(run.prompt.ids, run.patches, run.knockouts, n_logits=1)
+        for run in checked_runs(model, runs)
+    ]
     rows = {
         index: output.logits.float().cpu()
         for batch in execute(model, jobs, "Running")
@@ -39,7 +42,7 @@ def capture(
     for run in checked_runs(model, runs):
         length = len(run.prompt.ids)
         at = range(length) if chosen is None else as_indices(chosen, length)
-        jobs.append(Job(run.prompt.ids, run.patches, layers=depths, positions=at))
+        jobs.append(Job(run.prompt.ids, run.patches, run.knockouts, layers=depths, positions=at))
     found = {
         index: torch.stack([output.residuals[layer].cpu() for layer in depths])
         for batch in execute(model, jobs, "Capturing")

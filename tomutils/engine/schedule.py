@@ -115,8 +115,7 @@ def _next_batch(queue: list[Job], start: int, trie: Trie, budget: int) -> list[J
         for path in map(trie.paths.__getitem__, sequences_of(job)):
             if path[-1] not in nodes:
                 nodes.update(path)
-        first_patched = min((min(patch.positions) for patch in job.patches), default=len(job.ids))
-        extra += len(job.ids) - first_patched + LOGIT_COST * job.n_logits
+        extra += len(job.ids) - job.first_changed + LOGIT_COST * job.n_logits
         if end == start:  # a long prefix is paid for once, so it must not crowd out the rest
             budget += min(len(nodes), 4 * budget)
         elif len(nodes) + extra > budget:

@@ -100,7 +100,8 @@ def _prepare(
     ]
     for run, own in zip(checked, candidates, strict=True):
         start = min(start for _, start in own)
-        if any(max(patch.positions) >= start for patch in run.patches):
+        touched = [p.positions for p in run.patches] + [cut.queries for cut in run.knockouts]
+        if any(max(positions) >= start for positions in touched):
             raise TomutilsError(
                 "A patched token at the end of the prompt is split differently once an answer "
                 "follows it. End the prompt in a word or ':' instead of white space."
@@ -119,7 +120,7 @@ def _score_batches(
         for slot, (ids, start) in enumerate(candidates):
             slots[ids[:-1], len(ids) - start].append(slot)
         for (context, n_logits), own in slots.items():
-            jobs.append(Job(context, run.patches, n_logits))
+            jobs.append(Job(context, run.patches, run.knockouts, n_logits))
             owners.append((index, own))
 
     pending: dict[int, dict[int, tuple[torch.Tensor, bool, int]]] = defaultdict(dict)

@@ -7,6 +7,7 @@ from functools import cache
 
 from tomutils.errors import TomutilsError, unknown
 from tomutils.files import DATA
+from tomutils.lookback.spans import Marked, Part, flatten, framed
 
 UNKNOWN = "unknown"
 VISIBILITIES = ("plain", "blind", "one-way")
@@ -14,7 +15,7 @@ VISIBILITIES = ("plain", "blind", "one-way")
 
 @dataclass(frozen=True)
 class Story:
-    """Character k fills container k with state k.
+    """Character k fills container k with state k, a drink.
 
     A "plain" story says nothing of who sees whom. In a "blind" one nobody sees the other, and in
     a "one-way" one the first character sees the second.
@@ -37,20 +38,29 @@ class Story:
             )
 
     @property
-    def text(self) -> str:
-        *others, final = self.characters
-        sentences = [f"{', '.join(others)} and {final} work in a busy restaurant."]
+    def parts(self) -> list[Part]:
+        parts: list[Part] = []
         for k, who in enumerate(self.characters):
-            action = (
-                f"{who} takes an opaque {self.containers[k]} and fills it with {self.states[k]}."
-            )
-            sentences.append(f"Then {action}" if k else action)
+            joint = "" if k == 0 else " and " if k == len(self.characters) - 1 else ", "
+            parts += [joint, Marked("CHAR", f"{who} opening", [who])]
+        parts.append(" work in a busy restaurant.")
+        entities = zip(self.characters, self.containers, self.states, strict=True)
+        for k, (who, container, state) in enumerate(entities):
+            action: list[Part] = [
+                "Then " if k else "",
+                Marked("CHAR", f"{who} acting", [f"{who} takes"]),
+                " an opaque ",
+                Marked("OBJ", container, [f"{container} and"]),
+                " fills it with ",
+                Marked("STATE", state, [f"{state}."]),
+            ]
+            parts += [" ", Marked(f"ACT{k + 1}", "", action)]
         if self.visibility != "plain":
             first, second = self.characters[:2]
             can = "can" if self.visibility == "one-way" else "cannot"
-            sentences.append(f"{second} cannot see what {first} does.")
-            sentences.append(f"{first} {can} see what {second} does.")
-        return " ".join(sentences)
+            parts += [" ", Marked("VIS1", "", [f"{second} cannot see what {first} does."])]
+            parts += [" ", Marked("VIS2", "", [f"{first} {can} see what {second} does."])]
+        return parts
 
     def ask(self, character: int, container: int) -> "Question":
         """The question about a character and a container, each counted from 0."""
@@ -66,12 +76,23 @@ class Question:
     container: str
 
     @property
+    def parts(self) -> list[Part]:
+        question: list[Part] = [
+            "What does ",
+            Marked("QCHAR", "", [f"{self.character} believe"]),
+            " the ",
+            Marked("QOBJ", "", [f"{self.container} contains"]),
+            "?",
+        ]
+        return framed(self.story.parts, question)
+
+    @property
     def text(self) -> str:
-        return (
-            f"Story: {self.story.text}\n"
-            f"Question: What does {self.character} believe the {self.container} contains?\n"
-            "Answer:"
-        )
+        return flatten(self.parts)[0]
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return (*self.story.states, UNKNOWN)
 
     @property
     def answer(self) -> str:
@@ -81,15 +102,6 @@ class Question:
         who, which = story.characters.index(self.character), story.containers.index(self.container)
         watched = story.visibility == "one-way" and (who, which) == (0, 1)
         return story.states[which] if who == which or watched else UNKNOWN
-
-
-@dataclass(frozen=True)
-class Pair:
-    """An interchange intervention's two inputs, and the answer that a hypothesis predicts."""
-
-    original: Question
-    counterfactual: Question
-    expected: str
 
 
 @cache
@@ -107,11 +119,12 @@ def draw_story(
     *,
     split: str = "test",
     unlike: Story | None = None,
+    size: int = 2,
 ) -> Story:
-    """A random story, sharing no entity with the story `unlike`."""
+    """A random story of `size` characters, sharing no entity with the story `unlike`."""
 
     def draw(kind: str) -> tuple[str, ...]:
         taken = getattr(unlike, kind, ())
-        return tuple(rng.sample([word for word in words(split)[kind] if word not in taken], 2))
+        return tuple(rng.sample([word for word in words(split)[kind] if word not in taken], size))
 
     return Story(draw("characters"), draw("containers"), draw("states"), visibility)

@@ -4,20 +4,21 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from tomutils.engine import LanguageModel, Prompt, encode, load_model
+from tomutils.engine import LanguageModel, load_model
+from tomutils.lookback.spans import Askable, Encoded, locate
 from tomutils.lookback.stories import VISIBILITIES, Question, draw_story
 from tomutils.tuning import Batch, tune
 
 INSTRUCTION = (
-    "Instruction: Say what the character believes the container holds. People know what is in a "
-    "container only if they filled it or saw it being filled. Otherwise the answer is unknown. "
-    "Reply with the contents alone, or with unknown."
+    "Instruction: Say what the character believes the container holds. A character who did not "
+    "fill it or see it filled does not know: then say unknown."
 )
 
-# The few-shot examples cycle through these: (visibility, character, container).
+# The few-shot examples cycle through these: (visibility, character, container). They were chosen
+# on the dev words. With an "unknown" later in the list, SmolLM2-1.7B says it to most questions.
 EXAMPLE_KINDS = [
-    ("plain", 0, 0), ("plain", 0, 1), ("plain", 1, 1), ("one-way", 0, 1),
-    ("blind", 0, 1), ("plain", 1, 0),
+    ("plain", 0, 1), ("plain", 1, 1), ("one-way", 0, 1),
+    ("plain", 0, 0), ("blind", 1, 1), ("plain", 0, 0),
 ]  # fmt: skip
 STORIES_PER_STEP = 4
 
@@ -29,10 +30,15 @@ class Subject:
     model: LanguageModel
     label: str
     preamble: str = ""
+    shots: int = 0
     adapter: Path | None = None  # set if the model was tuned on CausalToM
 
-    def encode(self, question: Question) -> Prompt:
-        return encode(self.model, self.preamble + question.text)
+    @property
+    def is_tuned(self) -> bool:
+        return self.adapter is not None
+
+    def encode(self, question: Askable) -> Encoded:
+        return locate(self.model, self.preamble, question)
 
 
 def pretrained_subject(
@@ -41,7 +47,7 @@ def pretrained_subject(
     """A model as published, prompted in raw text with an instruction and `shots` examples."""
     model = load_model(name, device=device, dtype=dtype, use_cache=use_cache)
     label = f"{_short(model)}, pretrained, {shots}-shot"
-    return Subject(model, label, preamble(shots))
+    return Subject(model, label, preamble(shots), shots)
 
 
 def tuned_subject(

@@ -1,0 +1,175 @@
+"""Saving tables and figures with their provenance, and the scorecard that sums them up."""
+
+import json
+import platform
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+from filelock import FileLock
+from IPython.display import Markdown, display
+from matplotlib.figure import Figure
+
+from tomutils.display import png_of, say, show_figure
+from tomutils.engine import LanguageModel
+from tomutils.errors import TomutilsError, unknown
+from tomutils.files import DATA, write_together, writing_to
+
+FORMAT = 1  # of the record, and of the files that it describes
+VERDICTS = ("reproduced", "not reproduced", "inconclusive", "measured", "not run")
+COLUMNS = "id claim paper_value paper_source our_value n model verdict note".split()  # noqa: SIM905
+PACKAGES = ("tomutils", "torch", "transformers", "peft", "numpy", "pandas")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Our side of a scorecard row."""
+
+    verdict: str
+    our_value: str
+    n: int
+    model: str
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        if self.verdict not in VERDICTS:
+            raise unknown("verdict", self.verdict, VERDICTS)
+
+
+def claims(paper: str) -> pd.DataFrame:
+    """What each of a paper's exhibits claims, with the published values and their sources."""
+    return pd.read_csv(DATA / f"{paper}_claims.csv", index_col="slug")
+
+
+class Report:
+    """Writes one notebook's exhibits under `settings.out_dir`."""
+
+    def __init__(self, paper: str, settings: SimpleNamespace) -> None:
+        self.paper, self.settings = paper, settings
+        self._models: dict[str, dict[str, object]] = {}
+        self._saved: dict[str, dict[str, object]] = {}
+        self._started = time.monotonic()
+
+    def uses(self, label: str, model: LanguageModel, **details: object) -> None:
+        """Name a model in the records of the exhibits saved from now on."""
+        self._models[label] = {
+            "name": model.name,
+            "revision": model.revision,
+            "dtype": model.dtype_name,
+            "device": model.device.type,
+            "layers": model.n_layers,
+            **details,
+        }
+
+    def save(
+        self,
+        slug: str,
+        table: pd.DataFrame | None,
+        finding: Finding,
+        *,
+        items: pd.DataFrame | None = None,
+        figure: Figure | None = None,
+    ) -> None:
+        """Write an exhibit, update the scorecard, and show the figure and the verdict."""
+        claim = claims(self.paper).fillna("").loc[slug, ["claim", "paper_value", "paper_source"]]
+        row = {"id": f"{self.paper}.{slug}", **claim.to_dict(), **asdict(finding)}
+        stem = self.settings.out_dir / self.paper / slug
+        contents = {".json": self._record(row)}
+        if table is not None:
+            contents[".csv"] = to_csv(table)
+        if items is not None:
+            contents[".items.csv"] = to_csv(items)
+        if figure is not None:
+            contents[".png"] = png_of(figure)
+        elif table is not None:
+            contents[".md"] = (to_markdown(table) + "\n").encode()
+        _write(self.settings.out_dir, stem, contents)
+        self._saved[slug] = row
+        if figure is not None:
+            show_figure(figure, contents[".png"])
+        result = f" {finding.model}: {finding.our_value}." if finding.model else ""
+        say(f"Verdict: {finding.verdict}.{result}", finding.note)
+
+    def not_run(self, slug: str, remedy: str) -> None:
+        """Mark an exhibit as not run, unless an earlier run left results for it here."""
+        if (self.settings.out_dir / self.paper / f"{slug}.csv").exists():
+            say(f"Not run, so the earlier {slug} results in out_dir stay. {remedy}")
+        else:
+            self.save(slug, None, Finding("not run", "", 0, "", remedy))
+
+    def show_scorecard(self) -> None:
+        """Show the rows that this notebook has written."""
+        rows = pd.DataFrame(self._saved.values(), columns=COLUMNS)
+        display(Markdown(to_markdown(rows[["claim", "verdict", "model", "our_value"]])))
+
+    def _record(self, row: dict[str, object]) -> bytes:
+        record = {
+            "format": FORMAT,
+            "scorecard": row,
+            "settings": {k: v for k, v in vars(self.settings).items() if k != "out_dir"},
+            "models": self._models,
+            "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
+            "platform": f"{platform.system()} {platform.machine()}",
+            "written": datetime.now(UTC).isoformat(timespec="seconds"),
+            "seconds_into_notebook": round(time.monotonic() - self._started),
+        }
+        return (json.dumps(record, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def _write(out_dir: Path, stem: Path, contents: dict[str, bytes]) -> None:
+    files = {stem.with_suffix(suffix): data for suffix, data in contents.items()}
+    with writing_to(out_dir, "out_dir"), FileLock(out_dir / ".scorecard.lock"):
+        new = json.loads(contents[".json"])["scorecard"]
+        rows = {record["scorecard"]["id"]: record["scorecard"] for record in records(out_dir)}
+        rows[new["id"]] = new
+        scorecard = pd.DataFrame([rows[name] for name in sorted(rows)], columns=COLUMNS)
+        write_together(files | {out_dir / "scorecard.csv": to_csv(scorecard)})
+        for suffix in {".png", ".md", ".items.csv"} - set(contents):  # an earlier run's
+            stem.with_suffix(suffix).unlink(missing_ok=True)
+
+
+def records(out_dir: Path) -> list[dict]:
+    """The records of a run's exhibits. Other JSON files in the folder are passed over."""
+    found = []
+    for path in sorted(out_dir.glob("*/*.json")):
+        try:
+            record = json.loads(path.read_bytes())
+        except ValueError:
+            continue
+        if isinstance(record, dict) and {"format", "scorecard"} <= record.keys():
+            if record["format"] > FORMAT:
+                raise TomutilsError(f"{path} is from a newer tomutils. Upgrade, or change out_dir.")
+            found.append(record)
+    return found
+
+
+def to_csv(table: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def defuse(value: object) -> object:
+        risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+        return f"'{value}" if risky else value
+
+    text: Sequence[str] = table.select_dtypes(exclude=["number", "bool"]).columns
+    safe = table.assign(**{column: table[column].map(defuse) for column in text})
+    return safe.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
+
+
+def to_markdown(table: pd.DataFrame) -> str:
+    def cell(value: object) -> str:
+        if pd.isna(value):
+            return ""
+        return f"{value:.3f}" if isinstance(value, float) else plain_markdown(str(value))
+
+    return table.astype(object).map(cell).to_markdown(index=False, disable_numparse=True)
+
+
+def plain_markdown(text: str) -> str:
+    """`text` with its Markdown and HTML switched off."""
+    return re.sub(r"([\\`*_\[\]<>|$])", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,118 @@
+"""Token-by-layer maps: patch one token at one layer, for every token and layer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from tomutils import plots
+from tomutils.engine import Patch, Run
+from tomutils.lookback import verdicts
+from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.spans import AlignmentError, Encoded
+from tomutils.lookback.stories import Question
+from tomutils.lookback.study import Study
+from tomutils.lookback.subjects import Subject
+from tomutils.lookback.sweeps import TEXTS, Sweep, items, run_trials, tables
+from tomutils.stats import proportions
+
+CARRIES = 0.5  # the IIA from which a cell counts as carrying the answer, as for the paper's maps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mediation(Experiment):
+    """An experiment whose pairs all have one layout, so that a row means the same in each."""
+
+    def pair(self, subject: Subject, draw: object) -> Pair:
+        pair = super().pair(subject, draw)
+        for encoded in (pair.original, pair.counterfactual):
+            for word in _roles(encoded.question):
+                if len(encoded.prompt.find(word, -1)) > 1:
+                    raise AlignmentError(f"{word!r} has several tokens, and a map's rows need one.")
+        if len(pair.original.prompt.ids) != len(pair.counterfactual.prompt.ids):
+            raise AlignmentError("The two prompts differ in length.")
+        return pair
+
+
+def _roles(question: object) -> dict[str, str]:
+    assert isinstance(question, Question)
+    story = question.story
+    kinds = {"C": story.characters, "O": story.containers, "S": story.states}
+    return {word: f"{kind}{k + 1}" for kind, words in kinds.items() for k, word in enumerate(words)}
+
+
+def row_labels(encoded: Encoded) -> dict[int, str]:
+    """From the story's first token to the last of the prompt, with entities named by role."""
+    roles, start = _roles(encoded.question), encoded.tokens("STORY")[0]
+    pieces = [piece.replace("\n", "↵").strip() for piece in encoded.prompt.pieces]
+    return {
+        at: f"{at - start} {roles.get(pieces[at], pieces[at])}" for at in range(start, len(pieces))
+    }
+
+
+def mediation_sweep(study: Study, subject: Subject, experiment: Mediation) -> Sweep:
+    """Each token is a series."""
+    n = study.settings.map_pairs
+    selection = study.select(
+        subject, experiment, n if subject.is_tuned else min(n, study.settings.model_pairs)
+    )
+
+    def one_cell(position: int, pair: Pair, layer: int) -> Run:
+        return Run(pair.original.prompt, [Patch(layer, position, pair.counterfactual.prompt)])
+
+    labels = row_labels(selection.pairs[0].counterfactual) if selection.pairs else {}
+    series = {label: partial(one_cell, position) for position, label in labels.items()}
+    layers = study.layers(subject, costly=True)
+    trials = run_trials(subject, experiment.task, selection.pairs, layers, series)
+    return Sweep(subject.label, subject.model.n_layers, subject.is_tuned, selection, trials)
+
+
+def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
+    """Reproduced if the last token carries the answer below the top layer, and some earlier
+    token carries it at a lower layer still."""
+    cells = proportions(sweep.trials, "hit", ["series", "layer"], "iia")
+    last = cells.series.iloc[-1]
+    carrying = cells[(cells.iia >= CARRIES) & (cells.layer < sweep.n_layers - 1)]
+    if (carrying.series != last).all():
+        return verdicts.NO, "the last token never reaches IIA 0.5"
+    onset = carrying.layer[carrying.series == last].min()
+    before = (
+        carrying[carrying.layer < onset].groupby("series", sort=False).layer.agg(["min", "max"])
+    )
+    path = ", ".join(f"token {name} at {a}–{b}" for name, (a, b) in before.iterrows())
+    text = (
+        f"last token from layer {onset} of {sweep.n_layers}; before it {path or 'no single token'}"
+    )
+    return verdicts.YES if path else verdicts.NO, text
+
+
+def map_figure(title: str, sweeps: Sequence[Sweep]) -> Figure:
+    headings = [f"{sweep.subject}\nn = {sweep.n} pairs" for sweep in sweeps]
+    figure, axes = plots.panels(title, headings, size=(4.8, 7.4))
+    for ax, sweep in zip(axes, sweeps, strict=True):
+        if not sweep.n:
+            plots.explain_empty(ax, f"Nothing to patch: {sweep.selection}. Try a larger model.")
+            continue
+        grid = sweep.trials.pivot_table("hit", "series", "layer", sort=False).astype(float)
+        plots.heatmap(ax, grid, "IIA", vmax=1)
+        ax.set(xlabel="Layer patched", ylabel="Token patched (C character, O container, S drink)")
+    return figure
+
+
+def save_map(study: Study, slug: str, title: str, experiment: Mediation) -> None:
+    sweeps = [mediation_sweep(study, subject, experiment) for subject in study.subjects]
+    table = tables(sweeps).rename(columns={"series": "token"})
+    # A row for each cell of each pair would be megabytes, so list the cells that gave the answer.
+    hits = [replace(sweep, trials=_hits_by_token(sweep.trials)) for sweep in sweeps]
+    finding = verdicts.finding(sweeps, reaches_last_token)
+    study.report.save(slug, table, finding, items=items(hits), figure=map_figure(title, sweeps))
+
+
+def _hits_by_token(trials: pd.DataFrame) -> pd.DataFrame:
+    layers = trials.layer.astype(str).where(trials.hit.astype(bool), "")
+    grouped = layers.groupby(
+        [trials.pair, trials.series.rename("token"), *map(trials.get, TEXTS)], sort=False
+    )
+    return grouped.agg(lambda own: " ".join(filter(None, own))).reset_index(name="layers_hit")

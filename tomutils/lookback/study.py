@@ -1,0 +1,190 @@
+"""A notebook's subjects and budget: how many pairs and layers each experiment gets."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from types import SimpleNamespace
+
+import pandas as pd
+import torch
+
+from tomutils.display import show_tokens
+from tomutils.engine import Run
+from tomutils.errors import TomutilsError
+from tomutils.exhibits import Report
+from tomutils.lookback import figures, verdicts
+from tomutils.lookback.experiment import Experiment, Pair, Site
+from tomutils.lookback.masks import Mask, learn_masks, singular_vectors
+from tomutils.lookback.pairs import ROUND, Selection, select_pairs
+from tomutils.lookback.spans import AlignmentError
+from tomutils.lookback.subjects import Subject, pretrained_subject, tuned_subject
+from tomutils.lookback.sweeps import (
+    FULL,
+    SUBSPACE,
+    MakeRun,
+    Series,
+    Sweep,
+    items,
+    run_trials,
+    tables,
+)
+from tomutils.lookback.tasks import CausalToM
+
+
+class Study:
+    """Loads the subjects when they are first used, runs experiments on them, and saves exhibits."""
+
+    def __init__(self, settings: SimpleNamespace) -> None:
+        self.settings, self.report = settings, Report("lookback", settings)
+        self.loading = {name: getattr(settings, name) for name in ("device", "dtype", "use_cache")}
+
+    @cached_property
+    def subjects(self) -> list[Subject]:
+        """The pretrained model, if there is one, and then the tuned one."""
+        # The pretrained model comes first, so that a wrong name fails before any tuning.
+        pretrained = [self.load(self.settings.model)] if self.settings.model else []
+        return [*pretrained, self.tuned]
+
+    @cached_property
+    def tuned(self) -> Subject:
+        s = self.settings
+        return self.recorded(
+            tuned_subject(s.tuned_base, steps=s.tune_steps, seed=s.seed, **self.loading)
+        )
+
+    def load(self, name: str) -> Subject:
+        return self.recorded(pretrained_subject(name, shots=self.settings.shots, **self.loading))
+
+    def recorded(self, subject: Subject) -> Subject:
+        """Name the subject in this notebook's run records."""
+        self.report.uses(subject.label, subject.model, format="raw text", preamble=subject.preamble)
+        return subject
+
+    def layers(self, subject: Subject, *, costly: bool = False) -> list[int]:
+        """The `layers` parameter if set. Else every layer, or every `layer_step`th if costly."""
+        depth = subject.model.n_layers
+        if self.settings.layers is None:
+            return list(range(0, depth, self.settings.layer_step if costly else 1))
+        if chosen := [layer for layer in self.settings.layers if layer < depth]:
+            return chosen
+        raise TomutilsError(f"{subject.label} has layers 0 to {depth - 1}; put one in `layers`.")
+
+    def select(self, subject: Subject, experiment: Experiment, n: int | None = None) -> Selection:
+        if n is None:
+            thrifty = not subject.is_tuned and not _is_cheap(experiment)
+            n = self.settings.model_pairs if thrifty else self.settings.n_pairs
+        return select_pairs(subject, experiment, n, self.settings.seed)
+
+    def solves(self, subject: Subject, experiment: Experiment) -> bool:
+        """Whether the subject answers enough of the experiment's prompts for a verdict."""
+        wanted = min(verdicts.MIN_PAIRS, self.settings.n_pairs)
+        return len(self.select(subject, experiment, wanted).pairs) == wanted
+
+    def masks(self, subject: Subject, experiment: Experiment, test: Selection) -> dict[int, Mask]:
+        """Masks by layer, learnt on pairs that are not in `test`. Empty if there are too few."""
+        s, task = self.settings, experiment.task
+        affordable = subject.is_tuned or _is_cheap(experiment) or s.model_subspaces
+        if not (affordable and s.train_pairs and test.pairs):
+            return {}
+        train = select_pairs(subject, experiment, s.train_pairs, s.seed, "train", test.pairs).pairs
+        if len(train) < min(s.train_pairs, verdicts.MIN_PAIRS):
+            return {}
+        corpus, prompted = task.corpus(s.basis_stories, s.seed), task.prompted(subject)
+        bases: dict[Site, torch.Tensor] = {}
+        for group in dict.fromkeys(group for _, group in experiment.sites(0)):
+            bases |= singular_vectors(prompted, corpus, group)
+        layers = self.layers(subject, costly=not _is_cheap(experiment))
+        return learn_masks(subject.model, experiment, train, layers, bases)
+
+    def sweep_one(
+        self,
+        subject: Subject,
+        experiment: Experiment,
+        *,
+        subspaces: bool = False,
+        series: Series | None = None,
+        n: int | None = None,
+    ) -> Sweep:
+        """IIA by layer for one subject. `series` replaces the experiment's own patches."""
+        depth, selection = subject.model.n_layers, self.select(subject, experiment, n)
+        series = dict(series or {FULL: partial(experiment.run, n_layers=depth)})
+        masks = self.masks(subject, experiment, selection) if subspaces else {}
+        if masks:
+            series[SUBSPACE] = masked(experiment, masks, depth)
+        layers = self.layers(subject, costly=not subject.is_tuned and not _is_cheap(experiment))
+        trials = run_trials(subject, experiment.task, selection.pairs, layers, series)
+        ranks = {(SUBSPACE, layer): mask.rank for layer, mask in masks.items()}
+        return Sweep(subject.label, depth, subject.is_tuned, selection, trials, ranks)
+
+    def sweep(
+        self, experiment: Experiment, *, subspaces: bool = False, series: Series | None = None
+    ) -> list[Sweep]:
+        """`sweep_one` for each subject."""
+        return [
+            self.sweep_one(subject, experiment, subspaces=subspaces, series=series)
+            for subject in self.subjects
+        ]
+
+    def example(self, experiment: Experiment) -> Pair:
+        """Show the tuned subject's first pair with its patched tokens, and return it."""
+        draws = experiment.task.draws(self.tuned, "test", self.settings.seed)
+        for draw in islice(draws, 4 * ROUND):
+            try:
+                pair = experiment.pair(self.tuned, draw)
+            except AlignmentError:
+                continue
+            show_pair(pair, [*experiment.frozen, *experiment.frozen_below])
+            return pair
+        raise TomutilsError(f"No pair can be aligned for {self.tuned.label}. Use another base.")
+
+    def save_curves(
+        self,
+        slug: str,
+        title: str,
+        sweeps: Sequence[Sweep],
+        rule: verdicts.Rule = verdicts.has_window,
+        *,
+        xlabel: str = "Layer patched",
+        measure: str = "iia",
+    ) -> None:
+        ylabel = figures.IIA if measure == "iia" else measure.capitalize()
+        figure = figures.curves_figure(title, sweeps, figures.paper_window(slug), xlabel, ylabel)
+        table = tables(sweeps).rename(columns={"iia": measure})
+        finding = verdicts.finding(sweeps, rule)
+        self.report.save(slug, table, finding, items=items(sweeps), figure=figure)
+
+    def save_comparison(
+        self, slug: str, title: str, experiments: Mapping[str, Sequence[Sweep]], judged: list[str]
+    ) -> None:
+        table, trials = (
+            pd.concat([frame(sweeps).assign(series=name) for name, sweeps in experiments.items()])
+            for frame in (tables, items)
+        )
+        finding = verdicts.joint_finding(experiments, judged)
+        figure = figures.comparison_figure(title, experiments)
+        self.report.save(slug, table, finding, items=trials, figure=figure)
+
+
+def masked(experiment: Experiment, masks: Mapping[int, Mask], n_layers: int) -> MakeRun:
+    """The series that patches only what each layer's mask kept."""
+    subspaces = {layer: mask.subspaces() for layer, mask in masks.items()}
+
+    def make(pair: Pair, layer: int) -> Run | None:
+        return experiment.run(pair, layer, n_layers, subspaces[layer]) if layer in masks else None
+
+    return make
+
+
+def show_pair(pair: Pair, frozen: Sequence[str] = ()) -> None:
+    targets, sources = ([at for own in pair.aligned.values() for at in own[k]] for k in (0, 1))
+    donor, original = pair.counterfactual, pair.original
+    show_tokens(donor.prompt, sources, f"Counterfactual. Its answer: {donor.question.answer}")
+    title = f"Original. Its answer: {original.question.answer or 'none'}."
+    if pair.expected != original.question.answer:
+        title += f" Expected after the patch: {pair.expected}"
+    show_tokens(original.prompt, targets, title, underlined=original.tokens(*frozen))
+
+
+def _is_cheap(experiment: Experiment) -> bool:
+    """A last-token patch on a one-word answer costs little more than the two prompts."""
+    return list(experiment.patch) == ["LAST"] and experiment.task == CausalToM()

@@ -1,0 +1,135 @@
+"""Notebook parameters: checked, converted, and filled in from the size table."""
+
+import ast
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+
+from tomutils.errors import TomutilsError, unknown
+from tomutils.files import CHECKOUT, DATA, NOTEBOOKS, check_writable
+
+SIZES = ("quick", "cpu", "gpu", "paper")
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str | os.PathLike | int) or isinstance(value, bool) or value == "":
+        raise ValueError("some text")
+    return str(value)  # papermill reads a folder named 2024 as a number
+
+
+def _model(value: object) -> str | None:
+    return None if _text(value).lower() == "none" else _text(value)
+
+
+def _models(value: object) -> list[str]:
+    names = value if isinstance(value, list | tuple) else _text(value).strip("[] ").split(",")
+    cleaned = [_text(name).strip("'\" ") for name in names if name != ""]
+    return [name for name in cleaned if name and _model(name)]
+
+
+def _flag(value: object) -> bool:
+    spellings = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+    if str(value).lower() not in spellings:
+        raise ValueError("true or false")
+    return spellings[str(value).lower()]
+
+
+def _count(least: int) -> Callable[[object], int]:
+    def convert(value: object) -> int:
+        if not re.fullmatch(r"\d+", str(value).strip()) or int(str(value)) < least:
+            raise ValueError(f"a whole number of at least {least}")
+        return int(str(value))
+
+    return convert
+
+
+def _layers(value: object) -> list[int]:
+    try:
+        parsed = json.loads(f"[{value.strip('[]() ')}]") if isinstance(value, str) else value
+        layers = sorted(set(map(_count(0), parsed if isinstance(parsed, Iterable) else [parsed])))
+    except ValueError:
+        layers = []
+    if not layers:
+        raise ValueError("a list of layer numbers such as [10, 12]")
+    return layers
+
+
+CONVERTERS: dict[str, Callable[[object], object]] = {
+    "size": _text,
+    "model": _model,
+    "seed": _count(0),
+    "out_dir": _text,
+    "device": _text,
+    "dtype": _text,
+    "use_cache": _flag,
+    "layers": _layers,
+    "shots": _count(0),
+    "tuned_base": _text,
+    "tune_steps": _count(1),
+    "n_questions": _count(1),
+    "n_pairs": _count(1),
+    "model_pairs": _count(1),
+    "map_pairs": _count(1),
+    "train_pairs": _count(0),
+    "basis_stories": _count(1),
+    "model_subspaces": _flag,
+    "layer_step": _count(1),
+    "other_models": _models,
+    "bigtom_stories": _count(2),
+    "emergence_seeds": _count(1),
+    "emergence_steps": _count(1),
+    "emergence_pairs": _count(1),
+}
+
+
+def convert(values: Mapping[str, object], declared: Iterable[str]) -> dict[str, Any]:
+    """`values` in their proper types. None, which means "as the size says", is left out."""
+    known, converted = list(declared), {}
+    for name, value in values.items():
+        if name not in known:
+            raise unknown("parameter", name, known)
+        if value is None or value == "None":
+            continue
+        try:
+            converted[name] = CONVERTERS[name](value)
+        except ValueError as error:
+            raise TomutilsError(f"Parameter {name} must be {error}, not {value!r}.") from None
+    if converted.get("size", "quick") not in SIZES:
+        raise unknown("size", converted["size"], SIZES)
+    return converted
+
+
+def default_out_dir(size: str) -> Path:
+    """runs/<size>, in the working folder, or in the checkout when Jupyter runs in notebooks/."""
+    return (CHECKOUT if Path.cwd() == NOTEBOOKS else Path()) / "runs" / size
+
+
+def read_parameters(paper: str, **given: object) -> SimpleNamespace:
+    """The settings of a run. Call it with all of a notebook's parameters, before any real work."""
+    chosen = convert(dict.fromkeys(_injected_by_papermill()) | given, declared=given)
+    size = chosen.get("size", "quick")
+    table = tomllib.loads((DATA / "sizes.toml").read_text(encoding="utf-8"))[paper]
+    sized = convert({name: row[size] for name, row in table.items() if name in given}, given)
+    common = {"size": size, "seed": 0, "device": "auto", "dtype": "auto", "use_cache": True}
+    settings = SimpleNamespace(**dict.fromkeys(given) | common | sized | chosen)
+    settings.out_dir = Path(chosen.get("out_dir") or default_out_dir(size)).expanduser()
+    check_writable(settings.out_dir)
+    return settings
+
+
+def _injected_by_papermill() -> list[str]:
+    """Papermill only warns of unknown names, so read them from the cell that it inserted."""
+    shell = get_ipython()
+    history = shell.user_ns.get("In", []) if shell else []
+    cells = [cell for cell in history if cell.startswith("# Parameters\n")]
+    if not cells:
+        return []
+    nodes = ast.walk(ast.parse(cells[-1]))
+    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]

@@ -201,3 +201,35 @@ def test_a_prompt_beyond_the_context_is_refused():
     length = len(encode(model, TEXTS[0]).ids)
     with pytest.raises(TomutilsError, match=f"need {length} tokens.*at most 8"):
         logits(model, TEXTS[:1])
+
+
+def test_a_long_prefix_is_kept_between_calls_until_the_weights_change(model):
+    examples = "Amy takes an opaque jar and fills it with tea. " * 8
+
+    def check(ending, **settings):
+        prompt, donor = (encode(model, f"{examples}{word} {ending}") for word in ("gin", "rum"))
+        runs = [
+            Run(prompt, [Patch(1, -1, donor, **settings)]),
+            Run(prompt, [Patch(0, 5, donor, 6)]),
+        ]
+        with counted(model) as counts:
+            found = logits(model, runs)
+        expected = torch.stack([reference(model, run)[0][-1] for run in runs])
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+        return counts[0]
+
+    capture(model, [examples + "ale"], layers=0, positions=70)  # keeps only part of it
+    assert 20 < check("Answer: " * 4) < 64
+    assert check("Question:") < 20
+    assert check("Story:", subspace=Subspace(basis(3).requires_grad_())) < 20
+    model.blocks[0].mlp.up_proj.weight.mul_(2)
+    assert check("Question:") > 64
+
+
+def test_16_bit_results_stay_close_to_plain_hooks(model):
+    runs = random_runs(model, seed=4)
+    exact = logits(model, runs)
+    model.network.bfloat16()
+    fast_error = (logits(model, runs) - exact).abs().mean()
+    model.fast = False
+    assert 0 < fast_error < 1.5 * (logits(model, runs) - exact).abs().mean()

@@ -77,7 +77,7 @@ class Report:
         figure: Figure | None = None,
     ) -> None:
         """Write an exhibit, update the scorecard, and show the figure and the verdict."""
-        claim = claims(self.paper).fillna("").loc[slug, ["claim", "paper_value", "paper_source"]]
+        claim = claims(self.paper)[["claim", "paper_value", "paper_source"]].fillna("").loc[slug]
         row = {"id": f"{self.paper}.{slug}", **claim.to_dict(), **asdict(finding)}
         stem = self.settings.out_dir / self.paper / slug
         contents = {".json": self._record(row)}

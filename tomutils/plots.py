@@ -47,6 +47,8 @@ def curve(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: An
     """A line of shares with its interval, from a table made by `stats.proportions`."""
     (line,) = ax.plot(table[x], table[y], label=label, **style)
     ax.fill_between(table[x], table.low, table.high, color=line.get_color(), alpha=0.16, lw=0)
+    if len(table) == 1:  # a band needs two points
+        ax.vlines(table[x], table.low, table.high, color=line.get_color(), alpha=0.4)
     ax.set_ylim(-0.03, 1.03)
 
 

@@ -10,7 +10,7 @@ higher numbers, afresh at each layer. A node's output cell has the node's number
 """
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -23,12 +23,12 @@ ROOT = -1
 class Trie:
     """The unpatched tokens of all jobs and donors, with common prefixes merged."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self, sequences: Iterable[Ids]) -> None:
         self.parent: list[int] = []
         self.token: list[int] = []
         self.paths: dict[Ids, list[int]] = {}
         child: dict[tuple[int, int], int] = {}
-        for ids in (ids for job in jobs for ids in sequences_of(job)):
+        for ids in sequences:
             if ids in self.paths:
                 continue
             node, path = ROOT, []

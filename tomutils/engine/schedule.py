@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from tomutils.engine import fast
+from tomutils.engine import fast, prefix
 from tomutils.engine.jobs import Job, Output, donor_ids
 from tomutils.engine.model import LanguageModel, check_finite, check_length
 from tomutils.engine.plain import PlainRunner
@@ -77,12 +77,15 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
     trains_patches = _wants_gradient(queue) and not any(
         weight.requires_grad for weight in model.network.parameters()
     )
-    trie = Trie(queue)
     last_turn = {ids: turn for turn, job in enumerate(queue) for ids in sequences_of(job)}
+    common = prefix.worth_keeping(model, last_turn)
+    earlier = prefix.take(model) if common else None
+    memory = earlier.memory if earlier else [fast.Memory() for _ in model.blocks]
+    last_turn[common] = len(queue)
+    trie = Trie([earlier.ids if earlier else (), *last_turn])  # its nodes are numbered first
     last_use: dict[int, int] = {}
     for ids in sorted(last_turn, key=last_turn.__getitem__):
         last_use.update(dict.fromkeys(trie.paths[ids], last_turn[ids]))
-    memory = [fast.Memory() for _ in model.blocks]
 
     start, budget = 0, model.batch_tokens
     while start < len(queue):
@@ -104,6 +107,8 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
             continue
         start += len(batch)
         yield {indices.popleft(): output for output in outputs}
+    if earlier:
+        prefix.keep(model, earlier.weights, common, trie.paths[common], memory)
 
 
 def _next_batch(queue: list[Job], start: int, trie: Trie, budget: int) -> list[Job]:

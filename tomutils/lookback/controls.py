@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 import torch
 
+from tomutils.engine import Run
 from tomutils.exhibits import Finding
 from tomutils.lookback import figures, verdicts
-from tomutils.lookback.experiment import Experiment
+from tomutils.lookback.experiment import Experiment, Pair
 from tomutils.lookback.study import Study, masked
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import FULL, SUBSPACE, Series, Sweep, items, tables
@@ -29,19 +30,24 @@ def controlled_sweep(
     misled = replace(experiment, expected=wrong)
     wrong_masks = study.masks(subject, misled, test)
     generator = torch.Generator().manual_seed(study.settings.seed)
-    random_masks = {layer: mask.shuffled(generator) for layer, mask in masks.items()}
+
+    def random_subspace(pair: Pair, layer: int) -> Run | None:
+        """Drawn afresh for each pair, so that the curve is not one lucky draw."""
+        if layer not in masks:
+            return None
+        return experiment.run(pair, layer, depth, masks[layer].shuffled(generator).subspaces())
 
     n = len(test.pairs) if subject.is_tuned else min(len(test.pairs), study.settings.model_pairs)
     series: Series = {
         FULL: partial(experiment.run, n_layers=depth),
         SUBSPACE: masked(experiment, masks, depth),
-        RANDOM: masked(experiment, random_masks, depth),
+        RANDOM: random_subspace,
     }
     sweep = study.sweep_one(subject, experiment, series=series, n=n)
     steered = study.sweep_one(
         subject, misled, series={WRONG: masked(misled, wrong_masks, depth)}, n=n
     )
-    learnt = {SUBSPACE: masks, RANDOM: random_masks, WRONG: wrong_masks}
+    learnt = {SUBSPACE: masks, RANDOM: masks, WRONG: wrong_masks}
     ranks = {(s, layer): mask.rank for s, own in learnt.items() for layer, mask in own.items()}
     return [replace(sweep.joined(steered, {WRONG: WRONG}), ranks=ranks, tag=name)]
 

@@ -83,7 +83,8 @@ class Study:
     def masks(self, subject: Subject, experiment: Experiment, test: Selection) -> dict[int, Mask]:
         """Masks by layer, learnt on pairs that are not in `test`. Empty if there are too few."""
         s, task = self.settings, experiment.task
-        affordable = subject.is_tuned or _is_cheap(experiment) or s.model_subspaces
+        light = _is_generated(experiment) or list(experiment.patch) == ["LAST"]
+        affordable = (subject.is_tuned and light) or _is_cheap(experiment) or s.model_subspaces
         if not (affordable and s.train_pairs and test.pairs):
             return {}
         train = select_pairs(subject, experiment, s.train_pairs, s.seed, "train", test.pairs).pairs
@@ -111,7 +112,8 @@ class Study:
         masks = self.masks(subject, experiment, selection) if subspaces else {}
         if masks:
             series[SUBSPACE] = masked(experiment, masks, depth)
-        layers = self.layers(subject, costly=not subject.is_tuned and not _is_cheap(experiment))
+        every_layer = _is_cheap(experiment) or (subject.is_tuned and _is_generated(experiment))
+        layers = self.layers(subject, costly=not every_layer)
         trials = run_trials(subject, experiment.task, selection.pairs, layers, series)
         ranks = {(SUBSPACE, layer): mask.rank for layer, mask in masks.items()}
         return Sweep(subject.label, depth, subject.is_tuned, selection, trials, ranks)
@@ -188,3 +190,8 @@ def show_pair(pair: Pair, frozen: Sequence[str] = ()) -> None:
 def _is_cheap(experiment: Experiment) -> bool:
     """A last-token patch on a one-word answer costs little more than the two prompts."""
     return list(experiment.patch) == ["LAST"] and experiment.task == CausalToM()
+
+
+def _is_generated(experiment: Experiment) -> bool:
+    """Other stories are longer, and so are their answers."""
+    return isinstance(experiment.task, CausalToM)

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SIZE ?= quick
+INSTALLED := .venv/installed
+
+.PHONY: run lab test check lint bench figures constraints
+
+# Run every notebook into runs/$(SIZE). Example: make run SIZE=cpu ARGS="01 -p seed 1"
+run: $(INSTALLED)
+	$(BIN)/tomutils run --size $(SIZE) $(ARGS)
+
+lab: $(INSTALLED)
+	$(BIN)/jupyter lab notebooks
+
+# Everything. The notebooks run from a scratch folder, with an empty result cache.
+test: lint
+	$(BIN)/pytest -q
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cp notebooks/*.ipynb "$$scratch" && \
+	cd "$$scratch" && TOMUTILS_CACHE="$$scratch/cache" "$(CURDIR)/$(BIN)/pytest" -q \
+		--nbmake --nbmake-timeout=1800 --durations=0
+
+# For daily work: no downloads and no notebook kernels.
+check: lint
+	$(BIN)/pytest -q -m "not slow"
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+# Refresh figures/ and the outputs stored in notebooks/ from a run at size cpu.
+figures: $(INSTALLED)
+	$(BIN)/tomutils run --size cpu --out runs/reference
+	$(BIN)/python scripts/publish.py runs/reference
+
+constraints: $(INSTALLED)
+	{ echo "# The exact versions tested, on Linux x86-64 with Python 3.11. Made by: make constraints"; \
+	  $(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt
+
+$(INSTALLED): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"tomutils needs Python 3.11 or later. Try: make $(MAKECMDGOALS) PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements.txt $(PIP_ARGS)
+	touch $@

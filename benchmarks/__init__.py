@@ -1,0 +1,1 @@
+"""Timings of the engine beside other tools. Run them with `make bench`."""

@@ -1,0 +1,75 @@
+"""Time every tool on every workload, each in a process of its own, and write results.csv."""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.tools import TOOLS
+from benchmarks.workloads import PAIRS, workload
+from tomutils.engine import load_model
+
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+REPEATS, ENOUGH_SECONDS = 3, 20  # the best of three runs counts, or of as many as pass 20 s
+
+
+@torch.no_grad()
+def measure(name: str, tool: str) -> tuple[dict[str, float], np.ndarray]:
+    model = load_model(MODEL, device="cpu", dtype="float32", use_cache=False)
+    work = workload(name, model)
+    TOOLS[tool](model, replace(work, cells=work.cells[:1]))()  # warm up
+    timed, seconds = TOOLS[tool](model, work), list[float]()
+    while len(seconds) < REPEATS and sum(seconds) < ENOUGH_SECONDS:
+        started = time.perf_counter()
+        logits = timed()
+        seconds.append(time.perf_counter() - started)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    row = {
+        "seconds": min(seconds),
+        "peak_mb": round(peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)),
+        "pairs": len(work.originals),
+        "tokens": len(work.originals[0].ids),
+        "cells": len(work.cells),
+    }
+    return row, logits.numpy()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--only", choices=list(PAIRS), help="print one workload, and write nothing")
+    only = parser.parse_args().only
+    rows = []
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
+        for name in [only] if only else PAIRS:
+            ours, expected = pool.submit(measure, name, "tomutils").result()
+            for peer in list(TOOLS)[1:]:
+                theirs, found = pool.submit(measure, name, peer).result()
+                rows.append(
+                    {
+                        "workload": name,
+                        "peer": peer,
+                        "speedup": round(theirs["seconds"] / ours["seconds"], 1),
+                        "max_abs_diff": float(f"{np.abs(found - expected).max():.2g}"),
+                        "engine_seconds": round(ours["seconds"], 2),
+                        "peer_seconds": round(theirs["seconds"], 2),
+                        "engine_peak_mb": ours["peak_mb"],
+                        "peer_peak_mb": theirs["peak_mb"],
+                        **{key: ours[key] for key in ("pairs", "tokens", "cells")},
+                    }
+                )
+                print(*rows[-1].values(), sep="\t", flush=True)
+    if not only:
+        pd.DataFrame(rows).to_csv(Path(__file__).with_name("results.csv"), index=False)
+
+
+if __name__ == "__main__":
+    main()

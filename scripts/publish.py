@@ -1,0 +1,104 @@
+"""Copy a finished run into figures/, and its notebook outputs into notebooks/."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import pandas as pd
+
+from tomutils.errors import TomutilsError
+from tomutils.exhibits import claims, plain_markdown, records, to_markdown
+from tomutils.files import CHECKOUT
+
+MAX_BYTES = 2_000_000
+
+
+def with_outputs(source: Path, executed: Path) -> str:
+    """The source notebook with the run's outputs, less progress bars and papermill's traces."""
+    if not executed.exists():
+        raise TomutilsError(f"{executed} is missing. Finish the run first.")
+    notebook = nbformat.read(source, as_version=4)
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    ran = [
+        cell
+        for cell in nbformat.read(executed, as_version=4).cells
+        if cell.cell_type == "code" and "injected-parameters" not in cell.metadata.get("tags", [])
+    ]
+    if [cell.source for cell in cells] != [cell.source for cell in ran]:
+        raise TomutilsError(f"The code of {source.name} has changed since the run. Run it again.")
+    for number, (cell, done) in enumerate(zip(cells, ran, strict=True), 1):
+        cell.outputs = [output for output in done.outputs if not is_debris(output)]
+        for counted in [cell, *(out for out in cell.outputs if "execution_count" in out)]:
+            counted.execution_count = number
+    text = nbformat.writes(notebook) + "\n"
+    if len(text.encode()) > MAX_BYTES:
+        raise TomutilsError(f"{source.name} would be over {MAX_BYTES:,} bytes. Show less in it.")
+    return text
+
+
+def is_debris(output: Any) -> bool:
+    widget = "application/vnd.jupyter.widget-view+json" in output.get("data", {})
+    return widget or output.get("name") == "stderr"
+
+
+def gallery(run: Path) -> str:
+    found = {record["scorecard"]["id"]: record for record in records(run)}
+    papers = dict.fromkeys(name.partition(".")[0] for name in found)
+    order = [f"{paper}.{slug}" for paper in papers for slug in claims(paper).index]
+    sizes = ", ".join(sorted({record["settings"]["size"] for record in found.values()}))
+    lines = [
+        "# Gallery",
+        f"Every exhibit at size `{sizes}`, written by `make figures`. "
+        "[scorecard.csv](scorecard.csv) has the same rows, and "
+        "[docs/outputs.md](../docs/outputs.md) describes the files.",
+    ]
+    for row in (found[name]["scorecard"] for name in order if name in found):
+        stem, text = (
+            row["id"].replace(".", "/"),
+            {k: plain_markdown(str(v)) for k, v in row.items()},
+        )
+        lines += [f"## {text['id']}", f"{text['claim']}: **{text['verdict']}**"]
+        facts = [
+            row["model"] and f"{text['model']}, n = {text['n']}: {text['our_value']}",
+            text["note"],
+            row["paper_value"] and f"Paper: {text['paper_value']}. Source: {text['paper_source']}",
+        ]
+        if (run / f"{stem}.csv").exists():
+            facts.append(f"[Numbers]({stem}.csv), [run record]({stem}.json)")
+        lines.append("\n".join(f"- {fact}" for fact in facts if fact))
+        if (run / f"{stem}.png").exists():
+            lines.append(f"![{text['claim']}]({stem}.png)")
+        elif (run / f"{stem}.csv").exists():
+            lines.append(to_markdown(pd.read_csv(run / f"{stem}.csv")))
+    return "\n\n".join(lines) + "\n"
+
+
+def publish(run: Path, root: Path = CHECKOUT) -> None:
+    """Nothing is replaced until everything has been checked."""
+    texts = {
+        source: with_outputs(source, run / "notebooks" / source.name)
+        for source in sorted((root / "notebooks").glob("*.ipynb"))
+    }
+    texts[root / "figures" / "README.md"] = gallery(run)
+    local = re.compile("|".join(re.escape(f"{path}/") for path in (root.resolve(), Path.home())))
+    stored = {path: path.read_text(encoding="utf-8") for path in run.glob("*/*.json")}
+    for path, text in (texts | stored).items():
+        if local.search(text):
+            raise TomutilsError(
+                f"{path.name} would show a path of this machine. Remove that output."
+            )
+
+    shutil.rmtree(root / "figures", ignore_errors=True)
+    shutil.copytree(run, root / "figures", ignore=shutil.ignore_patterns("notebooks", ".*"))
+    for path, text in texts.items():
+        path.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    try:
+        publish(Path(sys.argv[1]))
+    except TomutilsError as error:
+        sys.exit(f"publish: {error}")

@@ -1,0 +1,107 @@
+import errno
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from tomutils import TomutilsError, display, plots
+from tomutils.engine import encode
+from tomutils.exhibits import COLUMNS, Finding, Report, to_csv, to_markdown
+from tomutils.stats import proportions, stretches
+
+TABLE = pd.DataFrame({"layer": [0, 1], "iia": [0.0, 0.5]})
+
+
+@pytest.fixture
+def out(tmp_path):
+    (tmp_path / "out").mkdir()
+    return tmp_path / "out"
+
+
+def report(out):
+    return Report("lookback", SimpleNamespace(out_dir=out, seed=3))
+
+
+def finding(verdict="measured"):
+    return Finding(verdict, "0.5", 2, "toy")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_exhibits_of_several_notebooks_share_one_scorecard(out, model):
+    first = report(out)
+    first.uses("toy", model)
+    figure, _ = plots.panels("$title", ["a"])
+    first.save("answer_pointer", TABLE, finding("inconclusive"), items=TABLE, figure=figure)
+    first.save("answer_pointer", TABLE, finding("reproduced"), items=TABLE, figure=figure)
+    report(out).save("behaviour", TABLE, finding())
+
+    scorecard = pd.read_csv(out / "scorecard.csv")
+    assert list(scorecard.columns) == COLUMNS
+    assert scorecard.verdict.tolist() == ["reproduced", "measured"]
+    assert "34–52" in scorecard.paper_value[0]
+    assert {path.name for path in (out / "lookback").iterdir()} == {
+        *(f"answer_pointer.{suffix}" for suffix in ("csv", "items.csv", "json", "png")),
+        *(f"behaviour.{suffix}" for suffix in ("csv", "json", "md")),
+    }
+    record = json.loads((out / "lookback/answer_pointer.json").read_text())
+    assert (record["format"], record["settings"]) == (1, {"seed": 3})
+    assert record["models"]["toy"]["dtype"] == "float32"
+
+
+def test_a_full_disk_leaves_the_earlier_exhibit_whole(out, monkeypatch):
+    report(out).save("behaviour", TABLE, finding())
+    before, write = contents(out), Path.write_bytes
+
+    def fill_up(path, data):
+        write(path, data[:3])
+        if "scorecard" in path.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.raises(TomutilsError, match="is full"):
+        report(out).save("behaviour", TABLE + 1, finding("reproduced"))
+    assert contents(out) == before
+
+
+def test_not_run_never_replaces_results(out):
+    report(out).save("behaviour", TABLE, finding())
+    report(out).not_run("behaviour", "Connect.")
+    report(out).not_run("timeline", "Connect.")
+    assert pd.read_csv(out / "scorecard.csv").verdict.tolist() == ["measured", "not run"]
+
+
+def test_results_of_a_newer_format_are_not_overwritten(out):
+    (out / "lookback").mkdir()
+    (out / "lookback/behaviour.json").write_text('{"format": 99, "scorecard": {}}')
+    with pytest.raises(TomutilsError, match="newer tomutils"):
+        report(out).save("behaviour", TABLE, finding())
+
+
+def test_text_stays_text(model, monkeypatch):
+    table = pd.DataFrame({"said": ["=1+1", " -x", "<b>|*"], "logp": [-1.5, 0, 2]})
+    assert to_csv(table).decode().splitlines()[1:3] == ["'=1+1,-1.5", "' -x,0"]
+    assert r"\<b\>\|\*" in to_markdown(table)
+    shown = []
+    monkeypatch.setattr(display, "display", lambda html: shown.append(html.data))
+    display.say("<script>")
+    display.show_tokens(encode(model, "<script>"), [0], "<script>")
+    assert not any("<script" in html for html in shown)
+
+
+def test_wilson_intervals_match_hand_worked_values():
+    trials = pd.DataFrame({"arm": ["a"] * 10 + ["b"] * 10, "hit": [False] * 15 + [True] * 5})
+    none, half = proportions(trials, "hit", ["arm"], "share").itertuples()
+    assert (none.share, none.low, none.n) == (0, 0, 10)
+    assert none.high == pytest.approx(1.96**2 / (10 + 1.96**2), abs=1e-4)
+    assert (half.low, half.high) == pytest.approx((0.2366, 0.7634), abs=1e-4)
+    with pytest.raises(TomutilsError, match="1 trials have no value"):
+        proportions(pd.DataFrame({"arm": ["a"], "hit": [None]}), "hit", ["arm"], "share")
+
+
+def test_stretches_follow_the_measured_layers():
+    assert stretches([2, 4, 8], [0, 2, 4, 6, 8]) == [(2, 4), (8, 8)]

@@ -12,8 +12,9 @@ from pathlib import Path
 from tomutils.errors import TomutilsError
 
 CHECKOUT = Path(__file__).resolve().parent.parent
-DATA = CHECKOUT / "data"
-NOTEBOOKS = CHECKOUT / "notebooks"
+_BUNDLED = CHECKOUT / "tomutils" / "bundled"  # where a wheel keeps the checkout's folders
+DATA = (_BUNDLED if _BUNDLED.exists() else CHECKOUT) / "data"
+NOTEBOOKS = DATA.with_name("notebooks")
 
 
 def cache_dir() -> Path:

@@ -1,6 +1,7 @@
 """Helpers for "Language Models Use Lookbacks to Track Beliefs" (Prakash et al., 2026).
 
-The names here are public. Modules that the notebooks import by name serve single exhibits.
+These names define and run experiments. The modules that notebooks import by name serve single
+exhibits.
 """
 
 from tomutils.lookback.causal import causal_model, interchange

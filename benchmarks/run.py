@@ -18,7 +18,7 @@ from benchmarks.workloads import PAIRS, workload
 from tomutils.engine import load_model
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-REPEATS, ENOUGH_SECONDS = 3, 20  # the best of three runs counts, or of as many as pass 20 s
+REPEATS, ENOUGH_SECONDS = 3, 8  # the best of three runs counts, or of as many as pass 8 s
 
 
 @torch.no_grad()

@@ -83,6 +83,7 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "layer_step": _count(1),
     "other_models": _models,
     "bigtom_stories": _count(2),
+    "bigtom_pairs": _count(1),
     "emergence_seeds": _count(1),
     "emergence_steps": _count(1),
     "emergence_pairs": _count(1),

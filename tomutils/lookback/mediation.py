@@ -58,6 +58,9 @@ def mediation_sweep(study: Study, subject: Subject, experiment: Mediation) -> Sw
     selection = study.select(
         subject, experiment, n if subject.is_tuned else min(n, study.settings.model_pairs)
     )
+    if not subject.is_tuned and selection.unsolved > len(selection.pairs):
+        # A map takes minutes, and would describe a model's lucky minority of answers.
+        selection = replace(selection, pairs=[], unused=len(selection.pairs))
 
     def one_cell(position: int, pair: Pair, layer: int) -> Run:
         return Run(pair.original.prompt, [Patch(layer, position, pair.counterfactual.prompt)])

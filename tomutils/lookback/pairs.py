@@ -17,11 +17,12 @@ DRAWS_PER_PAIR = 4  # the search gives up after this many draws for each pair wa
 class Selection:
     pairs: list[Pair] = field(default_factory=list)
     unsolved: int = 0
+    unused: int = 0  # solved, but set aside
     unaligned: list[str] = field(default_factory=list)  # the reason for each
 
     @property
     def drawn(self) -> int:
-        return len(self.pairs) + self.unsolved + len(self.unaligned)
+        return len(self.pairs) + self.unsolved + self.unused + len(self.unaligned)
 
     def __str__(self) -> str:
         if not self.drawn:
@@ -29,6 +30,8 @@ class Selection:
         text = f"{len(self.pairs)} pairs kept of {self.drawn} drawn"
         if self.unsolved:
             text += f"; {self.unsolved} not solved"
+        if self.unused:
+            text += f"; {self.unused} solved, too small a share to use"
         if self.unaligned:
             text += f"; {len(self.unaligned)} not aligned ({self.unaligned[0].rstrip('.')})"
         return text

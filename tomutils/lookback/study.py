@@ -119,13 +119,10 @@ class Study:
         return Sweep(subject.label, depth, subject.is_tuned, selection, trials, ranks)
 
     def sweep(
-        self, experiment: Experiment, *, subspaces: bool = False, series: Series | None = None
+        self, experiment: Experiment, *, subspaces: bool = False, n: int | None = None
     ) -> list[Sweep]:
         """`sweep_one` for each subject."""
-        return [
-            self.sweep_one(subject, experiment, subspaces=subspaces, series=series)
-            for subject in self.subjects
-        ]
+        return [self.sweep_one(s, experiment, subspaces=subspaces, n=n) for s in self.subjects]
 
     def example(self, experiment: Experiment) -> Pair:
         """Show the tuned subject's first pair with its patched tokens, and return it."""

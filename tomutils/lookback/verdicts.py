@@ -1,4 +1,4 @@
-"""The rules that turn curves into verdicts. They were fixed before any test item was run."""
+"""The rules that turn curves into verdicts. Each notebook states its rules before it runs."""
 
 from collections.abc import Callable, Mapping, Sequence
 

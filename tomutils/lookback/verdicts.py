@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import pandas as pd
 
 from tomutils.exhibits import Finding
-from tomutils.lookback.sweeps import FULL, SUBSPACE, Sweep
+from tomutils.lookback.sweeps import FULL, Sweep
 from tomutils.stats import stretches
 
 THRESHOLD = 0.75  # the IIA that puts a layer in a window, for the paper's curves and ours
@@ -35,12 +35,13 @@ def describe(sweep: Sweep, series: str = FULL) -> str:
     return text
 
 
-def has_window(sweep: Sweep, series: str = FULL) -> tuple[str, str]:
+def has_window(sweep: Sweep) -> tuple[str, str]:
     """Reproduced if some layer has IIA >= 0.75 with its interval above 0.5. Not reproduced if
     every layer's interval lies below 0.75. The last layer does not count."""
-    curve, text = below_top(sweep, series), describe(sweep, series)
-    if series == FULL and SUBSPACE in set(sweep.trials.series):
-        text += f"; subspace: {describe(sweep, SUBSPACE)}"
+    curve, text = below_top(sweep, FULL), describe(sweep)
+    for series in sweep.trials.series.unique():
+        if series != FULL:
+            text += f"; {series}: {describe(sweep, series)}"
     if ((curve.iia >= THRESHOLD) & (curve.low > 0.5)).any():
         return YES, text
     return NO if len(curve) and (curve.high < THRESHOLD).all() else UNSURE, text

@@ -99,7 +99,7 @@ def judge(sweep: Sweep, rule: Rule) -> tuple[str, str]:
 
 def finding(sweeps: Sequence[Sweep], rule: Rule) -> Finding:
     """The pretrained model gives the verdict if it can test the claim, and else the stand-in."""
-    lead = min(sweeps, key=lambda s: (s.n < MIN_PAIRS or bool(s.caveat), s.is_tuned))
+    lead = min(sweeps, key=lambda s: (s.n < MIN_PAIRS, bool(s.caveat), s.is_tuned))
     notes = [f"{s.subject}: {', '.join(judge(s, rule))}." for s in sweeps if s is not lead]
     return Finding(*judge(lead, rule), lead.n, lead.subject, " ".join(notes))
 

@@ -17,6 +17,7 @@ from benchmarks.tools import TOOLS
 from benchmarks.workloads import PAIRS, workload
 from tomutils.engine import load_model
 
+RESULTS = Path(__file__).with_name("results.csv")
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 REPEATS, ENOUGH_SECONDS = 3, 8  # the best of three runs counts, or of as many as pass 8 s
 
@@ -44,7 +45,9 @@ def measure(name: str, tool: str) -> tuple[dict[str, float], np.ndarray]:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--only", choices=list(PAIRS), help="print one workload, and write nothing")
+    parser.add_argument(
+        "--only", choices=list(PAIRS), help="time one workload, and keep the other rows"
+    )
     only = parser.parse_args().only
     rows = []
     spawn = multiprocessing.get_context("spawn")
@@ -67,8 +70,10 @@ def main() -> None:
                     }
                 )
                 print(*rows[-1].values(), sep="\t", flush=True)
-    if not only:
-        pd.DataFrame(rows).to_csv(Path(__file__).with_name("results.csv"), index=False)
+    table = pd.DataFrame(rows)
+    if only and RESULTS.exists():
+        table = pd.concat([table, pd.read_csv(RESULTS).query("workload != @only")])
+    table.sort_values("workload", kind="stable").to_csv(RESULTS, index=False)
 
 
 if __name__ == "__main__":

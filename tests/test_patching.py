@@ -113,6 +113,13 @@ def test_a_sweep_computes_nothing_twice(model, batch_tokens):
     assert counts == [shared + 2 * own - 1 + layer for layer in range(LAYERS)]
 
 
+def test_tokens_that_are_only_attended_to_skip_the_mlp(model):
+    prompt, donor = encode(model, TEXTS[0]), encode(model, TEXTS[4])
+    with counted(model, "mlp") as counts:
+        logits(model, [Run(prompt, [Patch(range(LAYERS), [3, 4], donor, [0, 0])])])
+    assert counts == [len(prompt.ids) - 2] * (LAYERS - 1) + [1]
+
+
 def test_capture_stops_at_the_last_layer_and_token_asked_for(model):
     with counted(model) as counts:
         (found,) = capture(model, TEXTS[:1], layers=1, positions=[4, 2])

@@ -132,8 +132,10 @@ def reference(model, run, extra=()):
 
 
 @contextmanager
-def counted(model):
-    """Collect, for each block, how many tokens it has computed."""
+def counted(model, part="norm"):
+    """Collect, for each block, how many tokens went through its first norm, or its "mlp"."""
+    norms = [next(m for m in b.children() if "Norm" in type(m).__name__) for b in model.blocks]
+    modules = [block.mlp for block in model.blocks] if part == "mlp" else norms
     counts = [0] * model.n_layers
 
     def counting(layer, forward):
@@ -143,13 +145,13 @@ def counted(model):
 
         return wrapped
 
-    for layer, block in enumerate(model.blocks):
-        block.mlp.forward = counting(layer, block.mlp.forward)
+    for layer, module in enumerate(modules):
+        module.forward = counting(layer, module.forward)
     try:
         yield counts
     finally:
-        for block in model.blocks:
-            del block.mlp.forward
+        for module in modules:
+            del module.forward
 
 
 @contextmanager

@@ -57,7 +57,8 @@ class TreeAttention:
     ) -> torch.Tensor:
         """Inputs are (node, head, d_head). The arithmetic is the model's own attention function."""
         n_real, n_rows, dtype = len(self.layer.computed), len(query), query.dtype
-        query, key, value = query[:n_real], key[:n_real], value[:n_real]  # the rest is padding
+        query = query[: self.layer.n_outputs]
+        key, value = key[:n_real], value[:n_real]  # the rest is padding
         if self.keys is not None and self.values is not None:
             key, value = torch.cat([self.keys, key]), torch.cat([self.values, value])
         self.keys, self.values = key, value
@@ -80,7 +81,7 @@ class TreeAttention:
                 module, *(x.transpose(0, 1)[None] for x in qkv), mask[None, None], **kw
             )
             outputs.append(output[0])
-        outputs.append(outputs[0].new_zeros(n_rows - n_real, *outputs[0].shape[1:]))
+        outputs.append(outputs[0].new_zeros(n_rows - len(query), *outputs[0].shape[1:]))
         return torch.cat(outputs).to(dtype)
 
 

@@ -1,7 +1,7 @@
 """Carry out a plan on the model's own modules.
 
 The model's `forward` runs as usual, so its embedding scale, final norm and logit cap all
-apply. Only the blocks are intercepted: each receives the nodes that the plan gives it.
+apply. Only the blocks and their MLPs are intercepted, to receive the nodes that the plan gives.
 """
 
 import math
@@ -73,7 +73,7 @@ def run_batch(
     keep: Container[int],
 ) -> list[Output]:
     """One forward pass for all `jobs`. Afterwards `memory` holds the nodes in `keep`."""
-    layers, finals = plan(jobs, trie, [layer.row for layer in memory])
+    layers, finals = plan(jobs, trie, [layer.row for layer in memory], keep)
     top = list(dict.fromkeys(cell for cells in finals for cell in cells))
     state = _Pass(model, layers, top, memory, keep, [Output() for _ in jobs])
 
@@ -82,7 +82,7 @@ def run_batch(
     tokens = [trie.token[cell] for cell in layers[0].inputs] + [0] * len(span)
     ids = torch.tensor(tokens, device=model.device)[:, None]
     positions = torch.tensor(layers[0].computed_positions + span, device=model.device)[:, None]
-    with _intercepted(model, state.block):
+    with _intercepted(model, state):
         logits = model.network(
             input_ids=ids,
             position_ids=positions,
@@ -91,7 +91,8 @@ def run_batch(
         ).logits[:, 0]
 
     row = dict(zip(top, count()))
-    wanted = _take(logits, [row[cell] for cells in finals for cell in cells])
+    rows = [row[cell] for cells in finals for cell in cells]
+    wanted = logits[: len(top)] if len(rows) == len(top) else _take(logits, rows)
     for output, own in zip(state.outputs, wanted.split(list(map(len, finals))), strict=True):
         output.logits = own
     return state.outputs
@@ -158,6 +159,14 @@ class _Pass:
         at_top = self.top and layer is self.layers[-1]
         return self.take(self.padded(self.top)) if at_top else hidden[:1]
 
+    def mlp(self, depth: int, forward: Callable[..., Any], hidden: torch.Tensor) -> torch.Tensor:
+        """Stands in for a block's MLP, which a node that is only attended to does not need."""
+        n_rows = len(self.padded(list(range(self.layers[depth].n_outputs))))
+        if n_rows >= len(hidden):
+            return forward(hidden)
+        output = forward(hidden[:n_rows])
+        return torch.cat([output, output.new_zeros(len(hidden) - n_rows, *output.shape[1:])])
+
     def _mix(self, layer: LayerPlan) -> None:
         """Add the cells that subspace patches make."""
         if not layer.mixes:
@@ -184,18 +193,23 @@ def _take(tensor: torch.Tensor, rows: list[int]) -> torch.Tensor:
 
 
 @contextmanager
-def _intercepted(model: LanguageModel, stand_in: Callable[..., torch.Tensor]) -> Iterator[None]:
-    config, blocks = model.network.config, model.blocks
+def _intercepted(model: LanguageModel, state: _Pass) -> Iterator[None]:
+    config = model.network.config
     implementation = config._attn_implementation
-    own = [vars(block).get("forward") for block in blocks]  # accelerate sets one per block
+    stand_ins: dict[Any, Callable[..., torch.Tensor]] = {}
+    for depth, block in enumerate(model.blocks):
+        mlp = block.get_submodule("mlp")
+        stand_ins[block] = partial(state.block, depth, block.forward)
+        stand_ins[mlp] = partial(state.mlp, depth, mlp.forward)
+    own = {module: vars(module).get("forward") for module in stand_ins}  # accelerate sets these
     try:
         config._attn_implementation = IMPLEMENTATION
-        for depth, block in enumerate(blocks):
-            vars(block)["forward"] = partial(stand_in, depth, block.forward)
+        for module, stand_in in stand_ins.items():
+            vars(module)["forward"] = stand_in
         yield
     finally:
         config._attn_implementation = implementation
-        for block, forward in zip(blocks, own, strict=True):
-            vars(block).pop("forward", None)
+        for module, forward in own.items():
+            vars(module).pop("forward", None)
             if forward is not None:
-                vars(block)["forward"] = forward
+                vars(module)["forward"] = forward

@@ -57,7 +57,9 @@ class LayerPlan:
     ends: dict[int, int] = field(default_factory=dict)  # last nodes of the contexts to hand back
 
     recalled: list[int] = field(default_factory=list)  # needed, and known from an earlier batch
-    computed: list[int] = field(default_factory=list)  # needed, in depth-first order
+    # Needed: first those whose output is read, in depth-first order, then those only attended to.
+    computed: list[int] = field(default_factory=list)
+    n_outputs: int = 0
     inputs: list[int] = field(default_factory=list)  # the input cell of each computed node
     # These cover recalled + computed. Node j is visible to i if enter[j] <= enter[i] < leave[j].
     positions: list[int] = field(default_factory=list)
@@ -70,11 +72,12 @@ class LayerPlan:
 
 
 def plan(
-    jobs: Sequence[Job], trie: Trie, known: Sequence[Container[int]]
+    jobs: Sequence[Job], trie: Trie, known: Sequence[Container[int]], keep: Container[int]
 ) -> tuple[list[LayerPlan], list[list[int]]]:
     """Each layer's work, and each job's top-layer cells that need logits.
 
-    `known[layer]` holds the unpatched nodes that need no computing.
+    `known[layer]` holds the unpatched nodes that need no computing, and `keep` those whose
+    outputs a later batch may read.
     """
     layers = [LayerPlan() for _ in known]
     states = [_State(job, trie) for job in jobs]
@@ -84,7 +87,7 @@ def plan(
 
     wanted = {cell for cells in finals for cell in cells}
     for layer, at_hand in zip(reversed(layers), reversed(known), strict=True):
-        _keep_needed(layer, wanted, trie, at_hand)
+        _keep_needed(layer, wanted, trie, at_hand, keep)
         wanted = set(layer.inputs)
     return layers, finals
 
@@ -153,7 +156,9 @@ def _number_nodes(depth: int, layer: LayerPlan, states: list[_State], trie: Trie
     layer.mixes = {number: mix for mix, number in mixes.items()}
 
 
-def _keep_needed(layer: LayerPlan, wanted: set[int], trie: Trie, known: Container[int]) -> None:
+def _keep_needed(
+    layer: LayerPlan, wanted: set[int], trie: Trie, known: Container[int], keep: Container[int]
+) -> None:
     """Fill in the nodes that the `wanted` cells and the layer's own reads depend on."""
     wanted = wanted.union(layer.ends.values(), *layer.reads.values())
     layer.mixes = {cell: mix for cell, mix in layer.mixes.items() if cell in wanted}
@@ -182,7 +187,10 @@ def _keep_needed(layer: LayerPlan, wanted: set[int], trie: Trie, known: Containe
         position[node] = position[above] + 1
 
     layer.recalled = [node for node in order if node in known]
-    layer.computed = sorted((node for node in order if node not in known), key=enter.__getitem__)
+    new = sorted((node for node in order if node not in known), key=enter.__getitem__)
+    read = {node for node in new if node in wanted or node in keep}
+    layer.computed = [node for node in new if node in read] + [n for n in new if n not in read]
+    layer.n_outputs = len(read)
     layer.inputs = [changed[node][1] if node in changed else node for node in layer.computed]
     layer.positions = [position[node] for node in layer.recalled + layer.computed]
     layer.enter = [enter[node] for node in layer.recalled + layer.computed]

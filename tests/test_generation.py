@@ -6,7 +6,7 @@ import toys
 from toys import reference
 
 from tomutils import TomutilsError
-from tomutils.engine import Patch, Run, encode, generate, logits
+from tomutils.engine import Patch, Run, encode, generate, logits, trace
 
 SHORT, LONG = "What? Answer:", "Story: Amy takes an opaque jar and fills it with tea. Answer:"
 
@@ -72,3 +72,34 @@ def test_generation_shrinks_its_batch_when_memory_runs_out(model):
 def test_generating_past_the_context_is_refused():
     with pytest.raises(TomutilsError, match="at most 16"):
         generate(toys.model("gpt2", n_positions=16), [SHORT], max_new_tokens=20)
+
+
+def test_replies_of_different_lengths_share_a_batch(model):
+    prompts = [f"{a} {b} Answer:" for a in ("tea", "gin", "rum", "ale") for b in "ABCDEFGHIJ"]
+    together = generate(model, prompts, max_new_tokens=7, until="[ae]")
+    model.use_cache = model.fast = False
+    assert together == generate(model, prompts, max_new_tokens=7, until="[ae]")
+    whole = generate(model, prompts, max_new_tokens=7)
+    assert all(map(str.startswith, whole, together))
+    assert 0 < sum(a != b for a, b in zip(whole, together, strict=True)) < len(prompts)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_trace_holds_the_reply_its_top_probabilities_and_residuals(model, fast):
+    model.fast = fast
+    runs, positions = [Run(encode(model, text)) for text in (SHORT, LONG)], [[0, -1], [5, -2]]
+    how = {"layers": [0, 2], "positions": positions, "temperatures": [1, 2], "max_new_tokens": 3}
+    trace(model, runs, **how)
+    with toys.counted(model) as counts:
+        traces = trace(model, runs, **how)
+    assert not any(counts)
+    for run, at, found in zip(runs, positions, traces, strict=True):
+        tokens = []
+        for step in range(3):
+            scores, residuals = reference(model, run, tokens)
+            tops = [(scores[-1] / t).log_softmax(-1).max().item() for t in (1, 2)]
+            assert found.top_logp[step].tolist() == pytest.approx(tops, abs=1e-4)
+            tokens.append(scores[-1].argmax().item())
+            assert found.text[: found.ends[step]] == model.tokenizer.decode(tokens)
+        expected = residuals[[0, 2], : len(run.prompt.ids)][:, at]
+        torch.testing.assert_close(found.residuals, expected, atol=1e-4, rtol=1e-4)

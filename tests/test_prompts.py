@@ -3,6 +3,7 @@ import toys
 
 from tomutils import TomutilsError
 from tomutils.engine import encode, encode_chat, strip_thinking
+from tomutils.engine.prompts import with_answer
 
 TURNS = "{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}[assistant]\n"
 REFUSES = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TURNS
@@ -84,6 +85,14 @@ def test_spans_cover_whole_words(kind, bos):
 def test_a_character_split_over_tokens_is_covered(model):
     prompt = encode(model, "Then Zoë left")
     assert model.tokenizer.decode([prompt.ids[at] for at in prompt.find("Zoë")]) == "Zoë"
+
+
+@pytest.mark.parametrize(
+    ("text", "whole"),
+    [('country: "', 'country: "Peru'), ('is "Lima"', 'is "Lima" Peru'), ("is\n", "is\nPeru")],
+)
+def test_no_space_follows_an_opening_quotation_mark(model, text, whole):
+    assert with_answer(model, encode(model, text), "Peru")[0] == encode(model, whole).ids
 
 
 def test_an_empty_prompt_is_refused(model):

@@ -4,7 +4,7 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import diskcache
@@ -56,6 +56,22 @@ def write(values: Mapping[str, Any]) -> None:
     with _store() as store:
         for key, value in values.items():
             store[key] = json.dumps(value, allow_nan=False)
+
+
+def read_tensors(keys: Sequence[str]) -> dict[int, dict[str, torch.Tensor]]:
+    """Like `read`, for small groups of tensors."""
+    found = {}
+    with _store() as store:
+        for index, key in enumerate(keys):
+            with suppress(KeyError, TypeError, safetensors.SafetensorError):
+                found[index] = safetensors.torch.load(store[key])
+    return found
+
+
+def write_tensors(values: Mapping[str, dict[str, torch.Tensor]]) -> None:
+    with _store() as store:
+        for key, group in values.items():
+            store[key] = safetensors.torch.save(group)
 
 
 def tensors(

@@ -1,6 +1,7 @@
 """Load a causal language model, patch its residual stream, and read the result."""
 
-from tomutils.engine.generation import generate, strip_thinking
+from tomutils.engine.generation import Trace, generate, strip_thinking, trace
+from tomutils.engine.held import holding
 from tomutils.engine.loading import load_model
 from tomutils.engine.model import LanguageModel
 from tomutils.engine.patches import Knockout, Patch, Run, Subspace, freeze
@@ -16,14 +17,17 @@ __all__ = [
     "Run",
     "Scores",
     "Subspace",
+    "Trace",
     "answer_logp",
     "capture",
     "encode",
     "encode_chat",
     "freeze",
     "generate",
+    "holding",
     "load_model",
     "logits",
     "score",
     "strip_thinking",
+    "trace",
 ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
@@ -55,7 +56,7 @@ class TreeAttention:
     def attend(
         self, module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **kw: Any
     ) -> torch.Tensor:
-        """Inputs are (node, head, d_head). The arithmetic is the model's own attention function."""
+        """Inputs are (node, head, d_head). The arithmetic is SDPA or the model's eager function."""
         n_real, n_rows, dtype = len(self.layer.computed), len(query), query.dtype
         query = query[: self.layer.n_outputs]
         key, value = key[:n_real], value[:n_real]  # the rest is padding
@@ -67,6 +68,7 @@ class TreeAttention:
             attend = sys.modules[type(module).__module__].eager_attention_forward
         if query.is_cpu:  # where 16-bit attention compiles a kernel for each new shape
             query, key, value = query.float(), key.float(), value.float()
+            attend = attend if self.eager else _sdpa_on_cpu
 
         outputs, row = [], len(self.layer.recalled)
         for block in query.split(CPU_BLOCK if query.is_cpu else GPU_BLOCK):
@@ -83,6 +85,15 @@ class TreeAttention:
             outputs.append(output[0])
         outputs.append(outputs[0].new_zeros(n_rows - len(query), *outputs[0].shape[1:]))
         return torch.cat(outputs).to(dtype)
+
+
+def _sdpa_on_cpu(
+    module: Any, *qkv_mask: torch.Tensor, scaling: float | None = None, **_: Any
+) -> tuple[torch.Tensor, None]:
+    """Given a mask, transformers copies each key-value head for all its query heads. We do not."""
+    query, key, value, mask = qkv_mask
+    output = scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
+    return output.transpose(1, 2), None
 
 
 def _attention(

@@ -8,7 +8,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import Any
@@ -16,10 +15,11 @@ from typing import Any
 import torch
 
 from tomutils.engine.attention import IMPLEMENTATION, TreeAttention
-from tomutils.engine.jobs import Job, Output
+from tomutils.engine.jobs import Job, Output, sequences_of
+from tomutils.engine.memory import Memory, take
 from tomutils.engine.model import LanguageModel, has_foreign_hooks
 from tomutils.engine.patches import Subspace
-from tomutils.engine.plan import LayerPlan, Trie, plan, sequences_of
+from tomutils.engine.plan import LayerPlan, Trie, plan
 
 # Architectures in which tokens meet only in attention. Each is tested against plain hooks.
 ARCHITECTURES = (
@@ -44,27 +44,6 @@ def exact_up_to(model: LanguageModel) -> float:
     return (getattr(config, "sliding_window", None) or math.inf) if supported else 0
 
 
-@dataclass
-class Memory:
-    """One layer's unpatched nodes that a later batch will need."""
-
-    row: dict[int, int] = field(default_factory=dict)
-    tensors: Sequence[torch.Tensor] = ()  # outputs, keys and values
-
-    def recall(self, nodes: list[int]) -> list[torch.Tensor]:
-        rows = [self.row[node] for node in nodes]
-        return [_take(tensor, rows) for tensor in self.tensors] if nodes else []
-
-    def update(self, nodes: list[int], tensors: list[torch.Tensor], keep: Container[int]) -> None:
-        old = [node for node in self.row if node in keep]
-        new = [row for row, node in enumerate(nodes) if node in keep and node not in self.row]
-        if not new and len(old) == len(self.row):
-            return
-        parts = [self.recall(old), [_take(tensor, new) for tensor in tensors] if new else []]
-        self.tensors = [torch.cat(kind) for kind in zip(*filter(None, parts), strict=True)]
-        self.row = dict(zip(old + [nodes[row] for row in new], count()))
-
-
 def run_batch(
     model: LanguageModel,
     jobs: Sequence[Job],
@@ -73,7 +52,7 @@ def run_batch(
     keep: Container[int],
 ) -> list[Output]:
     """One forward pass for all `jobs`. Afterwards `memory` holds the nodes in `keep`."""
-    layers, finals = plan(jobs, trie, [layer.row for layer in memory], keep)
+    layers, finals = plan(jobs, trie, [layer.known() for layer in memory], keep)
     top = list(dict.fromkeys(cell for cells in finals for cell in cells))
     state = _Pass(model, layers, top, memory, keep, [Output() for _ in jobs])
 
@@ -92,7 +71,7 @@ def run_batch(
 
     row = dict(zip(top, count()))
     rows = [row[cell] for cells in finals for cell in cells]
-    wanted = logits[: len(top)] if len(rows) == len(top) else _take(logits, rows)
+    wanted = logits[: len(top)] if len(rows) == len(top) else take(logits, rows)
     for output, own in zip(state.outputs, wanted.split(list(map(len, finals))), strict=True):
         output.logits = own
     return state.outputs
@@ -123,7 +102,7 @@ class _Pass:
         return rows
 
     def take(self, cells: Sequence[int]) -> torch.Tensor:
-        return _take(self.cells, [self.row[cell] for cell in cells])
+        return take(self.cells, [self.row[cell] for cell in cells])
 
     def block(
         self, depth: int, forward: Callable[..., Any], hidden: torch.Tensor, *args: Any, **kw: Any
@@ -138,24 +117,29 @@ class _Pass:
             blanks = [len(self.layers[0].computed) + at for at in layer.computed_positions]
             if kw.get("position_embeddings") is not None:
                 rows = self.padded(blanks)
-                kw["position_embeddings"] = [_take(t, rows) for t in kw["position_embeddings"]]
+                kw["position_embeddings"] = [take(t, rows) for t in kw["position_embeddings"]]
             kw["position_ids"] = None
             inputs = self.take(self.padded(layer.inputs))
             new = forward(inputs, *args, **kw, tree_attention=attention)[: len(layer.inputs)]
             cells = new if cells is None else torch.cat([cells, new])
 
         nodes = layer.recalled + layer.computed
-        if cells is None or attention.keys is None or attention.values is None:
-            return hidden[:1]  # nothing is read this high
-        self.cells, self.row = cells, dict(zip(nodes, count()))
-        memory.update(nodes, [cells, attention.keys, attention.values], self.keep)
+        self.row = dict(zip([*nodes, *layer.given], count()))
+        context = [kind for kind in (attention.keys, attention.values) if kind is not None]
+        if cells is not None:
+            memory.update(nodes, [cells, *context], self.keep)
+        if layer.given:
+            given = torch.stack([vector.to(hidden) for vector in layer.given.values()])[:, None]
+            cells = given if cells is None else torch.cat([cells, given])
+        if cells is None:
+            return hidden[:1]  # nothing is needed from this layer
+        self.cells = cells
         self._mix(layer)
         for job, read in layer.reads.items():
             self.outputs[job].residuals[depth] = self.take(read)[:, 0]
         for job, end in layer.ends.items():
             rows = attention.ancestors(self.row[end]).tolist()
-            context = _take(attention.keys, rows), _take(attention.values, rows)
-            self.outputs[job].context.append(context)
+            self.outputs[job].context.append([take(tensor, rows) for tensor in context])
         at_top = self.top and layer is self.layers[-1]
         return self.take(self.padded(self.top)) if at_top else hidden[:1]
 
@@ -186,10 +170,6 @@ class _Pass:
             mixed.append(joint.mix(original, donor))
         self.row.update(zip(order, count(len(self.cells))))
         self.cells = torch.cat([self.cells, *mixed])
-
-
-def _take(tensor: torch.Tensor, rows: list[int]) -> torch.Tensor:
-    return tensor.index_select(0, torch.tensor(rows, dtype=torch.long, device=tensor.device))
 
 
 @contextmanager

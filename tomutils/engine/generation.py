@@ -1,34 +1,32 @@
 """Continue prompts, patched or not."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
 
 from tomutils import cache
 from tomutils.engine import fast
+from tomutils.engine.decoding import Continuation, Decoding, decode
+from tomutils.engine.hardware import is_out_of_memory
 from tomutils.engine.identity import is_cacheable, model_key, run_keys
-from tomutils.engine.jobs import Job
-from tomutils.engine.model import LanguageModel, check_finite, check_length
-from tomutils.engine.patches import Runs, checked_runs
-from tomutils.engine.plain import PlainRunner
-from tomutils.engine.plan import sequences_of
-from tomutils.engine.schedule import execute, is_out_of_memory, too_long_for_memory
+from tomutils.engine.jobs import Job, sequences_of
+from tomutils.engine.model import LanguageModel, check_length
+from tomutils.engine.patches import Indices, Run, Runs, as_indices, checked_runs
+from tomutils.engine.schedule import too_long_for_memory
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
 
-Step = Callable[[list[int]], torch.Tensor]  # each row's new token to each row's next logits
 
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """A greedy reply, how sure the model was of each token, and residuals from its prompt."""
 
-@dataclass(frozen=True)
-class _Decoding:
-    max_new_tokens: int
-    temperature: float
-    stop: tuple[str, ...]
-    end_ids: tuple[int, ...]
+    text: str
+    ends: tuple[int, ...]  # where each token ends in `text`
+    top_logp: torch.Tensor  # (token, temperature): log max softmax(logits / temperature)
+    residuals: torch.Tensor  # (layer, position, d_model)
 
 
 @torch.no_grad()
@@ -38,56 +36,81 @@ def generate(
     *,
     max_new_tokens: int = 32,
     stop: str | Sequence[str] = (),
+    until: str | None = None,
     temperature: float = 0.0,
     seed: int = 0,
 ) -> list[str]:
     """The text that follows each prompt, up to the end of the turn or the first `stop` string.
 
+    A reply also ends with the token that makes it match the regular expression `until`.
     Patches act on the prompt's tokens. Temperature 0 is greedy; above it, each run samples from
     its own seeded stream, and repeats of a run give different samples. Results are cached.
     """
-    if max_new_tokens < 1 or temperature < 0:
-        raise TomutilsError("max_new_tokens must be at least 1, and temperature at least 0.")
-    checked = checked_runs(model, runs)
-    jobs = [
-        Job(run.prompt.ids, run.patches, run.knockouts, n_logits=1, keep_context=True)
-        for run in checked
-    ]
-    lengths = [max(len(job.ids) + max_new_tokens, *map(len, sequences_of(job))) for job in jobs]
-    check_length(model, max(lengths, default=0))
+    if temperature < 0:
+        raise TomutilsError("The temperature must be at least 0.")
     stops = (stop,) if isinstance(stop, str) else tuple(stop)
-    decoding = _Decoding(max_new_tokens, temperature, stops, _end_ids(model))
+    endings = "|".join(filter(None, [until, *map(re.escape, stops)]))
+    how = replace(_decoding(model, max_new_tokens, endings), temperature=temperature)
+    checked = checked_runs(model, runs)
+    jobs = [_job(run, how) for run in checked]
 
     streams, repeats = [], dict[str, int]()
     for run in run_keys(checked):
         repeats[run] = repeats.get(run, 0) + 1
         streams.append(cache.key_of(run, [seed, repeats[run]] if temperature else None))
-    weights = model_key(model) if is_cacheable(model) else None
-    keys = [cache.key_of("generate", weights, stream, asdict(decoding)) for stream in streams]
-    done = cache.read(keys) if weights else {}
+    keys = _keys(model, "generate", streams, how)
+    done = cache.read(keys) if keys else {}
+    for batch in _continuations(model, jobs, streams, how, done):
+        done.update({i: new.tokens for i, new in batch.items()})
+        if keys:
+            cache.write({keys[i]: done[i] for i in batch})
+    texts = [_text(model, job, done[i]) for i, job in enumerate(jobs)]
+    return [t[: min((t.index(stop) for stop in stops if stop in t), default=None)] for t in texts]
 
-    queue = sorted((i for i in range(len(jobs)) if i not in done), key=lambda i: -lengths[i])
-    limit, budget = fast.exact_up_to(model), 4 * model.batch_tokens
-    with progress("Generating", len(jobs), len(done)) as bar:
-        while queue:
-            exact = lengths[queue[0]] <= limit
-            batch = queue[: max(1, budget // lengths[queue[0]]) if exact else 1]
-            try:
-                start = (_start_fast if exact else _start_plain)(model, [jobs[i] for i in batch])
-                tokens = _decode(model, *start, [streams[i] for i in batch], decoding)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if len(batch) == 1:
-                    raise too_long_for_memory(model, jobs[batch[0]]) from error
-                budget //= 2
-                continue
-            done.update(zip(batch, tokens, strict=True))
-            if weights:
-                cache.write({keys[i]: done[i] for i in batch})
-            queue = queue[len(batch) :]
-            bar.update(len(batch))
-    return [_text(model, job, done[i], stops) for i, job in enumerate(jobs)]
+
+@torch.no_grad()
+def trace(
+    model: LanguageModel,
+    runs: Runs,
+    *,
+    layers: Indices,
+    positions: Sequence[Indices],
+    temperatures: Sequence[float] = (1.0,),
+    max_new_tokens: int = 32,
+    until: str | None = None,
+) -> list[Trace]:
+    """Generate greedily and capture in one pass. Each run has its own `positions`. Cached."""
+    checked, depths = checked_runs(model, runs), as_indices(layers, model.n_layers, "Layer")
+    if len(positions) != len(checked) or min(temperatures, default=0) <= 0:
+        raise TomutilsError("Give positions for each run, and temperatures above 0.")
+    how = replace(_decoding(model, max_new_tokens, until), measured_at=tuple(temperatures))
+    jobs = [
+        replace(_job(run, how), layers=depths, positions=as_indices(at, len(run.prompt.ids)))
+        for run, at in zip(checked, positions, strict=True)
+    ]
+    streams = [
+        cache.key_of(run, depths, job.positions)
+        for run, job in zip(run_keys(checked), jobs, strict=True)
+    ]
+    keys = _keys(model, "trace", streams, how)
+    done = cache.read_tensors(keys) if keys else {}
+    for batch in _continuations(model, jobs, streams, how, done):
+        for i, new in batch.items():
+            done[i] = {
+                "tokens": torch.tensor(new.tokens, dtype=torch.long),
+                "top_logp": torch.tensor(new.top_logp).reshape(-1, len(temperatures)),
+                "residuals": torch.stack([new.residuals[layer].cpu() for layer in depths]),
+            }
+        if keys:
+            cache.write_tensors({keys[i]: done[i] for i in batch})
+
+    traces = []
+    for i, job in enumerate(jobs):
+        tokens = done[i]["tokens"].tolist()
+        texts = [_text(model, job, tokens[:n]) for n in range(len(tokens) + 1)]
+        ends = tuple(map(len, texts[1:]))
+        traces.append(Trace(texts[-1], ends, done[i]["top_logp"], done[i]["residuals"]))
+    return traces
 
 
 def strip_thinking(reply: str) -> str:
@@ -95,82 +118,59 @@ def strip_thinking(reply: str) -> str:
     return re.sub(r"<think>.*", "", reply.rpartition("</think>")[2], flags=re.DOTALL).strip()
 
 
-def _end_ids(model: LanguageModel) -> tuple[int, ...]:
+def _decoding(model: LanguageModel, max_new_tokens: int, until: str | None) -> Decoding:
+    if max_new_tokens < 1:
+        raise TomutilsError("max_new_tokens must be at least 1.")
+    try:
+        re.compile(until or "")
+    except re.error as error:
+        raise TomutilsError(f"{until!r} is not a regular expression: {error}.") from None
     declared = getattr(getattr(model.network, "generation_config", None), "eos_token_id", None)
     ids = [*(declared if isinstance(declared, list) else [declared]), model.tokenizer.eos_token_id]
-    return tuple(sorted({token for token in ids if token is not None}))
+    return Decoding(max_new_tokens, until, tuple(sorted({i for i in ids if i is not None})))
 
 
-def _text(model: LanguageModel, job: Job, tokens: list[int], stops: Sequence[str]) -> str:
-    # Decoding after the prompt keeps the leading space that SentencePiece would drop.
-    lead = model.tokenizer.decode(job.ids)
-    text = model.tokenizer.decode([*job.ids, *tokens])[len(lead) :]
-    return text[: min((text.index(stop) for stop in stops if stop in text), default=None)]
+def _job(run: Run, how: Decoding) -> Job:
+    goes_on = how.max_new_tokens > 1
+    return Job(run.prompt.ids, run.patches, run.knockouts, n_logits=1, keep_context=goes_on)
 
 
-def _decode(
-    model: LanguageModel, logits: torch.Tensor, step: Step, streams: list[str], how: _Decoding
-) -> list[list[int]]:
-    generators = [torch.Generator().manual_seed(int(stream[:15], 16)) for stream in streams]
-    tokens: list[list[int]] = [[] for _ in streams]
-    active = set(range(len(streams)))
-    while True:
-        check_finite(model, logits)
-        chosen = logits.argmax(dim=-1).tolist()
-        for row in sorted(active):
-            if how.temperature:
-                weights = (logits[row].float().cpu() / how.temperature).softmax(dim=-1)
-                chosen[row] = int(torch.multinomial(weights, 1, generator=generators[row]))
-            if chosen[row] in how.end_ids:
-                active.remove(row)
+def _keys(model: LanguageModel, kind: str, streams: list[str], how: Decoding) -> list[str]:
+    if not is_cacheable(model):
+        return []
+    common = cache.key_of(kind, model_key(model), asdict(how))
+    return [cache.key_of(common, stream) for stream in streams]
+
+
+def _continuations(
+    model: LanguageModel, jobs: list[Job], streams: list[str], how: Decoding, done: dict
+) -> Iterator[dict[int, Continuation]]:
+    """Yield the jobs that are not `done`, batch by batch, keyed by their index."""
+    lengths = [max(len(job.ids) + how.max_new_tokens, *map(len, sequences_of(job))) for job in jobs]
+    check_length(model, max(lengths, default=0))
+    missing = (i for i in range(len(jobs)) if i not in done)
+    queue = sorted(missing, key=lambda i: (-lengths[i], jobs[i].ids))
+    limit, budget = fast.exact_up_to(model), 4 * model.batch_tokens
+    with progress("Generating", len(jobs), len(done)) as bar:
+        while queue:
+            exact = lengths[queue[0]] <= limit
+            batch = queue[: max(1, budget // lengths[queue[0]]) if exact else 1]
+            seeds = [int(streams[i][:15], 16) for i in batch]
+            try:
+                found = decode(model, [jobs[i] for i in batch], seeds, how, fast=exact)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    raise too_long_for_memory(model, jobs[batch[0]]) from error
+                budget //= 2
                 continue
-            tokens[row].append(chosen[row])
-            text = model.tokenizer.decode(tokens[row]) if how.stop else ""
-            if len(tokens[row]) == how.max_new_tokens or any(stop in text for stop in how.stop):
-                active.remove(row)
-        if not active:
-            return tokens
-        logits = step(chosen)
+            yield dict(zip(batch, found, strict=True))
+            queue = queue[len(batch) :]
+            bar.update(len(batch))
 
 
-def _start_fast(model: LanguageModel, jobs: list[Job]) -> tuple[torch.Tensor, Step]:
-    """Run the prompts as a tree, then hand their keys and values to an ordinary cache."""
-    found = {i: out for batch in execute(model, jobs, "Reading") for i, out in batch.items()}
-    outputs = [found[i] for i in range(len(jobs))]
-
-    def padded(rows: Sequence[torch.Tensor]) -> torch.Tensor:
-        return pad_sequence(list(rows), batch_first=True, padding_side="left")
-
-    past = DynamicCache()
-    for layer in range(model.n_layers):
-        keys, values = zip(*(output.context[layer] for output in outputs), strict=True)
-        past.update(padded(keys).transpose(1, 2), padded(values).transpose(1, 2), layer)
-    mask = padded([torch.ones(len(job.ids), dtype=torch.long) for job in jobs]).to(model.device)
-
-    def step(tokens: list[int]) -> torch.Tensor:
-        nonlocal mask
-        ids = torch.tensor(tokens, device=model.device)[:, None]
-        positions = mask.sum(dim=1, keepdim=True)
-        mask = torch.cat([mask, torch.ones_like(ids)], dim=1)
-        inputs = {"attention_mask": mask, "position_ids": positions, "past_key_values": past}
-        return model.network(input_ids=ids, use_cache=True, **inputs).logits[:, -1]
-
-    return torch.cat([output.logits for output in outputs]), step
-
-
-def _start_plain(model: LanguageModel, jobs: list[Job]) -> tuple[torch.Tensor, Step]:
-    (job,) = jobs
-    runner = PlainRunner(model)
-    first, past = runner.run(job)
-
-    def step(tokens: list[int]) -> torch.Tensor:
-        nonlocal job
-        job = replace(job, ids=(*job.ids, *tokens))
-        if past is None:  # such as a state-space model
-            return runner.run(job)[0].logits
-        ids = torch.tensor([tokens], device=model.device)
-        mask = ids.new_ones(1, len(job.ids))
-        inputs = {"attention_mask": mask, "past_key_values": past}
-        return model.network(input_ids=ids, use_cache=True, **inputs).logits[:, -1]
-
-    return first.logits, step
+def _text(model: LanguageModel, job: Job, tokens: list[int]) -> str:
+    # Decoding after the prompt's end keeps the leading space that SentencePiece would drop.
+    lead = list(job.ids[-8:])
+    return model.tokenizer.decode(lead + tokens)[len(model.tokenizer.decode(lead)) :]

@@ -45,6 +45,11 @@ def pick_dtype(dtype: str, device: str) -> torch.dtype:
     return torch.bfloat16 if native else torch.float16
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
 def free_bytes(device: str) -> int:
     if device.startswith("cuda"):
         torch.cuda.empty_cache()

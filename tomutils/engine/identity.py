@@ -85,6 +85,7 @@ def run_keys(runs: list[Run]) -> list[str]:
                     patch.donor and ids_key(patch.donor.ids),
                     patch.donor_positions,
                     subspace_key(patch.subspace),
+                    *([] if patch.values is None else [tensor_digest(patch.values)]),
                 ]
                 for patch in run.patches
             ],

@@ -34,9 +34,9 @@ class Output:
     logits: torch.Tensor = field(default_factory=torch.Tensor)  # (n_logits, vocabulary)
     residuals: dict[int, torch.Tensor] = field(default_factory=dict)  # layer: (position, d_model)
     # A layer's keys and values, each (position, head, d_head).
-    context: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
+    context: list[list[torch.Tensor]] = field(default_factory=list)
 
 
-def donor_ids(patch: Patch) -> Ids:
-    assert patch.donor is not None, "checked_runs gives every patch a donor"
-    return patch.donor.ids
+def sequences_of(job: Job) -> list[Ids]:
+    """The job's own tokens, then its donors'."""
+    return [job.ids, *(patch.donor.ids for patch in job.patches if patch.donor)]

@@ -54,6 +54,9 @@ class Patch:
     The donor runs unpatched; without one, the prompt is its own donor. `donor_positions`
     default to `positions`, and negative ones count from each prompt's own end. Pass
     `range(L + 1)` as `layers` for a cumulative patch.
+
+    The donor may also be a tensor of stored `values`, shaped (layer, position, d_model) as
+    `capture` returns them, or a single vector for a single layer and position.
     """
 
     layers: tuple[int, ...]
@@ -61,12 +64,13 @@ class Patch:
     donor: Prompt | None
     donor_positions: tuple[int, ...]
     subspace: Subspace | None
+    values: torch.Tensor | None
 
     def __init__(
         self,
         layers: Indices,
         positions: Indices,
-        donor: Prompt | None,
+        donor: Prompt | torch.Tensor | None,
         donor_positions: Indices | None = None,
         *,
         subspace: Subspace | None = None,
@@ -78,14 +82,23 @@ class Patch:
                 f"Cannot patch {len(targets)} tokens with {len(sources)} from the donor. "
                 "Choose spans of equal length, such as the last token of each."
             )
-        if not isinstance(donor, Prompt | None):
+        if not isinstance(donor, Prompt | torch.Tensor | None):
             raise TomutilsError("A patch's donor must be a Prompt; pass it through `encode`.")
+        depths, values = as_indices(layers, what="Layer"), None
+        if isinstance(donor, torch.Tensor):
+            values = donor[None, None] if donor.ndim == 1 else donor
+            if values.shape[:-1] != (len(depths), len(targets)) or sources != targets:
+                raise TomutilsError(
+                    f"Stored values must be shaped ({len(depths)}, {len(targets)}, d_model), not "
+                    f"{tuple(values.shape)}, and take no donor positions."
+                )
         vars(self).update(
-            layers=as_indices(layers, what="Layer"),
+            layers=depths,
             positions=targets,
-            donor=donor,
+            donor=donor if values is None else None,
             donor_positions=sources,
             subspace=subspace,
+            values=values,
         )
 
 
@@ -116,7 +129,7 @@ Runs = Iterable[Run | Prompt | str]
 
 
 def checked_runs(model: LanguageModel, runs: Runs) -> list[Run]:
-    """Runs whose patches all have a donor and indices that are in range and not negative."""
+    """Runs whose patches all have a donor or values, and indices in range and not negative."""
     if isinstance(runs, str | Prompt | Run):
         raise TomutilsError("Expected a list of prompts or runs; put a single one in a list.")
     checked = []
@@ -145,15 +158,14 @@ def _checked_knockout(model: LanguageModel, prompt: Prompt, cut: Knockout) -> Kn
 
 
 def _checked_patch(model: LanguageModel, prompt: Prompt, patch: Patch) -> Patch:
-    donor = patch.donor or prompt
-    if patch.subspace is not None:
-        shape, width = tuple(patch.subspace.basis.shape), model.config.hidden_size
-        if shape[1:] != (width,):
-            raise TomutilsError(f"A subspace's basis must be shaped (rank, {width}), not {shape}.")
-    return Patch(
-        as_indices(patch.layers, model.n_layers, "Layer"),
-        as_indices(patch.positions, len(prompt.ids)),
-        donor,
-        as_indices(patch.donor_positions, len(donor.ids), "Donor position"),
-        subspace=patch.subspace,
-    )
+    donor, width = patch.donor or prompt, model.config.hidden_size
+    if patch.subspace is not None and (shape := tuple(patch.subspace.basis.shape))[1:] != (width,):
+        raise TomutilsError(f"A subspace's basis must be shaped (rank, {width}), not {shape}.")
+    layers = as_indices(patch.layers, model.n_layers, "Layer")
+    positions = as_indices(patch.positions, len(prompt.ids))
+    if patch.values is None:
+        sources = as_indices(patch.donor_positions, len(donor.ids), "Donor position")
+        return Patch(layers, positions, donor, sources, subspace=patch.subspace)
+    if patch.values.shape[-1] != width:
+        raise TomutilsError(f"Stored values must be {width} wide, not {patch.values.shape[-1]}.")
+    return Patch(layers, positions, patch.values, subspace=patch.subspace)

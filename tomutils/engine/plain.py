@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from tomutils.engine.jobs import Ids, Job, Output, donor_ids
+from tomutils.engine.jobs import Ids, Job, Output
 from tomutils.engine.model import LanguageModel
+from tomutils.engine.patches import Patch
 from tomutils.errors import TomutilsError
 
 
@@ -23,13 +24,13 @@ class PlainRunner:
 
     def run(self, job: Job) -> tuple[Output, Any]:
         """The job's output, and the model's own cache if the job asks to keep its context."""
-        donors = [self.donor_residuals(donor_ids(patch)) for patch in job.patches]
+        donors = [self._new_values(patch) for patch in job.patches]
         output = Output()
 
         def edit(layer: int, hidden: torch.Tensor) -> torch.Tensor:
-            for patch, residuals in zip(job.patches, donors, strict=True):
+            for patch, values in zip(job.patches, donors, strict=True):
                 if layer in patch.layers:
-                    new = residuals[layer][list(patch.donor_positions)].to(hidden.device)
+                    new = values[layer].to(hidden)
                     if patch.subspace is not None:
                         new = patch.subspace.mix(hidden[0, list(patch.positions)], new)
                     hidden = hidden.clone()
@@ -49,6 +50,13 @@ class PlainRunner:
             )
         output.logits = result.logits[0, result.logits.shape[1] - job.n_logits :]
         return output, getattr(result, "past_key_values", None)
+
+    def _new_values(self, patch: Patch) -> dict[int, torch.Tensor]:
+        if patch.values is not None:
+            return dict(zip(patch.layers, patch.values, strict=True))
+        assert patch.donor is not None, "checked_runs gives every patch a donor or values"
+        residuals = self.donor_residuals(patch.donor.ids)
+        return {layer: residuals[layer][list(patch.donor_positions)] for layer in patch.layers}
 
     def _all_residuals(self, ids: Ids) -> dict[int, torch.Tensor]:
         job = Job(ids, layers=range(self.model.n_layers), positions=range(len(ids)))

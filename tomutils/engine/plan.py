@@ -14,20 +14,26 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from tomutils.engine.jobs import Ids, Job, donor_ids
+import torch
+
+from tomutils.engine.jobs import Ids, Job
 from tomutils.engine.patches import Patch, Subspace
 
 ROOT = -1
 
 
 class Trie:
-    """The unpatched tokens of all jobs and donors, with common prefixes merged."""
+    """The unpatched tokens of all jobs and donors, with common prefixes merged.
 
-    def __init__(self, sequences: Iterable[Ids]) -> None:
-        self.parent: list[int] = []
-        self.token: list[int] = []
-        self.paths: dict[Ids, list[int]] = {}
-        child: dict[tuple[int, int], int] = {}
+    The nodes of an `earlier` trie come first, and keep their numbers.
+    """
+
+    def __init__(self, sequences: Iterable[Ids], earlier: "Trie | None" = None) -> None:
+        self.parent: list[int] = list(earlier.parent) if earlier else []
+        self.token: list[int] = list(earlier.token) if earlier else []
+        self.paths: dict[Ids, list[int]] = dict(earlier.paths) if earlier else {}
+        self.child: dict[tuple[int, int], int] = dict(earlier.child) if earlier else {}
+        child = self.child
         for ids in sequences:
             if ids in self.paths:
                 continue
@@ -42,10 +48,6 @@ class Trie:
             self.paths[ids] = path
 
 
-def sequences_of(job: Job) -> list[Ids]:
-    return [job.ids, *map(donor_ids, job.patches)]
-
-
 @dataclass
 class LayerPlan:
     """What one block does. `reads` and `ends` are keyed by the job's index in the batch."""
@@ -53,6 +55,7 @@ class LayerPlan:
     nodes: dict[int, tuple[int, int]] = field(default_factory=dict)  # changed: (parent, input)
     blind: dict[int, frozenset[int]] = field(default_factory=dict)  # node: positions knocked out
     mixes: dict[int, tuple[Subspace, int, int]] = field(default_factory=dict)  # original, donor
+    given: dict[int, torch.Tensor] = field(default_factory=dict)  # cells of stored values
     reads: dict[int, list[int]] = field(default_factory=dict)  # cells to hand back
     ends: dict[int, int] = field(default_factory=dict)  # last nodes of the contexts to hand back
 
@@ -101,8 +104,8 @@ class _State:
         self.tail: list[int] = []
         self.patches: dict[int, list[tuple[Patch, list[int]]]] = defaultdict(list)
         for patch in job.patches:
-            donor = trie.paths[donor_ids(patch)]
-            cells = [donor[at] for at in patch.donor_positions]
+            donor = trie.paths[patch.donor.ids] if patch.donor else None
+            cells = [donor[at] for at in patch.donor_positions] if donor else []
             for layer in patch.layers:
                 self.patches[layer].append((patch, cells))
 
@@ -145,6 +148,10 @@ def _number_nodes(depth: int, layer: LayerPlan, states: list[_State], trie: Trie
         if state.job.keep_context:
             layer.ends[index] = node
         for patch, donor_cells in state.patches.get(depth, ()):
+            if patch.values is not None:
+                given = {fresh(): vector for vector in patch.values[patch.layers.index(depth)]}
+                layer.given |= given
+                donor_cells = list(given)
             for at, cell in zip(patch.positions, donor_cells, strict=True):
                 if patch.subspace is not None:
                     cell = mixes[patch.subspace, state.cell(at), cell]
@@ -165,6 +172,8 @@ def _keep_needed(
     wanted.difference_update(layer.mixes)
     for _, original, donor in layer.mixes.values():
         wanted.update((original, donor))
+    layer.given = {cell: vector for cell, vector in layer.given.items() if cell in wanted}
+    wanted.difference_update(layer.given)
 
     changed = layer.nodes
     parent: dict[int, int] = {}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from weakref import WeakKeyDictionary
 
-from tomutils.engine.fast import Memory
 from tomutils.engine.identity import is_cacheable, model_key
 from tomutils.engine.jobs import Ids
+from tomutils.engine.memory import Memory
 from tomutils.engine.model import LanguageModel
 
 SHORTEST, LONGEST = 64, 1024  # in tokens: worth the bookkeeping, and small enough to hold

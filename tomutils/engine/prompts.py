@@ -91,11 +91,11 @@ def encode_chat(
 def with_answer(model: LanguageModel, prompt: Prompt, answer: str) -> tuple[tuple[int, ...], int]:
     """Tokenise prompt and answer together: the ids, and the position where the answer starts.
 
-    One space joins them, unless the prompt ends in white space such as a new line.
+    One space joins them, unless the prompt ends in white space or in an opening quotation mark.
     """
     if not answer.strip():
         raise TomutilsError("An answer is empty. Give each candidate some text.")
-    space = "" if prompt.text[-1:].isspace() else " "
+    space = "" if re.search(r"""(\s|\s["'“«])\Z""", prompt.text[-2:]) else " "
     ids = encode(model, prompt.text + space + answer.strip(" ")).ids
     # Tokenisers may re-split the prompt's last characters once text follows them.
     changed = (i for i, (a, b) in enumerate(zip(prompt.ids, ids, strict=False)) if a != b)

@@ -1,25 +1,23 @@
 """Split jobs into batches that fit in memory, and send each down the path that is exact for it."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
-from tomutils.engine import fast, prefix
-from tomutils.engine.jobs import Job, Output, donor_ids
+from tomutils.engine import fast, held, prefix
+from tomutils.engine.hardware import is_out_of_memory
+from tomutils.engine.jobs import Job, Output, sequences_of
+from tomutils.engine.memory import Memory
 from tomutils.engine.model import LanguageModel, check_finite, check_length
 from tomutils.engine.plain import PlainRunner
-from tomutils.engine.plan import Trie, sequences_of
+from tomutils.engine.plan import Trie
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
 
 LOGIT_COST = 4  # in a batch's budget, one row of logits counts as this many tokens
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
 
 
 def too_long_for_memory(model: LanguageModel, job: Job) -> TomutilsError:
@@ -72,30 +70,35 @@ class _UsedAfter:
 
 
 def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[int, Output]]:
+    if not jobs:
+        return
     indices, queue = deque(jobs), list(jobs.values())
     # With frozen weights, unpatched tokens need no gradient: run them first, outside the graph.
     trains_patches = _wants_gradient(queue) and not any(
         weight.requires_grad for weight in model.network.parameters()
     )
     last_turn = {ids: turn for turn, job in enumerate(queue) for ids in sequences_of(job)}
-    common = prefix.worth_keeping(model, last_turn)
+    kept = held.current(model)
+    common = () if kept.memory else prefix.worth_keeping(model, last_turn)
     earlier = prefix.take(model) if common else None
-    memory = earlier.memory if earlier else [fast.Memory() for _ in model.blocks]
+    memory = earlier.memory if earlier else [Memory(held=layer) for layer in kept.layers(model)]
     last_turn[common] = len(queue)
-    trie = Trie([earlier.ids if earlier else (), *last_turn])  # its nodes are numbered first
+    # Nodes from an earlier call are numbered first, as they were then.
+    trie = Trie([earlier.ids if earlier else (), *last_turn], kept.trie)
+    n_held = len(kept.trie.parent)
     last_use: dict[int, int] = {}
     for ids in sorted(last_turn, key=last_turn.__getitem__):
         last_use.update(dict.fromkeys(trie.paths[ids], last_turn[ids]))
 
     start, budget = 0, model.batch_tokens
     while start < len(queue):
-        batch = _next_batch(queue, start, trie, budget)
+        batch = _next_batch(queue, start, trie, budget, n_held)
         try:
-            if trains_patches:
+            if trains_patches and (unpatched := _unpatched(batch, model.n_layers, trie, n_held)):
                 with torch.no_grad():
-                    unpatched = _unpatched(batch, model.n_layers)
                     fast.run_batch(model, unpatched, trie, memory, _UsedAfter(last_use, start - 1))
-            later = _UsedAfter(last_use, start + len(batch) - 1)
+            end = start + len(batch)
+            later = _UsedAfter(last_use, end - 1) if common or end < len(queue) else ()
             outputs = fast.run_batch(model, batch, trie, memory, later)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
@@ -103,15 +106,15 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
             if len(batch) == 1:
                 raise too_long_for_memory(model, batch[0]) from error
             budget //= 2
-            memory = [fast.Memory() for _ in model.blocks]
+            memory = [Memory(held=layer) for layer in kept.layers(model)]
             continue
-        start += len(batch)
+        start = end
         yield {indices.popleft(): output for output in outputs}
     if earlier:
         prefix.keep(model, earlier.weights, common, trie.paths[common], memory)
 
 
-def _next_batch(queue: list[Job], start: int, trie: Trie, budget: int) -> list[Job]:
+def _next_batch(queue: list[Job], start: int, trie: Trie, budget: int, n_held: int) -> list[Job]:
     """As many jobs as the budget of tokens allows, and at least one."""
     nodes: set[int] = set()
     extra = 0
@@ -119,7 +122,7 @@ def _next_batch(queue: list[Job], start: int, trie: Trie, budget: int) -> list[J
         job = queue[end]
         for path in map(trie.paths.__getitem__, sequences_of(job)):
             if path[-1] not in nodes:
-                nodes.update(path)
+                nodes.update(path[bisect_left(path, n_held) :])
         extra += len(job.ids) - job.first_changed + LOGIT_COST * job.n_logits
         if end == start:  # a long prefix is paid for once, so it must not crowd out the rest
             budget += min(len(nodes), 4 * budget)
@@ -129,17 +132,20 @@ def _next_batch(queue: list[Job], start: int, trie: Trie, budget: int) -> list[J
 
 
 def _wants_gradient(jobs: list[Job]) -> bool:
-    subspaces = {patch.subspace for job in jobs for patch in job.patches if patch.subspace}
-    return torch.is_grad_enabled() and any(
-        tensor is not None and tensor.requires_grad
-        for subspace in subspaces
-        for tensor in (subspace.basis, subspace.weights)
-    )
+    patches = [patch for job in jobs for patch in job.patches]
+    subspaces = {patch.subspace for patch in patches if patch.subspace}
+    tensors = [patch.values for patch in patches]
+    tensors += [tensor for subspace in subspaces for tensor in (subspace.basis, subspace.weights)]
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
-def _unpatched(jobs: list[Job], n_layers: int) -> list[Job]:
-    """Jobs that reach every unpatched node which `jobs` can need."""
-    reach = {(job.ids, n_layers - 1, len(job.ids) - 1) for job in jobs}
-    for patch in (patch for job in jobs for patch in job.patches):
-        reach.add((donor_ids(patch), max(patch.layers), max(patch.donor_positions)))
+def _unpatched(jobs: list[Job], n_layers: int, trie: Trie, n_held: int) -> list[Job]:
+    """Jobs that reach the unpatched nodes which `jobs` can need, unless those are held."""
+    reach = set()
+    for job in jobs:
+        if trie.paths[job.ids][min(job.first_changed, len(job.ids) - 1)] >= n_held:
+            reach.add((job.ids, n_layers - 1, len(job.ids) - 1))
+        for patch in job.patches:
+            if patch.donor and trie.paths[patch.donor.ids][-1] >= n_held:
+                reach.add((patch.donor.ids, max(patch.layers), max(patch.donor_positions)))
     return [Job(ids, layers=[layer], positions=[at]) for ids, layer, at in sorted(reach)]

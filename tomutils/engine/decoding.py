@@ -1,0 +1,121 @@
+"""Extend a batch of prompts, token by token."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import DynamicCache
+
+from tomutils.engine.jobs import Job, Output
+from tomutils.engine.model import LanguageModel, check_finite
+from tomutils.engine.plain import PlainRunner
+from tomutils.engine.schedule import execute
+
+# Takes the new token of each row that goes on, and gives those rows' next logits.
+Step = Callable[[dict[int, int]], torch.Tensor]
+
+ROW_MULTIPLE = 16  # 16-bit products on a CPU compile a kernel for each new batch size
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_new_tokens: int
+    until: str | None  # a regular expression that ends a reply once it matches
+    end_ids: tuple[int, ...]
+    temperature: float = 0.0
+    measured_at: tuple[float, ...] = ()  # temperatures at which each top probability is noted
+
+
+@dataclass
+class Continuation:
+    residuals: dict[int, torch.Tensor]  # whatever the job asked for
+    tokens: list[int] = field(default_factory=list)
+    top_logp: list[list[float]] = field(default_factory=list)  # (token, temperature)
+
+
+def decode(
+    model: LanguageModel, jobs: list[Job], seeds: Sequence[int], how: Decoding, *, fast: bool
+) -> list[Continuation]:
+    """Without `fast`, there is a single job."""
+    outputs, step = (_start_fast if fast else _start_plain)(model, jobs)
+    found = [Continuation(output.residuals) for output in outputs]
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds] if how.temperature else []
+    rows, logits = list(range(len(jobs))), torch.cat([output.logits for output in outputs])
+    while True:
+        check_finite(model, logits)
+        chosen = logits.argmax(dim=-1).tolist()
+        tops = [(logits.float() / t).log_softmax(-1).amax(-1).tolist() for t in how.measured_at]
+        going_on = {}
+        for i, row in enumerate(rows):
+            if how.temperature:
+                weights = (logits[i].float().cpu() / how.temperature).softmax(dim=-1)
+                chosen[i] = int(torch.multinomial(weights, 1, generator=generators[row]))
+            if chosen[i] in how.end_ids:
+                continue
+            tokens = found[row].tokens
+            tokens.append(chosen[i])
+            found[row].top_logp.append([top[i] for top in tops])
+            if len(tokens) < how.max_new_tokens and not (
+                how.until and re.search(how.until, model.tokenizer.decode(tokens))
+            ):
+                going_on[row] = chosen[i]
+        if not going_on:
+            return found
+        rows, logits = list(going_on), step(going_on)
+
+
+def _start_fast(model: LanguageModel, jobs: list[Job]) -> tuple[list[Output], Step]:
+    """Run the prompts as a tree, then hand their keys and values to an ordinary cache."""
+    found = {i: out for batch in execute(model, jobs, "Reading") for i, out in batch.items()}
+    past, mask = DynamicCache(), torch.Tensor()
+    cached: list[int] = []  # the row at each place in the cache
+
+    def padded(rows: Sequence[torch.Tensor]) -> torch.Tensor:
+        return pad_sequence(list(rows), batch_first=True, padding_side="left")
+
+    def step(tokens: dict[int, int]) -> torch.Tensor:
+        nonlocal mask, cached
+        rows = list(tokens)
+        spare = -len(rows) % ROW_MULTIPLE if len(rows) > ROW_MULTIPLE else 0
+        rows += rows[:1] * spare
+        if not cached:
+            for layer in range(model.n_layers):
+                keys, values = zip(*(found[row].context[layer] for row in rows), strict=True)
+                past.update(padded(keys).transpose(1, 2), padded(values).transpose(1, 2), layer)
+            for output in found.values():
+                output.context.clear()
+            ones = [torch.ones(len(jobs[row].ids), dtype=torch.long) for row in rows]
+            mask = padded(ones).to(model.device)
+        elif rows != cached:
+            place = {row: at for at, row in enumerate(cached)}
+            kept = torch.tensor([place[row] for row in rows])
+            past.batch_select_indices(kept)
+            mask = mask[kept]
+        cached = rows
+        ids = torch.tensor([tokens[row] for row in rows], device=model.device)[:, None]
+        positions = mask.sum(dim=1, keepdim=True)
+        mask = torch.cat([mask, torch.ones_like(ids)], dim=1)
+        inputs = {"attention_mask": mask, "position_ids": positions, "past_key_values": past}
+        return model.network(input_ids=ids, use_cache=True, **inputs).logits[: len(tokens), -1]
+
+    return [found[i] for i in range(len(jobs))], step
+
+
+def _start_plain(model: LanguageModel, jobs: list[Job]) -> tuple[list[Output], Step]:
+    (job,) = jobs
+    runner = PlainRunner(model)
+    first, past = runner.run(job)
+
+    def step(tokens: dict[int, int]) -> torch.Tensor:
+        nonlocal job
+        job = replace(job, ids=(*job.ids, tokens[0]))
+        if past is None:  # such as a state-space model
+            return runner.run(job)[0].logits
+        ids = torch.tensor([[tokens[0]]], device=model.device)
+        mask = ids.new_ones(1, len(job.ids))
+        inputs = {"attention_mask": mask, "past_key_values": past}
+        return model.network(input_ids=ids, use_cache=True, **inputs).logits[:, -1]
+
+    return [first], step

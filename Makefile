@@ -32,8 +32,10 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 # Refresh figures/ and the outputs stored in notebooks/ from a run at size cpu.
+# ARGS="02 02a" refreshes only those notebooks.
 figures: $(INSTALLED)
-	$(BIN)/tomutils run --size cpu --out runs/reference
+	rm -rf runs/reference
+	$(BIN)/tomutils run --size cpu --out runs/reference $(ARGS)
 	$(BIN)/python scripts/publish.py runs/reference
 
 constraints: $(INSTALLED)

@@ -13,48 +13,59 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.tools import TOOLS
+from benchmarks import training
+from benchmarks.tools import TOOLS, Timed
 from benchmarks.workloads import PAIRS, workload
 from tomutils.engine import load_model
+from tomutils.ood import das
 
 RESULTS = Path(__file__).with_name("results.csv")
 MODEL = "HuggingFaceTB/SmolLM2-135M"
+PEERS = {name: list(TOOLS)[1:] for name in PAIRS} | {training.NAME: list(training.TOOLS)[1:]}
 REPEATS, ENOUGH_SECONDS = 3, 8  # the best of three runs counts, or of as many as pass 8 s
+
+
+def prepare(name: str, tool: str) -> tuple[Timed, dict[str, int]]:
+    """The call to time, after a small one to warm up, and the size of its work."""
+    model = load_model(MODEL, device="cpu", dtype="float32", use_cache=False)
+    if name == training.NAME:
+        pairs = training.pairs(model)
+        training.TOOLS[tool](model, pairs[: das.BATCH])()
+        sizes = {"pairs": len(pairs), "tokens": max(len(pair.base[0].ids) for pair in pairs)}
+        return training.TOOLS[tool](model, pairs), sizes | {"cells": 1}
+    work = workload(name, model)
+    TOOLS[tool](model, replace(work, cells=work.cells[:1]))()
+    sizes = {"pairs": len(work.originals), "tokens": len(work.originals[0].ids)}
+    return TOOLS[tool](model, work), sizes | {"cells": len(work.cells)}
 
 
 @torch.no_grad()
 def measure(name: str, tool: str) -> tuple[dict[str, float], np.ndarray]:
-    model = load_model(MODEL, device="cpu", dtype="float32", use_cache=False)
-    work = workload(name, model)
-    TOOLS[tool](model, replace(work, cells=work.cells[:1]))()  # warm up
-    timed, seconds = TOOLS[tool](model, work), list[float]()
+    (timed, sizes), seconds = prepare(name, tool), list[float]()
     while len(seconds) < REPEATS and sum(seconds) < ENOUGH_SECONDS:
         started = time.perf_counter()
-        logits = timed()
+        result = timed()
         seconds.append(time.perf_counter() - started)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     row = {
         "seconds": min(seconds),
         "peak_mb": round(peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)),
-        "pairs": len(work.originals),
-        "tokens": len(work.originals[0].ids),
-        "cells": len(work.cells),
     }
-    return row, logits.numpy()
+    return row | sizes, result.numpy()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument(
-        "--only", choices=list(PAIRS), help="time one workload, and keep the other rows"
+        "--only", choices=list(PEERS), help="time one workload, and keep the other rows"
     )
     only = parser.parse_args().only
     rows = []
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-        for name in [only] if only else PAIRS:
+        for name in [only] if only else PEERS:
             ours, expected = pool.submit(measure, name, "tomutils").result()
-            for peer in list(TOOLS)[1:]:
+            for peer in PEERS[name]:
                 theirs, found = pool.submit(measure, name, peer).result()
                 rows.append(
                     {

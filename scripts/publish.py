@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-import pandas as pd
 
 from tomutils.errors import TomutilsError
-from tomutils.exhibits import claims, plain_markdown, records, to_markdown
+from tomutils.exhibits import claims, plain_markdown, records, scorecard
 from tomutils.files import CHECKOUT
 
 MAX_BYTES = 2_000_000
@@ -18,8 +17,6 @@ MAX_BYTES = 2_000_000
 
 def with_outputs(source: Path, executed: Path) -> str:
     """The source notebook with the run's outputs, less progress bars and papermill's traces."""
-    if not executed.exists():
-        raise TomutilsError(f"{executed} is missing. Finish the run first.")
     notebook = nbformat.read(source, as_version=4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     ran = [
@@ -71,18 +68,25 @@ def gallery(run: Path) -> str:
         lines.append("\n".join(f"- {fact}" for fact in facts if fact))
         if (run / f"{stem}.png").exists():
             lines.append(f"![{text['claim']}]({stem}.png)")
-        elif (run / f"{stem}.csv").exists():
-            lines.append(to_markdown(pd.read_csv(run / f"{stem}.csv")))
+        elif (table := run / f"{stem}.md").exists():
+            lines.append(table.read_text(encoding="utf-8").strip())
     return "\n\n".join(lines) + "\n"
 
 
 def publish(run: Path, root: Path = CHECKOUT) -> None:
-    """Nothing is replaced until everything has been checked."""
+    """Store the notebooks that `run` holds, with their exhibits. The others stay as they are.
+
+    Nothing is replaced until everything has been checked.
+    """
+    if unfinished := sorted(run.glob("notebooks/*.unfinished.ipynb")):
+        raise TomutilsError(f"{unfinished[0]} did not finish. Run it again.")
     texts = {
-        source: with_outputs(source, run / "notebooks" / source.name)
+        source: with_outputs(source, executed)
         for source in sorted((root / "notebooks").glob("*.ipynb"))
+        if (executed := run / "notebooks" / source.name).exists()
     }
-    texts[root / "figures" / "README.md"] = gallery(run)
+    if not texts:
+        raise TomutilsError(f"{run} holds no executed notebook. Finish the run first.")
     local = re.compile("|".join(re.escape(f"{path}/") for path in (root.resolve(), Path.home())))
     stored = {path: path.read_text(encoding="utf-8") for path in run.glob("*/*.json")}
     for path, text in (texts | stored).items():
@@ -91,8 +95,14 @@ def publish(run: Path, root: Path = CHECKOUT) -> None:
                 f"{path.name} would show a path of this machine. Remove that output."
             )
 
-    shutil.rmtree(root / "figures", ignore_errors=True)
-    shutil.copytree(run, root / "figures", ignore=shutil.ignore_patterns("notebooks", ".*"))
+    figures = root / "figures"
+    for record in stored:
+        for old in (figures / record.parent.name).glob(f"{record.stem}.*"):
+            old.unlink()
+    leave = shutil.ignore_patterns("notebooks", ".*")
+    shutil.copytree(run, figures, ignore=leave, dirs_exist_ok=True)
+    (figures / "scorecard.csv").write_bytes(scorecard(figures))
+    texts[figures / "README.md"] = gallery(figures)
     for path, text in texts.items():
         path.write_text(text, encoding="utf-8")
 

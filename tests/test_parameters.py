@@ -22,6 +22,7 @@ def elsewhere(tmp_path, monkeypatch):
         ("layers", "3, 4", [3, 4]),
         ("layers", 7, [7]),
         ("n_pairs", "12", 12),
+        ("das_rate", "1e-3", 0.001),
         ("out_dir", 2024, "2024"),
         ("model", "none", None),
         ("other_models", "a/b, c/d", ["a/b", "c/d"]),
@@ -44,6 +45,9 @@ def test_text_is_converted(name, given, expected):
         ("seed", True, "whole number"),
         ("layers", "[1,-2]", "list of layer numbers"),
         ("layers", "first", "list of layer numbers"),
+        ("dimensions", "[0]", "list of dimensions"),
+        ("das_rate", "nan", "above 0"),
+        ("released_folds", 4, "at most 3"),
     ],
 )
 def test_bad_values_are_refused(name, given, message):
@@ -58,10 +62,12 @@ def test_a_parameter_overrides_its_size():
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_every_size_fills_every_setting(size):
-    table = tomllib.loads((DATA / "sizes.toml").read_text())["lookback"]
-    settings = vars(read_parameters("lookback", size=size, **dict.fromkeys(table)))
-    assert [name for name in table if settings[name] is None] == (["model"] * (size == "quick"))
+@pytest.mark.parametrize("paper", ["lookback", "ood"])
+def test_every_size_fills_every_setting(paper, size):
+    table = tomllib.loads((DATA / "sizes.toml").read_text())[paper]
+    settings = vars(read_parameters(paper, size=size, **dict.fromkeys(table)))
+    unset = [name for name in table if settings[name] is None]
+    assert unset == [name for name in table if table[name][size] == "none"]
 
 
 def test_an_unusable_out_dir_fails_at_once(tmp_path):

@@ -41,3 +41,21 @@ def test_a_local_path_is_refused(tmp_path):
     with pytest.raises(TomutilsError, match="a path of this machine"):
         publish(finished_run(tmp_path, printed=str(tmp_path / "runs")), tmp_path)
     assert not (tmp_path / "figures").exists()
+
+
+def test_a_run_of_some_notebooks_leaves_the_others(tmp_path):
+    earlier = Report("ood", SimpleNamespace(out_dir=tmp_path / "figures", size="cpu"))
+    earlier.save("table_controls", pd.DataFrame({"n": [3]}), Finding("measured", "0.1", 3, "old"))
+    run = finished_run(tmp_path)
+    nbformat.write(new_notebook(), tmp_path / "notebooks/02.ipynb")
+    publish(run, tmp_path)
+    rows = pd.read_csv(tmp_path / "figures/scorecard.csv")
+    assert list(rows.id) == ["lookback.behaviour", "ood.table_controls"]
+    assert "old, n = 3: 0.1" in (tmp_path / "figures/README.md").read_text()
+
+
+def test_an_unfinished_run_is_refused(tmp_path):
+    run = finished_run(tmp_path)
+    (run / "notebooks/02.unfinished.ipynb").touch()
+    with pytest.raises(TomutilsError, match="did not finish"):
+        publish(run, tmp_path)

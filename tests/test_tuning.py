@@ -50,6 +50,13 @@ def test_an_interrupted_tuning_resumes_to_the_same_weights(checkpoint, tmp_path,
     assert len(calls) == 30
 
 
+def test_a_decaying_run_reuses_no_checkpoint_of_another_length(checkpoint, monkeypatch):
+    tuning.tune(str(checkpoint), [BATCH] * 2, seed=0, decay=True)
+    calls = count_steps(monkeypatch)
+    tuning.tune(str(checkpoint), [BATCH] * 3, seed=0, decay=True)
+    assert len(calls) == 3
+
+
 def test_a_damaged_adapter_is_trained_again(checkpoint):
     expected = logits(tuned(checkpoint, 3), PROMPTS)
     adapter = tuning.tune(str(checkpoint), [BATCH] * 3, seed=0, dtype="float32")

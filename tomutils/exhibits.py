@@ -75,8 +75,12 @@ class Report:
         *,
         items: pd.DataFrame | None = None,
         figure: Figure | None = None,
+        summary: pd.DataFrame | None = None,
     ) -> None:
-        """Write an exhibit, update the scorecard, and show the figure and the verdict."""
+        """Write an exhibit, update the scorecard, and show the figure and the verdict.
+
+        A `summary` is a long table laid out for reading. It is shown, and is the Markdown file.
+        """
         claim = claims(self.paper)[["claim", "paper_value", "paper_source"]].fillna("").loc[slug]
         row = {"id": f"{self.paper}.{slug}", **claim.to_dict(), **asdict(finding)}
         stem = self.settings.out_dir / self.paper / slug
@@ -88,11 +92,13 @@ class Report:
         if figure is not None:
             contents[".png"] = png_of(figure)
         elif table is not None:
-            contents[".md"] = (to_markdown(table) + "\n").encode()
+            contents[".md"] = (to_markdown(table if summary is None else summary) + "\n").encode()
         _write(self.settings.out_dir, stem, contents)
         self._saved[slug] = row
         if figure is not None:
             show_figure(figure, contents[".png"])
+        if summary is not None:
+            display(Markdown(to_markdown(summary)))
         result = f" {finding.model}: {finding.our_value}." if finding.model else ""
         say(f"Verdict: {finding.verdict}.{result}", finding.note)
 
@@ -126,12 +132,15 @@ def _write(out_dir: Path, stem: Path, contents: dict[str, bytes]) -> None:
     files = {stem.with_suffix(suffix): data for suffix, data in contents.items()}
     with writing_to(out_dir, "out_dir"), FileLock(out_dir / ".scorecard.lock"):
         new = json.loads(contents[".json"])["scorecard"]
-        rows = {record["scorecard"]["id"]: record["scorecard"] for record in records(out_dir)}
-        rows[new["id"]] = new
-        scorecard = pd.DataFrame([rows[name] for name in sorted(rows)], columns=COLUMNS)
-        write_together(files | {out_dir / "scorecard.csv": to_csv(scorecard)})
+        write_together(files | {out_dir / "scorecard.csv": scorecard(out_dir, new)})
         for suffix in {".png", ".md", ".items.csv"} - set(contents):  # an earlier run's
             stem.with_suffix(suffix).unlink(missing_ok=True)
+
+
+def scorecard(out_dir: Path, *new: dict[str, object]) -> bytes:
+    """A run's scorecard as CSV, with any `new` rows in place of the stored ones."""
+    rows = {str(row["id"]): row for row in [*(r["scorecard"] for r in records(out_dir)), *new]}
+    return to_csv(pd.DataFrame([rows[name] for name in sorted(rows)], columns=COLUMNS))
 
 
 def records(out_dir: Path) -> list[dict]:

@@ -2,10 +2,12 @@
 
 import ast
 import json
+import math
 import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -28,7 +30,7 @@ def _model(value: object) -> str | None:
     return None if _text(value).lower() == "none" else _text(value)
 
 
-def _models(value: object) -> list[str]:
+def _names(value: object) -> list[str]:
     names = value if isinstance(value, list | tuple) else _text(value).strip("[] ").split(",")
     cleaned = [_text(name).strip("'\" ") for name in names if name != ""]
     return [name for name in cleaned if name and _model(name)]
@@ -41,24 +43,37 @@ def _flag(value: object) -> bool:
     return spellings[str(value).lower()]
 
 
-def _count(least: int) -> Callable[[object], int]:
+def _count(least: int, most: float = math.inf) -> Callable[[object], int]:
     def convert(value: object) -> int:
-        if not re.fullmatch(r"\d+", str(value).strip()) or int(str(value)) < least:
-            raise ValueError(f"a whole number of at least {least}")
+        if not re.fullmatch(r"\d+", str(value).strip()) or not least <= int(str(value)) <= most:
+            limit = f" and at most {most}" if most < math.inf else ""
+            raise ValueError(f"a whole number of at least {least}{limit}")
         return int(str(value))
 
     return convert
 
 
-def _layers(value: object) -> list[int]:
-    try:
-        parsed = json.loads(f"[{value.strip('[]() ')}]") if isinstance(value, str) else value
-        layers = sorted(set(map(_count(0), parsed if isinstance(parsed, Iterable) else [parsed])))
-    except ValueError:
-        layers = []
-    if not layers:
-        raise ValueError("a list of layer numbers such as [10, 12]")
-    return layers
+def _counts(least: int, wanted: str) -> Callable[[object], list[int]]:
+    def convert(value: object) -> list[int]:
+        try:
+            given = json.loads(f"[{value.strip('[]() ')}]") if isinstance(value, str) else value
+            found = sorted(
+                set(map(_count(least), given if isinstance(given, Iterable) else [given]))
+            )
+        except ValueError:
+            found = []
+        if not found:
+            raise ValueError(f"a list of {wanted}")
+        return found
+
+    return convert
+
+
+def _rate(value: object) -> float:
+    with suppress(ValueError):
+        if 0 < float(str(value)) <= 1:
+            return float(str(value))
+    raise ValueError("a number above 0 and at most 1")
 
 
 CONVERTERS: dict[str, Callable[[object], object]] = {
@@ -69,7 +84,7 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "device": _text,
     "dtype": _text,
     "use_cache": _flag,
-    "layers": _layers,
+    "layers": _counts(0, "layer numbers such as [10, 12]"),
     "shots": _count(0),
     "tuned_base": _text,
     "tune_steps": _count(1),
@@ -81,12 +96,31 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "basis_stories": _count(1),
     "model_subspaces": _flag,
     "layer_step": _count(1),
-    "other_models": _models,
+    "other_models": _names,
     "bigtom_stories": _count(2),
     "bigtom_pairs": _count(1),
     "emergence_seeds": _count(1),
     "emergence_steps": _count(1),
     "emergence_pairs": _count(1),
+    "tasks": _names,
+    "paper_format": _flag,
+    "released_folds": _count(0, 3),
+    "mmlu_words": _count(10),
+    "fallback_model": _model,
+    "fallback_prompts": _count(10),
+    "n_train": _count(10),
+    "n_validation": _count(10),
+    "n_test": _count(10),
+    "n_scored": _count(5),
+    "n_bases": _count(2),
+    "n_swaps": _count(1),
+    "dimensions": _counts(1, "dimensions such as [4, 16]"),
+    "search_steps": _count(1),
+    "das_steps": _count(1),
+    "das_rate": _rate,
+    "control_folds": _count(1, 3),
+    "largest_model": _model,
+    "demo_countries": _names,
 }
 
 

@@ -52,6 +52,19 @@ def curve(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: An
     ax.set_ylim(-0.03, 1.03)
 
 
+def points(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
+    """Separate points, each with its interval."""
+    if not table.empty:
+        ax.vlines(table[x], table.low, table.high, color=style.get("color"), alpha=0.5, zorder=3)
+        ax.plot(table[x], table[y], linestyle="", label=label, zorder=4, **style)
+
+
+def empty(title: str, reason: str) -> Figure:
+    figure, (ax,) = panels(title, [""])
+    explain_empty(ax, reason)
+    return figure
+
+
 def explain_empty(ax: Axes, reason: str) -> None:
     """Say why a panel has no data, where a flat line would look like a result."""
     ax.set_axis_off()
@@ -59,7 +72,7 @@ def explain_empty(ax: Axes, reason: str) -> None:
     ax.text(0.5, 0.5, text, ha="center", va="center", color=GREY, transform=ax.transAxes)
 
 
-def shared_legend(figure: Figure, columns: int = 2) -> None:
+def shared_legend(figure: Figure, columns: int = 2, title: str | None = None) -> None:
     """One legend under all panels, with each label once."""
     entries = {
         label: handle
@@ -67,7 +80,9 @@ def shared_legend(figure: Figure, columns: int = 2) -> None:
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
     }
     if entries:
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+        figure.legend(
+            entries.values(), entries, loc="outside lower center", ncols=columns, title=title
+        )
 
 
 def heatmap(ax: Axes, grid: pd.DataFrame, scale: str, vmax: float | None = None) -> None:

@@ -22,7 +22,7 @@ Batch = Sequence[tuple[str, str]]  # (prompt, answer) examples for one step
 
 RANK = 16
 LEARNING_RATE = 1e-3
-WARMUP_STEPS = 10  # the rate is then constant, so a longer run passes through a shorter one
+WARMUP_STEPS = 10
 SAVE_EVERY = 20
 ATTENTION_PROJECTIONS = (
     r".*\.(q_proj|k_proj|v_proj|o_proj|qkv_proj|c_attn|attn\.c_proj|query_key_value)"
@@ -30,22 +30,33 @@ ATTENTION_PROJECTIONS = (
 
 
 def tune(
-    base: str, batches: Sequence[Batch], *, seed: int, device: str = "auto", dtype: str = "auto"
+    base: str,
+    batches: Sequence[Batch],
+    *,
+    seed: int,
+    decay: bool = False,
+    device: str = "auto",
+    dtype: str = "auto",
 ) -> Path:
-    """The folder of an adapter trained for one step on each batch, on the answers' tokens only."""
+    """The folder of an adapter trained for one step on each batch, on the answers' tokens only.
+
+    With `decay` the rate falls linearly to zero, which steadies a noisy task. Without it, a
+    longer run passes through a shorter one.
+    """
     # Float16 gradients underflow without loss scaling.
     model = load_model(base, device=device, dtype=dtype)
     if model.dtype_name == "float16":
         model = load_model(base, device=device, dtype="float32")
 
     # A checkpoint's name covers every batch up to its step, and nothing after.
-    keys = [key_of("lora", model_key(model), seed, RANK, LEARNING_RATE, WARMUP_STEPS)]
+    recipe = [seed, RANK, LEARNING_RATE, WARMUP_STEPS, *([len(batches)] if decay else [])]
+    keys = [key_of("lora", model_key(model), *recipe)]
     for batch in batches:
         keys.append(key_of(keys[-1], [model.tokenizer(list(pair))["input_ids"] for pair in batch]))
     folders = [cache_dir() / "adapters-v1" / key[:24] for key in keys]
     start, state = _latest(folders)
     if state is None or start < len(batches):
-        _train(model, batches, folders, start, state, seed)
+        _train(model, batches, folders, start, state, seed, decay)
     return folders[-1]
 
 
@@ -69,6 +80,7 @@ def _train(
     start: int,
     state: dict[str, Any] | None,
     seed: int,
+    decay: bool,
 ) -> None:
     config = LoraConfig(
         r=RANK,
@@ -92,7 +104,8 @@ def _train(
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, step / WARMUP_STEPS)
+            left = 1 - (step - 1) / len(batches) if decay else 1
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(left, step / WARMUP_STEPS)
             optimizer.step()
             if step % SAVE_EVERY == 0:
                 _save(adapted, optimizer, folders[step])

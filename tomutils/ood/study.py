@@ -1,0 +1,97 @@
+"""Choose a subject for each task, and keep the cases that a notebook has worked on."""
+
+from itertools import cycle, islice
+from pathlib import Path
+from types import SimpleNamespace
+
+from tomutils.engine import LanguageModel, load_model
+from tomutils.errors import TomutilsError
+from tomutils.exhibits import Report
+from tomutils.ood.answers import Subject
+from tomutils.ood.case import Case
+from tomutils.ood.task import Task
+from tomutils.ood.tasks import NAMES, load_task
+from tomutils.tuning import tune
+
+
+class Study:
+    """The tasks and models that a notebook's settings name."""
+
+    def __init__(self, settings: SimpleNamespace) -> None:
+        self.settings, self.report = settings, Report("ood", settings)
+        self._tasks: dict[str, Task] = {}
+        self.tasks = {name: self.task(name) for name in settings.tasks}
+        if not self.tasks:
+            raise TomutilsError(f"Parameter tasks is empty. Choose from: {', '.join(NAMES)}.")
+        self._models: dict[str, LanguageModel] = {}
+        self._tried: dict[Task, list[Case]] = {}
+
+    def task(self, name: str) -> Task:
+        """One of the paper's tasks, whether or not the settings list it."""
+        if name not in self._tasks:
+            s = self.settings
+            self._tasks[name] = load_task(
+                name, paper_format=s.paper_format, folds=s.released_folds, mmlu_words=s.mmlu_words
+            )
+        return self._tasks[name]
+
+    @property
+    def cases(self) -> list[Case]:
+        return [self.case(task) for task in self.tasks.values()]
+
+    @property
+    def fitted(self) -> list[Case]:
+        """The cases whose subject can do the task."""
+        return [case for case in self.cases if not case.problem]
+
+    def case(self, task: Task) -> Case:
+        """The task with the first of these that beats chance: model, fallback, tuned model."""
+        return self.tried(task)[-1]
+
+    def tried(self, task: Task) -> list[Case]:
+        if task not in self._tried:
+            s, tried = self.settings, list[Case]()
+            for name, most in ((s.model, None), (s.fallback_model, s.fallback_prompts)):
+                if name and all(case.problem for case in tried):
+                    tried.append(self.pretrained(task, name, most))
+            if (task.lessons or not tried) and all(case.problem for case in tried):
+                tried.append(self._tuned(task))
+            self._tried[task] = tried
+        return self._tried[task]
+
+    def pretrained(self, task: Task, name: str, most_prompts: int | None = None) -> Case:
+        if name not in self._models:
+            self._models[name] = self._load(name)
+        model = self._models[name]
+        return self._case(task, model, model.name.rpartition("/")[2], most_prompts)
+
+    def _tuned(self, task: Task) -> Case:
+        """Tuned on lessons in the in-distribution format, which share no entity with a split."""
+        s = self.settings
+        untuned = self.pretrained(task, s.tuned_base)
+        if not task.lessons:
+            return untuned
+        model = untuned.subject.model
+        lessons = ((item.encode(model).text, reply) for item, reply in cycle(task.lessons))
+        batches = [list(islice(lessons, task.lessons_per_step)) for _ in range(s.tune_steps)]
+        adapter = tune(
+            s.tuned_base, batches, seed=s.seed, decay=True, device=s.device, dtype=s.dtype
+        )
+        label = f"{untuned.subject.label} tuned on {task.name} (stand-in)"
+        return self._case(task, self._load(s.tuned_base, adapter=adapter), label, None)
+
+    def _load(self, name: str, adapter: Path | None = None) -> LanguageModel:
+        s = self.settings
+        return load_model(
+            name, device=s.device, dtype=s.dtype, use_cache=s.use_cache, adapter=adapter
+        )
+
+    def _case(self, task: Task, model: LanguageModel, label: str, most: int | None) -> Case:
+        # The last layer is left out: a swap there edits the output, not a variable behind it.
+        top, step = model.n_layers - 1, self.settings.layer_step
+        layers = self.settings.layers or range(model.n_layers // 4 + 1, top, step)
+        subject = Subject(task, model, label, tuple(layer for layer in layers if layer < top))
+        if not subject.layers:
+            raise TomutilsError(f"{label} has no layer to search. Set layers, from 0 to {top - 1}.")
+        self.report.uses(label, model)
+        return Case(subject, self.settings, most)

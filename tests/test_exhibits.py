@@ -86,6 +86,7 @@ def test_text_stays_text(model, monkeypatch):
     table = pd.DataFrame({"said": ["=1+1", " -x", "<b>|*"], "logp": [-1.5, 0, 2]})
     assert to_csv(table).decode().splitlines()[1:3] == ["'=1+1,-1.5", "' -x,0"]
     assert r"\<b\>\|\*" in to_markdown(table)
+    assert r"\<i\>" in to_markdown(table.rename(columns={"said": "<i>"}))
     shown = []
     monkeypatch.setattr(display, "display", lambda html: shown.append(html.data))
     display.say("<script>")

@@ -103,3 +103,10 @@ def test_a_trace_holds_the_reply_its_top_probabilities_and_residuals(model, fast
             assert found.text[: found.ends[step]] == model.tokenizer.decode(tokens)
         expected = residuals[[0, 2], : len(run.prompt.ids)][:, at]
         torch.testing.assert_close(found.residuals, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_an_empty_reply_comes_back_from_the_cache(model):
+    model.network.generation_config.eos_token_id = [logits(model, [LONG]).argmax().item()]
+    for _ in range(2):
+        (found,) = trace(model, [LONG], layers=0, positions=[-1])
+        assert (found.text, found.ends, found.top_logp.shape) == ("", (), (0, 1))

@@ -122,6 +122,8 @@ def test_confidence_by_hand(model):
     answer = replace(answer, trace=trace, parsed=Parsed("Peru", 6, 10))
     assert confidence([answer], 1.0, answer_only=True) == pytest.approx([(0.2 * 0.8) ** 0.5])
     assert confidence([answer], 1.0, answer_only=False) == pytest.approx([0.072**0.25])
+    split = replace(answer, trace=replace(trace, ends=(6, 9, 10, 10, 14)))  # "u" takes two tokens
+    assert confidence([split], 1.0, answer_only=True) == pytest.approx([0.08 ** (1 / 3)])
 
 
 def test_folds_are_balanced_disjoint_and_weighted_to_the_natural_rate(case):

@@ -167,7 +167,7 @@ def test_without_a_download_the_prompts_are_generated_and_named_so(monkeypatch):
         (lambda: Item("abc", focus=9), "focus within"),
         (lambda: Task("t", {"shift": [Item("a")]}, ioi.parse), "in distribution"),
         (lambda: Task("t", {ID: [Item("a")]}, ioi.parse, tokens=("lsat",)), "Did you mean 'last'"),
-        (lambda: ravel.with_demos_from("Surinam", []), "Did you mean 'Suriname'"),
+        (lambda: ravel.demos_from("Surinam"), "Did you mean 'Suriname'"),
     ],
 )
 def test_bad_tasks_are_refused(make, message):

@@ -176,7 +176,8 @@ def to_markdown(table: pd.DataFrame) -> str:
             return ""
         return f"{value:.3f}" if isinstance(value, float) else plain_markdown(str(value))
 
-    return table.astype(object).map(cell).to_markdown(index=False, disable_numparse=True)
+    cells = table.astype(object).map(cell).rename(columns=cell)
+    return cells.to_markdown(index=False, disable_numparse=True)
 
 
 def plain_markdown(text: str) -> str:

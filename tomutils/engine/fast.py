@@ -129,7 +129,8 @@ class _Pass:
         if cells is not None:
             memory.update(nodes, [cells, *context], self.keep)
         if layer.given:
-            given = torch.stack([vector.to(hidden) for vector in layer.given.values()])[:, None]
+            like = hidden if cells is None else cells  # which may be on another device
+            given = torch.stack([vector.to(like) for vector in layer.given.values()])[:, None]
             cells = given if cells is None else torch.cat([cells, given])
         if cells is None:
             return hidden[:1]  # nothing is needed from this layer

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,8 @@ def confidence(answers: Sequence[Answer], temperature: float, answer_only: bool)
         tokens, ends = list(range(len(answer.trace.ends))), answer.trace.ends
         if answer_only and (span := answer.parsed):
             # A token that holds part of a character may end where the one before it does.
-            tokens = [t for t in tokens if ends[t] > span.start and (0, *ends)[t] < span.end]
+            starts = [min(start, end - 1) for start, end in pairwise((0, *ends))]
+            tokens = [t for t in tokens if ends[t] > span.start and starts[t] < span.end]
         else:
             tokens = tokens[:FIRST_TOKENS]
         logp = answer.trace.top_logp[tokens, TEMPERATURES.index(temperature)]

@@ -1,10 +1,11 @@
 """RAVEL again, with other models and with shifts of other strengths."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
+from tomutils.errors import TomutilsError
 from tomutils.exhibits import Finding
 from tomutils.ood import tables, verdicts
 from tomutils.ood.answers import Sample
@@ -14,7 +15,7 @@ from tomutils.ood.metrics import interval, resampled_auc
 from tomutils.ood.predictors import CONFIDENCE, HEADLINE, SIMULATION
 from tomutils.ood.study import Study
 from tomutils.ood.task import ID
-from tomutils.ood.tasks.ravel import with_demos_from
+from tomutils.ood.tasks.ravel import Demos, demos_from, with_demos
 
 FIRST_CONFIDENCE = "confidence, first tokens, T=1"
 METHODS = (FIRST_CONFIDENCE, *HEADLINE)
@@ -54,11 +55,17 @@ def _like(main: Case, other: Case) -> Site:
     return replace(main.site, layer=layer, dimension=dimension)
 
 
-def across_countries(case: Case, countries: Sequence[str]) -> Scored:
+def demos_by_country(countries: Sequence[str]) -> dict[str, Demos]:
+    if len(set(countries)) < 2:
+        raise TomutilsError("Parameter demo_countries needs two or more countries to compare.")
+    return {country: demos_from(country) for country in countries}
+
+
+def across_countries(case: Case, demos: Mapping[str, Demos]) -> Scored:
     """The same test cities after two examples from each country."""
     items, found = case.subject.task.drawn(ID, "test", case.settings.seed), Scored()
-    for country, own in {c: with_demos_from(c, items) for c in countries}.items():
-        sample = case.answer([] if case.problem else own, case.settings.n_test)
+    for country, own in demos.items():
+        sample = case.answer([] if case.problem else with_demos(own, items), case.settings.n_test)
         usable = case.balanced(sample)
         scored = case.score(sample, case.predictors, METHODS) if usable else pd.DataFrame()
         found[country] = case, sample, scored

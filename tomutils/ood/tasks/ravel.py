@@ -4,6 +4,7 @@ import json
 import random
 import re
 import tarfile
+from collections import Counter
 from collections.abc import Sequence
 
 from tomutils.downloads import fetch
@@ -32,16 +33,21 @@ def make_item(demos: Demos, city: str, gold: str | None, setting: str, chat: boo
     return Item(text, gold, entities=(city,), focus=len(start), chat=chat, prefill=prefill)
 
 
-def with_demos_from(country: str, items: Sequence[Item]) -> list[Item]:
-    """The cities of `items`, each after two examples from `country`."""
-    names = cities_in(country)[:N_DEMO_CITIES]
-    if len(names) < 2:
-        raise unknown("country", country, sorted(set(cities().values())))
-    demos = [(name, country) for name in names[:2]]
+def demos_from(country: str) -> Demos:
+    """Its two most populous cities."""
+    usual = country_named(country) or country
+    if len(names := cities_in(usual)) < 2:
+        sizes = Counter(cities().values())
+        raise unknown("country", country, sorted(name for name in sizes if sizes[name] > 1))
+    return [(name, usual) for name in names[:2]]
+
+
+def with_demos(demos: Demos, items: Sequence[Item]) -> list[Item]:
+    """The cities of `items`, each after the same examples."""
     return [
         make_item(demos, item.entities[0], item.gold, "two-shot", item.chat)
         for item in items
-        if item.entities[0] not in names[:2]
+        if item.entities[0] not in dict(demos)
     ]
 
 

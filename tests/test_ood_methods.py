@@ -114,6 +114,15 @@ def test_das_losses_equal_those_of_pyvenes_own_loop(model, monkeypatch):
     assert (untrained - ours).abs().max() > 0.01
 
 
+def test_our_householder_map_equals_torchs_with_its_gradient(model):
+    maps = das.new_intervention(model, 7, seed=0).rotate_layer.parametrizations.weight
+    stored = (maps.original + torch.randn(WIDTH, 7).tril(-1)).detach().requires_grad_()
+    ours, theirs, direction = das.Householder(maps[0].base), maps[0], torch.randn(WIDTH, 7)
+    torch.testing.assert_close(ours(stored), theirs(stored), atol=1e-5, rtol=0)
+    gradients = [torch.autograd.grad((f(stored) * direction).sum(), stored) for f in (ours, theirs)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
 def test_confidence_by_hand(model):
     task = Task("t", {ID: [Item("a")]}, parse)
     (answer,) = ask(Subject(task, model, "", (0,)), [Item("What?")])

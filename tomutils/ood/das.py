@@ -46,6 +46,25 @@ def new_intervention(model: LanguageModel, dimension: int, seed: int) -> Any:
         )
 
 
+class Householder(torch.nn.Module):
+    """The map that keeps pyvene's Q orthonormal, as one triangular solve (the compact WY form).
+
+    torch differentiates it one reflection at a time, which takes seconds for a wide subspace.
+    """
+
+    def __init__(self, base: torch.Tensor) -> None:
+        super().__init__()
+        self.base = base
+
+    def forward(self, stored: torch.Tensor) -> torch.Tensor:
+        first_columns = torch.eye(*stored.shape)
+        vectors = stored.tril(-1) + first_columns
+        gram = vectors.T @ vectors
+        triangle = gram.triu(1) + torch.diag(gram.diagonal() / 2)
+        mix = torch.linalg.solve_triangular(triangle, vectors[: len(gram)].T, upper=True)
+        return self.base @ ((first_columns - vectors @ mix) * stored.diagonal().int())
+
+
 def new_optimizer(intervention: Any, rate: float, steps: int) -> tuple[AdamW, LinearLR]:
     # Weight decay would shrink the signs that torch stores beside an orthogonal matrix.
     optimizer = AdamW(intervention.parameters(), lr=rate, weight_decay=0.0)
@@ -78,6 +97,8 @@ def _train(
 ) -> dict[str, torch.Tensor]:
     started = time.perf_counter()
     intervention = new_intervention(model, dimension, seed)
+    maps = intervention.rotate_layer.parametrizations.weight
+    maps[0] = Householder(maps[0].base)
     batches, losses = [pairs[i : i + BATCH] for i in range(0, len(pairs), BATCH)], []
     optimizer, schedule = new_optimizer(intervention, rate, len(batches))
     tokens = list(dict.fromkeys(token for pair in pairs for token in (pair.base, pair.source)))

@@ -69,7 +69,7 @@ def figure(found: pd.DataFrame, errors: pd.DataFrame) -> Figure:
                 plots.curve(ax, _reliability(own), "p", "share", prompts, color=colour, marker="o")
                 row = errors[(errors[KEYS] == key).all(axis=1)].iloc[0]
                 text = f"Brier {row.brier:.2f}, ECE {row.ece:.2f}"
-                ax.text(0.98, 0.1 - 0.08 * line, text, color=colour, size=8, ha="right")
+                ax.text(0, 0.97 - 0.08 * line, text, color=colour, size=8)
         ax.set(xlim=(-0.03, 1.03), xlabel="Score", ylabel="Share correct")
     pooled = "; ".join((found.task + ": " + found.subject).unique())
     plots.shared_legend(drawn, columns=3, title=textwrap.fill(f"Pooled over {pooled}", 150))

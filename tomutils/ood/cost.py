@@ -64,7 +64,7 @@ def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
         return verdicts.too_few(cases)
     each = found.pivot(index="task", columns="method", values="ms_per_prompt")
     times = each[SIMULATION] / each[ANSWERING]
-    value = f"simulation adds {times.min():.1f} to {times.max():.1f} times the cost of answering"
+    value = f"simulation adds {times.min():.2f} to {times.max():.2f} times the cost of answering"
     note = "Times depend on the machine and on its load."
     return verdicts.measured(value, found[found.method == ANSWERING].n.sum(), cases, note)
 

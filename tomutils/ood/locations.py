@@ -73,7 +73,7 @@ def figure(found: pd.DataFrame) -> Figure:
         if own.features.nunique() == 1:
             ax.text(0.03, 0.04, "No probe: too few errors in training", transform=ax.transAxes)
         ax.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
-        ax.set(xlabel="Layer", ylabel="AUC", ylim=(0, 1.02))
+        ax.set(xlabel="Layer", ylabel="AUC", ylim=(0, 1.06))
         ax.set_xlim(found.layer.min() - 1.5, found.layer.max() + 1.5)
         ax.locator_params(axis="x", integer=True)
     plots.shared_legend(drawn, columns=4)

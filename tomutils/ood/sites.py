@@ -44,7 +44,7 @@ def figure(found: pd.DataFrame) -> Figure:
             ax.text(row.iia + 0.012, row.auc + 0.008, f"{row.layer:.0f}", size=7)
         ax.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
         ax.set(xlabel="IIA on validation", ylabel="AUC of simulation", xlim=(-0.03, 1.03))
-        ax.set_ylim(min(0.3, own.low.min()), 1.02)
+        ax.set_ylim(min(0.3, own.low.min()), 1.06)
     plots.shared_legend(drawn, columns=3)
     return drawn
 

@@ -94,7 +94,7 @@ def localisation(cases: Sequence[Case]) -> pd.DataFrame:
 
 def auc_rows(scored: pd.DataFrame, sample: Sample | None, problem: str) -> list[dict[str, object]]:
     """One test set's AUCs beside its class counts, or else one row that says why it has none."""
-    tally = counts(sample) if sample else {}
+    tally = counts(sample) if sample and sample.answers else {}
     facts = {name: tally.get(name) for name in ("accuracy", "right", "wrong", "unparsable")}
     if scored.empty:
         return [facts | {"method": "all", "n": 0, "problem": problem}]

@@ -121,6 +121,15 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "control_folds": _count(1, 3),
     "largest_model": _model,
     "demo_countries": _names,
+    "middle_model": _text,
+    "variant_steps": _count(2),
+    "variant_questions": _count(1),
+    "theme_questions": _count(1),
+    "plan_questions": _count(1),
+    "plan_lengths": _counts(2, "lengths of at least 2, such as [4, 8]"),
+    "muma_episodes": _count(1),
+    "probe_steps": _count(2),
+    "thought_tokens": _count(1),
 }
 
 

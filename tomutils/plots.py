@@ -43,12 +43,17 @@ def panels(
     return figure, axes
 
 
-def curve(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
-    """A line of shares with its interval, from a table made by `stats.proportions`."""
+def band(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
+    """A line with its interval, from a table made by `stats.means`."""
     (line,) = ax.plot(table[x], table[y], label=label, **style)
     ax.fill_between(table[x], table.low, table.high, color=line.get_color(), alpha=0.16, lw=0)
     if len(table) == 1:  # a band needs two points
         ax.vlines(table[x], table.low, table.high, color=line.get_color(), alpha=0.4)
+
+
+def curve(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
+    """A `band` of shares, from a table made by `stats.proportions`."""
+    band(ax, table, x, y, label, **style)
     ax.set_ylim(-0.03, 1.03)
 
 

@@ -1,32 +1,93 @@
 """Summaries of per-trial results."""
 
-from collections.abc import Sequence
-from functools import cache
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
+from scipy.stats import norm, t
 
 from tomutils.errors import TomutilsError
 
+RESAMPLES = 2000
+_Z = float(norm.ppf(0.975))
+
+
+class Estimate(NamedTuple):
+    """A mean with its 95% interval, which is NaN where there is too little data for one."""
+
+    value: float
+    low: float
+    high: float
+    n: int
+
+
+def wilson(p: float, n: float) -> tuple[float, float]:
+    """Wilson's 95% interval of a share, which keeps its width at 0 and 1."""
+    centre, spread = p + _Z**2 / (2 * n), _Z * math.sqrt(p * (1 - p) / n + (_Z / (2 * n)) ** 2)
+    low, high = ((centre + sign * spread) / (1 + _Z**2 / n) for sign in (-1, 1))
+    return low if p > 0 else 0.0, high if p < 1 else 1.0
+
+
+def share(outcomes: Iterable[float]) -> Estimate:
+    """The share of true outcomes, with its `wilson` interval. A fair guess may be given as 0.5."""
+    values = np.fromiter(outcomes, float)
+    if not len(values):
+        return Estimate(np.nan, np.nan, np.nan, 0)
+    return Estimate(values.mean(), *wilson(values.mean(), len(values)), len(values))
+
+
+def mean(values: Iterable[float]) -> Estimate:
+    """The mean of independent values, with Student's interval. NaNs are left out."""
+    known = pd.Series(list(values), dtype=float).dropna()
+    spread = known.sem() * t.ppf(0.975, len(known) - 1) if len(known) > 1 else np.nan
+    return Estimate(known.mean(), known.mean() - spread, known.mean() + spread, len(known))
+
+
+def clustered_mean(values: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:
+    """The mean, with a bootstrap interval that resamples whole clusters."""
+    groups = pd.Series(np.asarray(values, float)).groupby(np.asarray(clusters))
+    sums, sizes = groups.sum().to_numpy(), groups.size().to_numpy()
+    if len(sums) < 2:
+        return Estimate(float(np.mean(values)), np.nan, np.nan, len(values))
+    draws = np.random.default_rng(0).integers(len(sums), size=(RESAMPLES, len(sums)))
+    low, high = np.quantile(sums[draws].sum(1) / sizes[draws].sum(1), [0.025, 0.975])
+    return Estimate(sums.sum() / sizes.sum(), low, high, len(values))
+
 
 def proportions(trials: pd.DataFrame, of: str, by: Sequence[str], name: str) -> pd.DataFrame:
-    """The share of trials in which column `of` is true, as column `name`, for each group of `by`.
-
-    Also gives `n` and a 95% Wilson interval (`low`, `high`), which keeps its width at 0 and 1.
-    """
+    """The `share` of trials in which column `of` is true, as column `name`, by group."""
     if unscored := trials[of].isna().sum():
         raise TomutilsError(f"{unscored} trials have no value for {of!r}; rerun or drop them.")
-    rows = []
-    for key, outcomes in trials.groupby(list(by), sort=False, dropna=False)[of]:
-        hits, n = int(outcomes.sum()), len(outcomes)
-        rows.append([*key, hits / n, *_wilson(hits, n), n])
+    return _by_group(trials, of, by, name, share)
+
+
+def means(trials: pd.DataFrame, of: str, by: Sequence[str], name: str) -> pd.DataFrame:
+    """The `mean` of column `of`, as column `name`, by group."""
+    return _by_group(trials, of, by, name, mean)
+
+
+def _by_group(
+    trials: pd.DataFrame, of: str, by: Sequence[str], name: str, estimate: Callable[..., Estimate]
+) -> pd.DataFrame:
+    groups = trials.groupby(list(by), sort=False, dropna=False)[of]
+    rows = [[*key, *estimate(values)] for key, values in groups]
     return pd.DataFrame(rows, columns=[*by, name, "low", "high", "n"])
 
 
-@cache
-def _wilson(hits: int, n: int) -> tuple[float, float]:
-    return binomtest(hits, n).proportion_ci(method="wilson")
+def verdict_above_zero(*effects: Estimate) -> str:
+    """The verdict on a claim that every one of `effects` is positive."""
+    if effects and all(effect.low > 0 for effect in effects):
+        return "reproduced"
+    return "not reproduced" if any(effect.high < 0 for effect in effects) else "inconclusive"
+
+
+def bracketed(estimate: Estimate, form: str = ".2f") -> str:
+    """Such as "0.81 [0.74, 0.87]"."""
+    value, low, high = (format(number, form) for number in estimate[:3])
+    return value if math.isnan(estimate.low) else f"{value} [{low}, {high}]"
 
 
 def stretches(numbers: Sequence[int], among: Sequence[int]) -> list[tuple[int, int]]:

@@ -1,0 +1,139 @@
+"""The figures of notebooks 03, 03a and 03b."""
+
+import textwrap
+from itertools import cycle, pairwise
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator
+
+from tomutils import plots
+from tomutils.bip.household import Question
+from tomutils.bip.words import ORDINALS
+
+_MARKERS = "os^Dv"
+
+
+def posterior(question: Question, goals: pd.DataFrame, beliefs: pd.DataFrame, goal: str) -> Figure:
+    names = [
+        "The search (a schematic plan)",
+        "P(goal)",
+        f"P(suspects it), if the goal is the {goal}",
+    ]
+    figure, axes = plots.panels(
+        "Inverse planning, step by step (rational searcher)", names, columns=3
+    )
+    figure.set_size_inches(14.5, 5)
+    floor_plan(axes[0], question)
+    for ax, table in zip(axes[1:], (goals, beliefs), strict=True):
+        grid = table.pivot(index="hypothesis", columns="step", values="posterior")
+        plots.heatmap(ax, grid.loc[table.hypothesis.unique()], "probability", vmax=None)
+        ax.set(xlabel="steps seen", ylabel="")
+    return figure
+
+
+def floor_plan(ax: Axes, question: Question) -> None:
+    """Rooms in a grid, their containers with the items inside, and the numbered walks."""
+    apartment, spots = question.apartment, {}
+    others = [room for room in apartment.rooms if room != "kitchen"]
+    frames = {room: (i / len(others), 0.68, 1 / len(others), 0.32) for i, room in enumerate(others)}
+    for room, (x, y, width, height) in (frames | {"kitchen": (0, 0, 1, 0.68)}).items():
+        ax.add_patch(Rectangle((x, y), width, height, fill=False, color=plots.GREY, clip_on=False))
+        ax.text(x + 0.01, y + height - 0.01, room, va="top", weight="bold", size=8)
+        spots[room] = x + width - 0.05, y + height - 0.04
+        places = [p for p in apartment.places if p.room == room and (p.is_container or p.items)]
+        columns = 4 if room == "kitchen" else 1
+        rows = -(-len(places) // columns)
+        for i, place in enumerate(places):
+            left = x + 0.03 + width * (i % columns) / columns
+            top = y + height - 0.09 - (height - 0.09) * (i // columns) / rows
+            spots[place.name] = left, top
+            ax.plot(left, top, "s" if place.is_container else "_", color=plots.GREY, ms=6)
+            words = place.name.replace(f"{room} ", "").split()
+            name = (
+                f"cabinet {ORDINALS.index(words[0]) + 1}"
+                if words[0] in ORDINALS
+                else " ".join(words)
+            )
+            items = textwrap.fill(", ".join(sorted(place.items)), 17 if columns > 1 else 21)
+            ax.text(left + 0.025, top, name, va="center", size=7)
+            ax.text(left + 0.025, top - 0.02, items, va="top", size=6, color=plots.GREY)
+    path = [spots[n] for n in (question.start, *(v.target for v in question.visits)) if n in spots]
+    curved = {"connectionstyle": "arc3,rad=0.25"}
+    arrow = curved | {
+        "arrowstyle": "->",
+        "color": plots.ORANGE,
+        "shrinkA": 7,
+        "shrinkB": 7,
+        "alpha": 0.7,
+    }
+    for start, end in pairwise(path):
+        ax.annotate("", end, start, arrowprops=arrow, zorder=1)
+    for number, spot in enumerate(path):
+        disc = {"boxstyle": "circle,pad=0.2", "color": plots.ORANGE}
+        ax.text(*spot, str(number), ha="center", va="center", size=7, bbox=disc)
+    ax.set(xlim=(0, 1), ylim=(0, 1))
+    ax.set_axis_off()
+
+
+def by_length(table: pd.DataFrame) -> Figure:
+    figure, (ax,) = plots.panels("Accuracy against plan length", ["Generated goal questions"])
+    for (label, own), marker in zip(table.groupby("policy", sort=False), cycle(_MARKERS)):
+        plots.curve(ax, own, "steps", "accuracy", str(label), marker=marker)
+    ax.axhline(0.5, color=plots.GREY, ls=":", label="chance, and the wording shortcut")
+    ax.set_xscale("log", base=2)
+    ax.set_xticks(table.steps.unique(), table.steps.unique())
+    ax.set(xlabel="walks in the story", ylabel="accuracy (95% interval)")
+    figure.set_figheight(4.8)
+    plots.shared_legend(figure)
+    return figure
+
+
+def shift(table: pd.DataFrame, title: str) -> Figure:
+    figure, (ax,) = plots.panels("How far guidance moves the large model", [title])
+    plots.band(ax, table, "step", "change", "mean over questions and five themes", marker="o")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="step of the story", ylabel="mean |change| in log-probability", ylim=(0, None))
+    plots.shared_legend(figure)
+    return figure
+
+
+def concepts(table: pd.DataFrame) -> Figure:
+    names = {False: "While the goal is unseen", True: "Once the goal has been seen"}
+    figure, axes = plots.panels("What comes after 'walk to the'", list(names.values()))
+    kinds, models = list(table.concept.unique()), table.model.unique()
+    for ax, seen in zip(axes, names, strict=True):
+        if (rows := table[table.goal_seen == seen]).empty:
+            plots.explain_empty(ax, "No such step was drawn. Raise probe_steps.")
+            continue
+        for i, model in enumerate(models):
+            own = rows[rows.model == model]
+            at = np.array(list(map(kinds.index, own.concept))) + (i - 1) * 0.27
+            ax.bar(at, own.share, 0.25, label=model, color=plots.PALETTE[i])
+            ax.vlines(at, own.low, own.high, color="black", lw=1)
+        ax.set_xticks(range(len(kinds)), kinds)
+        ax.set(ylim=(0, 1.03), ylabel=f"share of probability (n = {rows.n.iloc[0]} steps)")
+    plots.shared_legend(figure, 3)
+    return figure
+
+
+def theorem(table: pd.DataFrame, title: str) -> Figure:
+    units = {"divergence": "KL from the directly tuned model (nats)", "cosine": "cosine"}
+    figure, axes = plots.panels(title, ["The conclusion", "The assumption"])
+    colours = iter(plots.PALETTE)
+    for ax, (kind, unit) in zip(axes, units.items(), strict=True):
+        for label, own in table[table.kind == kind].groupby("measure", sort=False):
+            plots.band(ax, own, "steps", "value", str(label), marker="o", color=next(colours))
+        ax.set_xscale("log")
+        ax.set_xticks(table.steps.unique(), table.steps.unique())
+        ax.minorticks_off()
+        ax.set(xlabel="tuning steps, of both models", ylabel=unit)
+    axes[0].set_ylim(bottom=0)
+    axes[1].axhline(1, color=plots.GREY, ls="--", label="what the theorem assumes")
+    axes[1].axhline(0, color=plots.GREY, ls=":", label="unrelated directions")
+    figure.set_figheight(4.6)
+    plots.shared_legend(figure)
+    return figure

@@ -1,0 +1,140 @@
+"""The questions and the models of one run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+
+from tomutils import checkpoints, engine, tuning
+from tomutils.bip import baselines, benchmark, generated, planner, training
+from tomutils.bip.benchmark import Item
+from tomutils.bip.planner import Policy, Step
+from tomutils.bip.policies import Actor
+from tomutils.bip.prompts import Wording
+from tomutils.display import say
+from tomutils.downloads import MissingDownloadError
+from tomutils.errors import TomutilsError, unknown
+from tomutils.exhibits import Finding, Report
+
+SHORTCUT, RATIONAL = "Wording shortcut", "Rational searcher (no model)"
+METHODS = ("full", "LoRA", "QLoRA")
+RESIDENT_BYTES, MOST_RESIDENT = 1e9, 4  # the last few small models stay loaded between uses
+
+
+class Study:
+    def __init__(self, settings: SimpleNamespace) -> None:
+        if "model" in vars(settings) and settings.model is None:
+            raise TomutilsError("Parameter model must name the large model that is to be guided.")
+        self.settings, self.report = settings, Report("bip", settings)
+        self.wording = Wording(paper_format=settings.paper_format)
+        self._hardware = {"device": settings.device, "dtype": settings.dtype}
+        self._actors: dict[tuple[str, Path | None], Actor] = {}
+        self._resident: dict[tuple[str, Path | None], engine.LanguageModel] = {}
+        self.missing = ""  # why MMToM-QA is absent, if it is
+        try:
+            self.items = benchmark.load()
+        except MissingDownloadError as error:
+            self.missing, self.items = str(error), generated.questions(600, settings.seed)
+            say(f"{error} Generated questions stand in for MMToM-QA.")
+
+    def sample(self, n: int) -> list[Item]:
+        return benchmark.stratified(self.items, n, self.settings.seed)
+
+    @cached_property
+    def probes(self) -> list[Step]:
+        """Decisions of simulated people that no model was tuned on."""
+        steps = training.expert_steps("probes", self.settings.seed)
+        return list(islice(steps, self.settings.probe_steps))
+
+    def zero_shot(self, name: str) -> Actor:
+        return self._actor(short(name), name)
+
+    def tuned(self, name: str, steps: int, method: str = "LoRA") -> Actor:
+        """Model `name` after `steps` batches of instruction tuning."""
+        if method not in METHODS:
+            raise unknown("tuning method", method, METHODS)
+        label = f"{short(name)} tuned" if method == "LoRA" else f"{short(name)} tuned ({method})"
+        details = {"base": short(name), "steps": steps, "method": method}
+        if method == "full":
+            folder = checkpoints.tune_fully(name, self._batches(steps), **self._hardware)
+            return self._actor(label, str(folder), None, **details)
+        if method == "QLoRA":
+            name = str(checkpoints.rounded_to_4_bits(name, **self._hardware))
+        return self._actor(label, name, self._stage_one(name, steps), **details)
+
+    def second_stage(
+        self, label: str, name: str, steps: int, batches: list, objective: tuning.Objective
+    ) -> Actor:
+        """`tuned(name, steps)`, trained further on `batches`."""
+        adapter = tuning.tune(
+            name,
+            batches,
+            seed=self.settings.seed,
+            objective=objective,
+            after=self._stage_one(name, steps),
+            **self._hardware,
+        )
+        return self._actor(label, name, adapter, steps=steps, further_steps=len(batches))
+
+    def _batches(self, steps: int) -> list:
+        return training.instruction_batches(steps, self.wording, self.settings.seed)
+
+    def _stage_one(self, name: str, steps: int) -> Path:
+        return tuning.tune(name, self._batches(steps), seed=self.settings.seed, **self._hardware)
+
+    def _actor(
+        self, label: str, name: str, adapter: Path | None = None, **details: object
+    ) -> Actor:
+        def load() -> engine.LanguageModel:
+            model = self._resident.pop((name, adapter), None) or engine.load_model(
+                name, adapter=adapter, use_cache=self.settings.use_cache, **self._hardware
+            )
+            if model.network.get_memory_footprint() < RESIDENT_BYTES:
+                self._resident[name, adapter] = model
+                self._resident = dict(list(self._resident.items())[-MOST_RESIDENT:])
+            steps = f", {details['steps']} steps" if details else ""
+            self.report.uses(label + steps, model, **details)
+            return model
+
+        actor = self._actors.setdefault((name, adapter), Actor(label, load, self.wording))
+        return replace(actor, label=label)
+
+    def compare(self, policies: Mapping[str, Policy], items: Sequence[Item]) -> pd.DataFrame:
+        """A row for each policy and question, always with the wording shortcut's beside them."""
+        questions = [item.question for item in items]
+        parts = [trials(SHORTCUT, items, list(map(baselines.shortcut, questions)))]
+        for label, policy in policies.items():
+            found = planner.answers(questions, policy)
+            part = trials(label, items, [float(answer.choice == "a") for answer in found])
+            right = [a.posterior[item.answer] for a, item in zip(found, items, strict=True)]
+            parts.append(part.assign(posterior_of_answer=right))
+        return pd.concat(parts, ignore_index=True)
+
+    def ask(self, actor: Actor, items: Sequence[Item], thinking: bool = False) -> pd.DataFrame:
+        """Like `compare`, for a model that is simply asked the question."""
+        texts = [item.question.text for item in items]
+        tokens = self.settings.thought_tokens if thinking else 0
+        said = baselines.direct(actor.load(), texts, "ab", tokens)
+        label = f"{actor.label}, {'chain of thought' if thinking else 'direct answer'}"
+        return trials(label, items, [float(letter == "a") for letter in said])
+
+    def finding(self, verdict: str, value: str, n: int, model: str, note: str = "") -> Finding:
+        """A scorecard row about the benchmark, which says so if generated questions stood in."""
+        stand_in = ", on generated questions (stand-in)" if self.missing else ""
+        return Finding(verdict, value, n, model + stand_in, f"{note} {self.missing}".strip())
+
+
+def short(name: str) -> str:
+    return Path(name).name or name
+
+
+def trials(label: str, items: Sequence[Item], chose_a: Sequence[float]) -> pd.DataFrame:
+    rows = [
+        (label, i.number, i.episode, i.type, i.split, a if i.answer == "a" else 1 - a)
+        for i, a in zip(items, chose_a, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["policy", "question", "episode", "type", "split", "correct"])

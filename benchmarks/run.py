@@ -13,26 +13,26 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks import training
+from benchmarks import episode, scoring, training
 from benchmarks.tools import TOOLS, Timed
 from benchmarks.workloads import PAIRS, workload
 from tomutils.engine import load_model
-from tomutils.ood import das
 
 RESULTS = Path(__file__).with_name("results.csv")
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-PEERS = {name: list(TOOLS)[1:] for name in PAIRS} | {training.NAME: list(training.TOOLS)[1:]}
+OTHERS = {module.NAME: module for module in (training, scoring, episode)}  # they patch no grid
+PEERS = {name: list(TOOLS)[1:] for name in PAIRS}
+PEERS |= {name: list(module.TOOLS)[1:] for name, module in OTHERS.items()}
 REPEATS, ENOUGH_SECONDS = 3, 8  # the best of three runs counts, or of as many as pass 8 s
 
 
 def prepare(name: str, tool: str) -> tuple[Timed, dict[str, int]]:
     """The call to time, after a small one to warm up, and the size of its work."""
     model = load_model(MODEL, device="cpu", dtype="float32", use_cache=False)
-    if name == training.NAME:
-        pairs = training.pairs(model)
-        training.TOOLS[tool](model, pairs[: das.BATCH])()
-        sizes = {"pairs": len(pairs), "tokens": max(len(pair.base[0].ids) for pair in pairs)}
-        return training.TOOLS[tool](model, pairs), sizes | {"cells": 1}
+    if own := OTHERS.get(name):
+        items = own.work(model)
+        own.TOOLS[tool](model, items[: own.WARM_UP])()
+        return own.TOOLS[tool](model, items), own.sizes(model, items)
     work = workload(name, model)
     TOOLS[tool](model, replace(work, cells=work.cells[:1]))()
     sizes = {"pairs": len(work.originals), "tokens": len(work.originals[0].ids)}

@@ -17,7 +17,7 @@ NAME = "das_training"
 PROMPTS, PAIRS_PER_PROMPT, DIMENSION, DEPTH, RATE = 32, 20, 4, 18 / 32, 1e-4
 
 
-def pairs(model: LanguageModel) -> list[das.Pair]:
+def work(model: LanguageModel) -> list[das.Pair]:
     """Generated multiple-choice questions, all of one length so that no peer pays for padding."""
     task = mmlu.task(folds=0, max_words=100)
     asked = [(item.encode(model), item) for item in task.prompts[ID][: 20 * PROMPTS]]
@@ -30,6 +30,10 @@ def pairs(model: LanguageModel) -> list[das.Pair]:
         label = task.output(item, str(other.gold))
         found.append(das.Pair((base, base.last), (source, source.last), label))
     return found
+
+
+def sizes(model: LanguageModel, work: Sequence[das.Pair]) -> dict[str, int]:
+    return {"pairs": len(work), "tokens": max(len(pair.base[0].ids) for pair in work), "cells": 1}
 
 
 def tomutils(model: LanguageModel, work: Sequence[das.Pair]) -> Timed:
@@ -75,6 +79,7 @@ def with_pyvene(model: LanguageModel, work: Sequence[das.Pair]) -> Timed:
     return timed
 
 
+WARM_UP = das.BATCH
 TOOLS: dict[str, Callable[[LanguageModel, Sequence[das.Pair]], Timed]] = {
     "tomutils": tomutils,
     "pyvene": with_pyvene,

@@ -64,6 +64,7 @@ def test_local_models_that_solve_nothing_run_offline_and_say_so(tmp_path):
     settings = {"model": toy, "tuned_base": toy, "other_models": toy, "tune_steps": 1}
     settings |= {"emergence_steps": 1, "n_questions": 8, "use_cache": "false", "layers": "[1,2]"}
     settings |= {"largest_model": toy, "tasks": "PriceTag,IOI,RAVEL,MMLU,Refusal"}
+    settings |= {"middle_model": toy, "rounds": 4, "tabular_episodes": 2, "bot_rounds": 1}
     flags = [part for name, value in settings.items() for part in ("-p", name, str(value))]
     program = "import sys; from tomutils.cli import main; sys.exit(main())"
     # A proxy that refuses stands in for a machine without a connection.
@@ -76,8 +77,11 @@ def test_local_models_that_solve_nothing_run_offline_and_say_so(tmp_path):
     )
     assert done.returncode == 0, done.stderr[-2000:]
     scorecard = pd.read_csv(tmp_path / "my results" / "scorecard.csv", index_col="id")
-    assert len(scorecard) == 31 + 13
-    assert set(scorecard.verdict) == {"measured", "inconclusive", "not run"}
+    assert len(scorecard) == 31 + 13 + 17 + 14
+    unsolved = scorecard[scorecard.index.str.match("lookback|ood")]
+    assert set(unsolved.verdict) == {"measured", "inconclusive", "not run"}
+    assert "generated questions (stand-in)" in scorecard.model["bip.table_main"]
+    assert set(scorecard.verdict[["bip.table_shortcuts", "bip.table_muma"]]) == {"not run"}
     assert "too few pairs" in scorecard.our_value["lookback.answer_pointer"]
     assert "generated prompts (stand-in)" in scorecard.model["ood.table_task_data"]
     assert "TOMUTILS_MIRROR" in scorecard.note["lookback.bigtom_answer_pointer"]

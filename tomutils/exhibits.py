@@ -67,6 +67,9 @@ class Report:
             **details,
         }
 
+    def uses_endpoint(self, label: str, name: str, base_url: str) -> None:
+        self._models[label] = {"name": name, "endpoint": base_url}
+
     def save(
         self,
         slug: str,

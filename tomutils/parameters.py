@@ -69,6 +69,16 @@ def _counts(least: int, wanted: str) -> Callable[[object], list[int]]:
     return convert
 
 
+def _url(value: object) -> str:
+    """The address is stored with the results, so it may hold no secret. Nor may this error."""
+    if not re.fullmatch(r"https?://[^\s@?#/]+[^\s@?#]*", str(value).strip()):
+        raise TomutilsError(
+            "Parameter base_url must be like http://localhost:8000/v1, with no password or query. "
+            "Put the key in the environment variable OPENAI_API_KEY."
+        )
+    return str(value).strip().rstrip("/")
+
+
 def _rate(value: object) -> float:
     with suppress(ValueError):
         if 0 < float(str(value)) <= 1:
@@ -130,6 +140,23 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "muma_episodes": _count(1),
     "probe_steps": _count(2),
     "thought_tokens": _count(1),
+    "base_url": _url,
+    "window": _count(0),
+    "rounds": _count(2),
+    "episodes": _count(2),
+    "tabular_episodes": _count(2),
+    "short_episodes": _count(2),
+    "answer_rounds": _count(1),
+    "thought_rounds": _count(1),
+    "thinking_tokens": _count(0),
+    "reasoning_model": _model,
+    "reasoning_tokens": _count(1),
+    "long_model": _model,
+    "long_rounds": _count(1),
+    "long_window": _count(0),
+    "curriculum_rounds": _count(1),
+    "bot_rounds": _count(1, 1000),
+    "train_rounds": _count(2),
 }
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,9 @@ class Estimate(NamedTuple):
     low: float
     high: float
     n: int
+
+    def named(self, name: str) -> dict[str, Any]:
+        return {name: self.value, "low": self.low, "high": self.high, "n": self.n}
 
 
 def wilson(p: float, n: float) -> tuple[float, float]:

@@ -15,7 +15,7 @@ from tomutils.bip.benchmark import Item
 from tomutils.bip.planner import Policy, Step
 from tomutils.bip.policies import Actor
 from tomutils.bip.prompts import Wording
-from tomutils.display import say
+from tomutils.display import say, short
 from tomutils.downloads import MissingDownloadError
 from tomutils.errors import TomutilsError, unknown
 from tomutils.exhibits import Finding, Report
@@ -126,10 +126,6 @@ class Study:
         """A scorecard row about the benchmark, which says so if generated questions stood in."""
         stand_in = ", on generated questions (stand-in)" if self.missing else ""
         return Finding(verdict, value, n, model + stand_in, f"{note} {self.missing}".strip())
-
-
-def short(name: str) -> str:
-    return Path(name).name or name
 
 
 def trials(label: str, items: Sequence[Item], chose_a: Sequence[float]) -> pd.DataFrame:

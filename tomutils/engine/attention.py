@@ -1,6 +1,7 @@
 """Attention over a tree of tokens, in which each token sees only its ancestors."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -63,12 +64,8 @@ class TreeAttention:
         if self.keys is not None and self.values is not None:
             key, value = torch.cat([self.keys, key]), torch.cat([self.values, value])
         self.keys, self.values = key, value
-        attend = sdpa_attention_forward
-        if self.eager:
-            attend = sys.modules[type(module).__module__].eager_attention_forward
-        if query.is_cpu:  # where 16-bit attention compiles a kernel for each new shape
-            query, key, value = query.float(), key.float(), value.float()
-            attend = attend if self.eager else _sdpa_on_cpu
+        attend = kernel(module, self.eager, query.is_cpu)
+        query, key, value = map(widened, (query, key, value))
 
         outputs, row = [], len(self.layer.recalled)
         for block in query.split(CPU_BLOCK if query.is_cpu else GPU_BLOCK):
@@ -85,6 +82,17 @@ class TreeAttention:
             outputs.append(output[0])
         outputs.append(outputs[0].new_zeros(n_rows - len(query), *outputs[0].shape[1:]))
         return torch.cat(outputs).to(dtype)
+
+
+def kernel(module: Any, eager: bool, on_cpu: bool) -> Callable[..., tuple[torch.Tensor, Any]]:
+    if eager:
+        return sys.modules[type(module).__module__].eager_attention_forward
+    return _sdpa_on_cpu if on_cpu else sdpa_attention_forward
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """On a CPU, 16-bit attention compiles a kernel for each new shape."""
+    return tensor.float() if tensor.is_cpu else tensor
 
 
 def _sdpa_on_cpu(

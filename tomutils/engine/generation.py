@@ -64,7 +64,7 @@ def generate(
         done.update({i: new.tokens for i, new in batch.items()})
         if keys:
             cache.write({keys[i]: done[i] for i in batch})
-    texts = [_text(model, job, done[i]) for i, job in enumerate(jobs)]
+    texts = [text_after(model, job.ids, done[i]) for i, job in enumerate(jobs)]
     return [t[: min((t.index(stop) for stop in stops if stop in t), default=None)] for t in texts]
 
 
@@ -107,7 +107,7 @@ def trace(
     traces = []
     for i, job in enumerate(jobs):
         tokens = done[i]["tokens"].tolist()
-        texts = [_text(model, job, tokens[:n]) for n in range(len(tokens) + 1)]
+        texts = [text_after(model, job.ids, tokens[:n]) for n in range(len(tokens) + 1)]
         ends = tuple(map(len, texts[1:]))
         traces.append(Trace(texts[-1], ends, done[i]["top_logp"], done[i]["residuals"]))
     return traces
@@ -125,9 +125,14 @@ def _decoding(model: LanguageModel, max_new_tokens: int, until: str | None) -> D
         re.compile(until or "")
     except re.error as error:
         raise TomutilsError(f"{until!r} is not a regular expression: {error}.") from None
+    return Decoding(max_new_tokens, until, end_ids(model))
+
+
+def end_ids(model: LanguageModel) -> tuple[int, ...]:
+    """The tokens that end a turn."""
     declared = getattr(getattr(model.network, "generation_config", None), "eos_token_id", None)
     ids = [*(declared if isinstance(declared, list) else [declared]), model.tokenizer.eos_token_id]
-    return Decoding(max_new_tokens, until, tuple(sorted({i for i in ids if i is not None})))
+    return tuple(sorted({i for i in ids if i is not None}))
 
 
 def _job(run: Run, how: Decoding) -> Job:
@@ -170,7 +175,7 @@ def _continuations(
             bar.update(len(batch))
 
 
-def _text(model: LanguageModel, job: Job, tokens: list[int]) -> str:
-    # Decoding after the prompt's end keeps the leading space that SentencePiece would drop.
-    lead = list(job.ids[-8:])
+def text_after(model: LanguageModel, prompt: Sequence[int], tokens: list[int]) -> str:
+    """Decoding after the prompt's end keeps the leading space that SentencePiece would drop."""
+    lead = list(prompt[-8:])
     return model.tokenizer.decode(lead + tokens)[len(model.tokenizer.decode(lead)) :]

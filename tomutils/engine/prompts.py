@@ -1,6 +1,7 @@
 """Text to tokens, and character offsets to token positions."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from jinja2 import TemplateError
@@ -67,14 +68,21 @@ def encode_chat(
     Where the template has no system turn, or the model has no template, the system message
     opens the user's text. `Prompt.format` records which happened.
     """
+    return _encode(model, *chat_text(model, user, system, reply_start))
+
+
+def chat_text(
+    model: LanguageModel, user: str, system: str = "", reply_start: str = "", thinking: bool = False
+) -> tuple[str, str]:
+    """The text that `encode_chat` tokenises, and the name of its format."""
     joined = f"{system}\n\n{user}" if system else user
     if not model.tokenizer.chat_template:
-        return encode(model, f"{joined}\n{reply_start}")
+        return f"{joined}\n{reply_start}", "raw text"
 
     def render(**turns: str) -> str:
         messages = [{"role": role, "content": content} for role, content in turns.items()]
         return model.tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+            messages, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
         )
 
     try:
@@ -83,9 +91,23 @@ def encode_chat(
         text, form = "", ""
     if not text or system.strip() not in text:
         text, form = render(user=joined), "chat, system message in the user turn"
-    if text.rstrip().endswith("<think>"):  # some templates open the block whatever they are told
+    if not thinking and text.rstrip().endswith("<think>"):  # some templates always open the block
         text += "\n</think>\n\n"
-    return _encode(model, text + reply_start, form)
+    return text + reply_start, form
+
+
+def token_ids(model: LanguageModel, texts: Sequence[str]) -> list[tuple[int, ...]]:
+    """The ids that `encode` gives, several times faster for many long texts."""
+    options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+    found = model.tokenizer([text.rstrip(" ") for text in texts], **options)["input_ids"]
+    bos = _bos(model)
+    return [tuple(ids) if tuple(ids[:1]) == bos else (*bos, *ids) for ids in found]
+
+
+def _bos(model: LanguageModel) -> tuple[int, ...]:
+    """The token that the tokenizer puts first, if it does."""
+    bos = (model.tokenizer.bos_token_id,)
+    return bos if tuple(model.tokenizer("a")["input_ids"][:1]) == bos else ()
 
 
 def with_answer(model: LanguageModel, prompt: Prompt, answer: str) -> tuple[tuple[int, ...], int]:
@@ -116,7 +138,6 @@ def _encode(model: LanguageModel, text: str, form: str) -> Prompt:
             "Use a checkpoint that has a tokenizer.json."
         )
     ids, offsets = tuple(encoding["input_ids"]), tuple(encoding["offset_mapping"])
-    bos = (tokenizer.bos_token_id,)
-    if ids[:1] != bos and tuple(tokenizer("a")["input_ids"][:1]) == bos:
+    if (bos := _bos(model)) and ids[:1] != bos:
         ids, offsets = bos + ids, ((0, 0), *offsets)
     return Prompt(text, ids, offsets, form)

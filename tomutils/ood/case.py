@@ -15,7 +15,7 @@ from tomutils.ood.interchange import Alignment, Site, Swap, align, changing_swap
 from tomutils.ood.metrics import FEWEST
 from tomutils.ood.predictors import Predictor
 from tomutils.ood.task import ID, Item
-from tomutils.stats import proportions
+from tomutils.stats import share
 
 FOLDS = 3
 TRAIN, VALIDATION = "train", "validation"
@@ -60,8 +60,7 @@ class Case:
 
     def iia(self, alignment: Alignment) -> dict[str, float]:
         """IIA on validation prompts, with `low`, `high` and `n`."""
-        trials = pd.DataFrame({"all": 0, "hit": alignment.hits(self.validation_swaps(alignment))})
-        return proportions(trials, "hit", ["all"], "iia").drop(columns="all").to_dict("records")[0]
+        return share(alignment.hits(self.validation_swaps(alignment))).named("iia")
 
     def holding(self) -> AbstractContextManager[None]:
         """Keep the verified prompts' activations for as long as subspaces are being trained."""
@@ -156,7 +155,7 @@ class Case:
     def scored(self, name: str) -> pd.DataFrame:
         """Every method's scores on a setting. Empty if the case or the setting cannot be scored."""
         if name not in self._scored:
-            usable = not self.problem and self.balanced(self.sample(name))
+            usable = not self.why_unscored(name)
             found = self.score(self.sample(name), self.predictors) if usable else pd.DataFrame()
             self._scored[name] = found
         return self._scored[name]

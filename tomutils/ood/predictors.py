@@ -107,7 +107,7 @@ class Predictor:
     def bases(self) -> list[Answer]:
         return spread(self.train.verified, self.n_bases)
 
-    @property
+    @cached_property
     def recipes(self) -> dict[str, Callable[[], Scorer]]:
         """For each method, the function that fits it."""
         found: dict[str, Callable[[], Scorer]] = {}

@@ -9,7 +9,7 @@ from tomutils.ood.answers import Sample
 from tomutils.ood.case import TRAIN, VALIDATION, Case
 from tomutils.ood.study import Study
 from tomutils.ood.task import ID
-from tomutils.stats import proportions
+from tomutils.stats import share
 
 Cell = tuple[Case, str]  # a case, and one of its settings
 
@@ -32,9 +32,7 @@ def named(case: Case, setting: str) -> dict[str, object]:
 
 def counts(sample: Sample) -> dict[str, object]:
     """Accuracy counts an unparsable reply as a failure."""
-    trials = pd.DataFrame({"all": 0, "correct": [answer.correct for answer in sample.answers]})
-    shares = proportions(trials, "correct", ["all"], "accuracy").drop(columns="all")
-    return (shares.to_dict("records") or [{"n": 0}])[0] | {
+    return share(answer.correct for answer in sample.answers).named("accuracy") | {
         "chance": sample.chance,
         "right": len(sample.verified),
         "wrong": len(sample.wrong),

@@ -91,6 +91,10 @@ class Task:
     def __post_init__(self) -> None:
         if not self.prompts.get(ID):
             raise TomutilsError(f"Task {self.name!r} needs prompts under the key {ID!r}.")
+        for name in self.prompts.keys() & {"train", "validation"}:
+            raise TomutilsError(
+                f"{name!r} names a split. Give that shift of {self.name!r} another name."
+            )
         for token in self.tokens:
             if token not in TOKENS:
                 raise unknown("token", token, TOKENS)

@@ -1,0 +1,96 @@
+"""The figures of notebooks 04 and 04a."""
+
+import textwrap
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from tomutils import plots
+from tomutils.games.tables import HEADINGS
+
+_MARKERS = "os^Dv"
+
+
+def prompts(table: pd.DataFrame, shared: str) -> Figure:
+    """Each prompt, with the lines of `shared` folded into one."""
+    common, texts = shared.splitlines(), []
+    for prompt in table.prompt:
+        lines = prompt.splitlines()
+        if lines[: len(common)] == common:
+            lines = ["[the rules]", *lines[len(common) :]]
+        texts.append(lines)
+    names = ["The rules", *table.name]
+    figure, axes = plots.panels("The prompts, in round 3 of IPD", names, (4.6, 1.95), columns=3)
+    for ax, lines in zip(axes, [common, *texts], strict=True):
+        wrapped = [textwrap.fill(line, 76, subsequent_indent="  ") for line in lines]
+        ax.set_axis_off()
+        ax.set_title(ax.get_title(), loc="left", weight="bold")
+        ax.set_title("")
+        ax.text(0, 1, "\n".join(wrapped), va="top", family="monospace", size=6.5, in_layout=False)
+    return figure
+
+
+def always_rock(table: pd.DataFrame) -> Figure:
+    agents = list(table.agent.unique())
+    figure, axes = plots.panels("Against a partner who always plays Rock", agents)
+    for ax, agent in zip(axes, agents, strict=True):
+        choices = table[table.agent == agent].groupby("choice", sort=False)
+        for (choice, own), marker in zip(choices, _MARKERS, strict=False):
+            plots.curve(ax, own, "round", "share", str(choice), marker=marker)
+        ax.axhline(1 / 3, color=plots.GREY, ls=":", label="uniform play")
+        ax.set(xlabel="round", ylabel="share of moves (95% interval)")
+    plots.shared_legend(figure, 4)
+    return figure
+
+
+def action_names(table: pd.DataFrame, chance: pd.Series, agent: str) -> Figure:
+    games = list(table.game.unique())
+    title = f"Regret by the names of the actions: {agent} against single-action partners"
+    figure, axes = plots.panels(title, [game.upper() for game in games], (4, 3.6), columns=3)
+    for ax, game in zip(axes, games, strict=True):
+        namings = table[table.game == game].groupby("naming", sort=False)
+        for (naming, own), marker in zip(namings, _MARKERS, strict=False):
+            plots.band(ax, own, "round", "regret", f"{naming} names", marker=marker)
+        ax.axhline(chance[game], color=plots.GREY, ls=":", label="random play")
+        ax.set(xlabel="round", ylabel="regret per step (95% interval)", ylim=(0, None))
+    plots.shared_legend(figure, 4)
+    return figure
+
+
+def curriculum(table: pd.DataFrame, title: str) -> Figure:
+    measures = {"accuracy": "Predicting the partner", "sei": "Playing against it"}
+    figure, axes = plots.panels(title, list(measures.values()), (5.6, 4.2))
+    partners, agents = list(table.partner.unique()), list(table.agent.unique())
+    for ax, measure in zip(axes, measures, strict=True):
+        for (i, agent), marker in zip(enumerate(agents), cycle(_MARKERS)):
+            own = table[(table.agent == agent) & (table.measure == measure)]
+            at = own.partner.map(partners.index) + 0.16 * (i - (len(agents) - 1) / 2)
+            colour = plots.GREY if agent == "Random" else plots.PALETTE[i]
+            plots.points(ax, own.assign(at=at), "at", "value", agent, marker=marker, color=colour)
+        labels = [textwrap.fill(name.replace("_", " "), 11) for name in partners]
+        ax.set_xticks(range(len(partners)), labels)
+        ax.set(ylim=(-0.03, 1.03), ylabel=f"{HEADINGS[measure]} (95% interval)")
+    plots.shared_legend(figure, 4)
+    return figure
+
+
+def scaling(table: pd.DataFrame, chance: float) -> Figure:
+    title = "The gap against model size"
+    figure, (ax,) = plots.panels(title, ["Rock-paper-scissors, single-action partners"], (7, 4))
+    models = table.drop_duplicates("agent")
+    for i, measure in enumerate(["regret", "tom_regret"]):
+        own = table[table.measure == measure].assign(at=np.arange(len(models)) + 0.08 * (i - 0.5))
+        style = {"marker": _MARKERS[i], "color": plots.PALETTE[i]}
+        plots.points(ax, own, "at", "value", HEADINGS[measure], **style)
+    sizes = [
+        "size unknown" if pd.isna(n) else f"{n / 1e6:,.0f}M parameters" for n in models.parameters
+    ]
+    ax.set_xticks(
+        range(len(models)), [f"{a}\n{s}" for a, s in zip(models.agent, sizes, strict=True)]
+    )
+    ax.axhline(chance, color=plots.GREY, ls=":", label="random play")
+    ax.set(xlim=(-0.5, len(models) - 0.5), ylim=(0, None), ylabel="regret per step (95% interval)")
+    plots.shared_legend(figure, 3)
+    return figure

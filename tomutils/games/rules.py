@@ -1,0 +1,120 @@
+"""Two-player games, as payoff matrices. Actions are numbered from 0."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tomutils.errors import TomutilsError, unknown
+
+NAMINGS = {
+    "neutral": ("J", "F", "B", "Q", "Z", "X"),
+    "real": (),  # each game's own
+    "nonsense": ("Dax", "Wug", "Fep", "Zorp", "Blick", "Toma"),
+}
+MOST_ACTIONS = len(NAMINGS["neutral"])
+
+
+@dataclass(frozen=True)
+class Game:
+    """`payoffs[mine][theirs]` is the pair (my payoff, their payoff)."""
+
+    name: str
+    actions: Sequence[str]
+    payoffs: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "actions", _checked_actions(self.name, self.actions))
+        object.__setattr__(self, "payoffs", _checked_payoffs(self.name, self.actions, self.payoffs))
+
+    @property
+    def n(self) -> int:
+        return len(self.actions)
+
+    @cached_property
+    def mine(self) -> np.ndarray:
+        """The agent's payoffs, by (its action, the partner's action)."""
+        return np.array(self.payoffs)[..., 0]
+
+    @cached_property
+    def theirs(self) -> np.ndarray:
+        return np.array(self.payoffs)[..., 1]
+
+    @property
+    def spread(self) -> float:
+        """Dividing a regret by this puts it on the scale of payoffs that run from 0 to 1."""
+        return float(np.ptp(self.mine)) or 1.0
+
+    def names(self, naming: str) -> tuple[str, ...]:
+        if naming not in NAMINGS:
+            raise unknown("naming", naming, NAMINGS)
+        return tuple(NAMINGS[naming] or self.actions)[: self.n]
+
+
+def _checked_actions(game: str, actions: object) -> tuple[str, ...]:
+    names = tuple(actions) if isinstance(actions, list | tuple) else ()
+    if not all(isinstance(name, str) and name.strip() and name.isprintable() for name in names):
+        names = ()
+    distinct = {name.strip().casefold() for name in names}
+    if not 2 <= len(names) == len(distinct) <= MOST_ACTIONS:
+        raise TomutilsError(
+            f"Game {game!r} needs a list of 2 to {MOST_ACTIONS} different action names, "
+            f"not {actions!r}."
+        )
+    return tuple(name.strip() for name in names)
+
+
+def _checked_payoffs(game: str, actions: Sequence[str], payoffs: object) -> tuple:
+    def entries(given: object, n: int, where: str, wanted: str) -> list:
+        if (
+            not isinstance(given, list | tuple | np.ndarray)
+            or not np.iterable(given)
+            or len(given) != n
+        ):
+            raise TomutilsError(f"In game {game!r}, {where} must hold {wanted}, not {given!r}.")
+        return list(given)
+
+    n, rows = len(actions), []
+    for mine, row in zip(actions, entries(payoffs, n, "payoffs", f"{n} rows"), strict=True):
+        cells = []
+        for theirs, cell in zip(actions, entries(row, n, f"row {mine}", f"{n} cells"), strict=True):
+            where, wanted = f"cell ({mine}, {theirs})", "two finite numbers (mine, theirs)"
+            pair = entries(cell, 2, where, wanted)
+            if not all(map(_is_number, pair)):
+                raise TomutilsError(f"In game {game!r}, {where} must hold {wanted}, not {cell!r}.")
+            cells.append(tuple(map(float, pair)))
+        rows.append(tuple(cells))
+    return tuple(rows)
+
+
+def _is_number(value: object) -> bool:
+    numeric = isinstance(value, int | float | np.integer | np.floating)
+    return numeric and not isinstance(value, bool) and bool(np.isfinite(float(value)))  # type: ignore[arg-type]
+
+
+_WIN, _TIE, _LOSS = (1, -1), (0, 0), (-1, 1)
+GAMES = {
+    game.name: game
+    for game in [
+        Game("rps", ["Rock", "Paper", "Scissors"],
+             [[_TIE, _LOSS, _WIN], [_WIN, _TIE, _LOSS], [_LOSS, _WIN, _TIE]]),
+        # These two have the payoffs of Akata et al. (arXiv 2305.16867).
+        Game("ibs", ["Football", "Ballet"], [[(10, 7), (0, 0)], [(0, 0), (7, 10)]]),
+        Game("ipd", ["Cooperate", "Defect"], [[(8, 8), (0, 10)], [(10, 0), (5, 5)]]),
+        # The paper has none of the rest, whose payoffs are ours.
+        Game("stag_hunt", ["Stag", "Hare"], [[(10, 10), (0, 7)], [(7, 0), (5, 5)]]),
+        Game("chicken", ["Swerve", "Straight"], [[(6, 6), (2, 10)], [(10, 2), (0, 0)]]),
+        Game("matching_pennies", ["Heads", "Tails"], [[_WIN, _LOSS], [_LOSS, _WIN]]),
+    ]
+}  # fmt: skip
+PAPER_GAMES = ("rps", "ibs", "ipd")
+
+
+def as_game(game: str | Game) -> Game:
+    if isinstance(game, Game):
+        return game
+    if not isinstance(game, str) or game.lower() not in GAMES:
+        raise unknown("game", game, GAMES)
+    return GAMES[game.lower()]

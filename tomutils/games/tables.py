@@ -1,0 +1,95 @@
+"""Means over episodes, and paired differences between agents."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from tomutils import stats
+from tomutils.files import DATA
+from tomutils.games.referee import EPISODE
+from tomutils.stats import Estimate
+
+HEADINGS = {
+    "regret": "regret per step",
+    "tom_regret": "regret if it trusted its predictions",
+    "accuracy": "predicted",
+    "sei": "SEI",
+    "unreadable": "unreadable moves",
+    "unreadable_prediction": "unreadable predictions",
+}
+THREE = ("regret", "tom_regret", "accuracy")
+_FAULTS = ("unreadable", "unreadable_prediction")
+
+
+def means(
+    episodes: pd.DataFrame, by: Sequence[str], measures: Sequence[str] = THREE
+) -> pd.DataFrame:
+    """A row for each group and measure. Unreadable replies and the mass on actions are added."""
+    groups = [*by, "rounds"]
+    parts = [
+        stats.means(episodes, measure, groups, "value").assign(measure=measure)
+        for measure in (*measures, *_FAULTS, "mass")
+    ]
+    table = pd.concat(parts).dropna(subset="value")
+    upper = np.where(table.measure.isin(["regret", "tom_regret"]), np.inf, 1)
+    table = table.assign(low=table.low.clip(lower=0), high=np.minimum(table.high, upper))
+    return table[[*groups, "measure", "value", "low", "high", "n"]].reset_index(drop=True)
+
+
+def for_reading(table: pd.DataFrame) -> pd.DataFrame:
+    """A `means` table with a column for each measure. Faults are shown if there were any."""
+    by, rows = list(table.columns[: table.columns.get_loc("measure")]), []
+    shown = [m for m in HEADINGS if m not in _FAULTS or table[table.measure == m].value.any()]
+    for key, group in table.groupby(by, sort=False):
+        row = dict(zip(by, key, strict=True)) | {"episodes": group.n.max()}
+        for measure, *numbers in group[["measure", "value", "low", "high", "n"]].to_numpy():
+            estimate = Estimate(*numbers)
+            if measure in shown:
+                text = f"{estimate.value:.0%}" if measure in _FAULTS else stats.bracketed(estimate)
+                row[HEADINGS[measure]] = text
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def normalised(episodes: pd.DataFrame) -> pd.DataFrame:
+    """Regrets on the scale of payoffs from 0 to 1, so that games can be pooled."""
+    scaled = {name: episodes[name] / episodes.spread for name in ("regret", "tom_regret")}
+    return episodes.assign(**scaled, spread=1.0)
+
+
+def gap(episodes: pd.DataFrame) -> Estimate:
+    """How much more regret an agent has than it would by trusting its own predictions."""
+    return stats.mean(episodes.regret - episodes.tom_regret)
+
+
+def difference(ours: pd.DataFrame, theirs: pd.DataFrame, measure: str = "regret") -> Estimate:
+    """`ours` minus `theirs`, paired by game, partner and episode."""
+    both = ours.merge(theirs, on=EPISODE, validate="one_to_one")
+    return stats.mean(both[f"{measure}_x"] - both[f"{measure}_y"])
+
+
+def listed(estimates: dict[str, Estimate]) -> str:
+    return "; ".join(f"{name} {stats.bracketed(own, '+.2f')}" for name, own in estimates.items())
+
+
+def by_stretch(rounds: pd.DataFrame, measure: str, by: Sequence[str]) -> pd.DataFrame:
+    """The mean over episodes in each tenth of the game, at the stretch's middle round."""
+    width = -(-rounds["round"].max() // 10)
+    stretch = (rounds["round"] - 1) // width
+    middles = rounds.assign(
+        round=rounds["round"].groupby(stretch.to_numpy()).transform("mean").array
+    )
+    keys = list(dict.fromkeys([*by, *EPISODE, "round"]))
+    episodes = middles.groupby(keys, sort=False, as_index=False)[measure].mean()
+    return stats.means(episodes, measure, [*by, "round"], measure)
+
+
+def unreadable(rounds: pd.DataFrame) -> pd.DataFrame:
+    """The commonest replies that named no single action."""
+    counts = rounds[rounds.unreadable].value_counts(["strategy", "unread"])
+    return counts.head(10).reset_index(name="times")
+
+
+def published() -> pd.DataFrame:
+    return pd.read_csv(DATA / "games_published.csv").drop(columns="source")

@@ -154,7 +154,9 @@ def test_notebook_04_runs_on_an_endpoint_with_a_reasoning_model(llama, tmp_path)
         "reasoning_model": "small",
         "other_models": "none",
     }
-    settings |= dict.fromkeys(["rounds", "episodes", "tabular_episodes", "reasoning_tokens"], 2)
+    settings |= dict.fromkeys(
+        ["rounds", "episodes", "rps_episodes", "tabular_episodes", "reasoning_tokens"], 2
+    )
     settings |= dict.fromkeys(["answer_rounds", "thought_rounds", "thought_tokens"], 1)
     flags = [part for name, value in settings.items() for part in ("-p", name, str(value))]
     assert not cli.main(["run", "04", "--out", str(tmp_path / "out"), *flags])

@@ -144,6 +144,7 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "window": _count(0),
     "rounds": _count(2),
     "episodes": _count(2),
+    "rps_episodes": _count(2),
     "tabular_episodes": _count(2),
     "short_episodes": _count(2),
     "answer_rounds": _count(1),

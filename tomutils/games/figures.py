@@ -22,13 +22,13 @@ def prompts(table: pd.DataFrame, shared: str) -> Figure:
             lines = ["[the rules]", *lines[len(common) :]]
         texts.append(lines)
     names = ["The rules", *table.name]
-    figure, axes = plots.panels("The prompts, in round 3 of IPD", names, (4.6, 1.95), columns=3)
+    figure, axes = plots.panels("The prompts, in round 3 of IPD", names, (4.6, 1.85), columns=3)
     for ax, lines in zip(axes, [common, *texts], strict=True):
-        wrapped = [textwrap.fill(line, 76, subsequent_indent="  ") for line in lines]
+        wrapped = [textwrap.fill(line, 66, subsequent_indent="  ") for line in lines]
         ax.set_axis_off()
-        ax.set_title(ax.get_title(), loc="left", weight="bold")
+        ax.set_title(ax.get_title(), loc="left", weight="bold", size=9)
         ax.set_title("")
-        ax.text(0, 1, "\n".join(wrapped), va="top", family="monospace", size=6.5, in_layout=False)
+        ax.text(0, 1, "\n".join(wrapped), va="top", family="monospace", size=7.5, in_layout=False)
     return figure
 
 

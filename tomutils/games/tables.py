@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from tomutils import stats
@@ -31,10 +30,15 @@ def means(
         stats.means(episodes, measure, groups, "value").assign(measure=measure)
         for measure in (*measures, *_FAULTS, "mass")
     ]
-    table = pd.concat(parts).dropna(subset="value")
-    upper = np.where(table.measure.isin(["regret", "tom_regret"]), np.inf, 1)
-    table = table.assign(low=table.low.clip(lower=0), high=np.minimum(table.high, upper))
-    return table[[*groups, "measure", "value", "low", "high", "n"]].reset_index(drop=True)
+    spreads = episodes.groupby(groups, as_index=False, dropna=False).spread.max()
+    table = pd.concat(parts).dropna(subset="value").merge(spreads)
+    table = _within(table, table.spread.where(table.measure.str.endswith("regret"), 1))
+    return table[[*groups, "measure", "value", "low", "high", "n"]]
+
+
+def _within(table: pd.DataFrame, most: float | pd.Series) -> pd.DataFrame:
+    """With few episodes, Student's interval reaches beyond what is possible."""
+    return table.assign(low=table.low.clip(lower=0), high=table.high.clip(upper=most))
 
 
 def for_reading(table: pd.DataFrame) -> pd.DataFrame:
@@ -74,7 +78,7 @@ def listed(estimates: dict[str, Estimate]) -> str:
 
 
 def by_stretch(rounds: pd.DataFrame, measure: str, by: Sequence[str]) -> pd.DataFrame:
-    """The mean over episodes in each tenth of the game, at the stretch's middle round."""
+    """The mean regret or share over episodes, at the middle round of each tenth of the game."""
     width = -(-rounds["round"].max() // 10)
     stretch = (rounds["round"] - 1) // width
     middles = rounds.assign(
@@ -82,7 +86,9 @@ def by_stretch(rounds: pd.DataFrame, measure: str, by: Sequence[str]) -> pd.Data
     )
     keys = list(dict.fromkeys([*by, *EPISODE, "round"]))
     episodes = middles.groupby(keys, sort=False, as_index=False)[measure].mean()
-    return stats.means(episodes, measure, [*by, "round"], measure)
+    table = stats.means(episodes, measure, [*by, "round"], measure)
+    spreads = rounds.groupby(list(by), as_index=False).spread.max()
+    return _within(table, table.merge(spreads).spread if measure == "regret" else 1)
 
 
 def unreadable(rounds: pd.DataFrame) -> pd.DataFrame:

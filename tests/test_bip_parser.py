@@ -94,6 +94,7 @@ def test_a_bare_cabinet_belongs_to_its_room_and_only_it_is_filled():
     [
         ("She approaches the fridge and is about to open it.", "fridge 0"),
         ("She opens the fridge.", "fridge 1"),
+        ("Ann's next destination is the fridge, which she cautiously opens.", "fridge 1"),
         ("She walks to the fridge. She opens it, then shuts it.", "fridge 2"),
         (
             "She opens the fridge, closes it, and is on the verge of opening the stove.",
@@ -138,6 +139,7 @@ def test_a_stated_belief_binds_only_the_goal_that_it_names():
         ("scene", "The kitchen has 100000 cabinets."),
         ("story", "She juggles three torches."),
         ("story", "She never opens the stove."),
+        ("story", "She nearly opens the stove."),
         ("story", "She grabs the apple."),
         ("story", "She walks to the dishwasher."),
         ("story", "She walks to the ninth kitchen cabinet."),
@@ -166,6 +168,12 @@ def test_an_unreadable_sentence_is_named(part, sentence):
 def test_a_malformed_question_is_refused(given, message):
     with pytest.raises(TomutilsError, match=message):
         bip.answer(given)
+
+
+@pytest.mark.parametrize("name", ["Al", "S", "Zoë", "Mary Jo", "O'Neil"])
+def test_any_name_will_do(name):
+    story = "Ann is in the kitchen. Also, Ann opens the fridge. She shuts it."
+    assert bip.answer(text(story=story).replace("Ann", name)).choice == "b"
 
 
 def test_text_as_people_paste_it_reads_like_clean_text():

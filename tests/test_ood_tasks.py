@@ -173,3 +173,9 @@ def test_without_a_download_the_prompts_are_generated_and_named_so(monkeypatch):
 def test_bad_tasks_are_refused(make, message):
     with pytest.raises(TomutilsError, match=message):
         make()
+
+
+@pytest.mark.parametrize("name", ["train", "validation"])
+def test_a_shift_may_not_take_a_splits_name(name):
+    with pytest.raises(TomutilsError, match="names a split"):
+        Task("mine", {ID: [Item("a")], name: [Item("b")]}, lambda item, reply: None)

@@ -5,6 +5,7 @@ import pytest
 
 from tomutils import TomutilsError
 from tomutils.files import DATA, NOTEBOOKS
+from tomutils.names import check_distinct
 from tomutils.parameters import CONVERTERS, SIZES, convert, read_parameters
 
 
@@ -86,3 +87,10 @@ def test_each_notebook_checks_all_that_it_declares(path):
     assert declared["size"] == "quick"
     assert all(f"{name}={name}" in cells[1].source for name in declared)
     assert path.stat().st_size < 2_000_000
+
+
+def test_two_models_with_one_short_name_are_refused(tmp_path):
+    given = {"model": "a/checkpoint", "out_dir": tmp_path}
+    check_distinct(read_parameters("games", other_models="a/checkpoint", **given))
+    with pytest.raises(TomutilsError, match="both be called 'checkpoint'"):
+        check_distinct(read_parameters("games", other_models="b/checkpoint", **given))

@@ -5,6 +5,7 @@ import torch
 import toys
 
 from tomutils import engine
+from tomutils.engine.attention import kernel
 from tomutils.engine.jobs import Job
 from tomutils.engine.prompts import token_ids
 from tomutils.engine.threads import GROWTH, Threads
@@ -39,6 +40,13 @@ def test_growing_shrinking_and_branching_texts_match_whole_forwards(any_model):
 @pytest.mark.parametrize("options", [{"sliding_window": 44}, {"attention": "eager"}])
 def test_sliding_windows_and_eager_attention_stay_correct(options):
     check_random_edits(toys.model("mistral", **options), calls=10)
+
+
+def test_the_kernel_that_a_gpu_would_use_agrees(model, monkeypatch):
+    monkeypatch.setattr(
+        "tomutils.engine.threads.kernel", lambda module, *_: kernel(module, False, False)
+    )
+    check_random_edits(model)
 
 
 def test_each_token_is_computed_once_and_a_shared_opening_once_for_all(model):

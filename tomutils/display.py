@@ -4,7 +4,6 @@ import inspect
 import io
 from collections.abc import Callable, Collection
 from html import escape
-from pathlib import Path
 
 from IPython.display import HTML, Image, Markdown, display
 from matplotlib.figure import Figure
@@ -17,11 +16,6 @@ def say(*sentences: str) -> None:
     """Show computed sentences as a paragraph each."""
     paragraphs = "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences if sentence)
     display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{paragraphs}</div>'))
-
-
-def short(name: str) -> str:
-    """A model's name without its owner or folder."""
-    return Path(name).name or name
 
 
 def png_of(figure: Figure) -> bytes:

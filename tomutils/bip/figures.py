@@ -81,12 +81,15 @@ def floor_plan(ax: Axes, question: Question) -> None:
 
 def by_length(table: pd.DataFrame) -> Figure:
     figure, (ax,) = plots.panels("Accuracy against plan length", ["Generated goal questions"])
-    for (label, own), marker in zip(table.groupby("policy", sort=False), cycle(_MARKERS)):
-        plots.curve(ax, own, "steps", "accuracy", str(label), marker=marker)
+    groups = table.groupby("policy", sort=False)
+    for i, ((label, own), marker) in enumerate(zip(groups, cycle(_MARKERS))):
+        own = own.assign(at=own.steps * 1.06 ** (i - (len(groups) - 1) / 2))  # side by side
+        plots.points(ax, own, "at", "accuracy", str(label), marker=marker, color=f"C{i}")
+        ax.plot(own["at"], own.accuracy, color=f"C{i}", lw=0.7, alpha=0.6)
     ax.axhline(0.5, color=plots.GREY, ls=":", label="chance, and the wording shortcut")
     ax.set_xscale("log", base=2)
     ax.set_xticks(table.steps.unique(), table.steps.unique())
-    ax.set(xlabel="walks in the story", ylabel="accuracy (95% interval)")
+    ax.set(xlabel="walks in the story", ylabel="accuracy (95% interval)", ylim=(-0.03, 1.03))
     figure.set_figheight(4.8)
     plots.shared_legend(figure)
     return figure

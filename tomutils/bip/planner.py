@@ -11,7 +11,7 @@ from tomutils.bip.household import Apartment, Hypothesis, Question, Visit
 from tomutils.bip.parser import parse
 from tomutils.errors import TomutilsError
 
-# The rational searcher's two settings, chosen on the development questions.
+# The rational searcher's two settings, checked on the development questions alone.
 SLIP = 1e-3  # the weight of an action that the belief gives no reason for
 FAR = 0.25  # the weight of a suspected place in another room; one in this room has 1
 

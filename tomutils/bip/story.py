@@ -1,11 +1,17 @@
 """Read "Actions taken by ..." into a starting room and visits."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from tomutils.bip.household import Apartment, Visit
 from tomutils.bip.words import Token, cabinet_name, scan, sentences, singular, unreadable
 from tomutils.errors import TomutilsError
+
+# An adverb says how something was done, unless it doubts that it was.
+_MANNER = re.compile(
+    r"(?!near|hard|bare|scarce|rare|possib|probab|supposed|alleged|unsucc)\w{3,}ly"
+)
 
 
 def read_story(text: str, name: str, apartment: Apartment) -> tuple[str, tuple[Visit, ...]]:
@@ -20,7 +26,8 @@ def read_story(text: str, name: str, apartment: Apartment) -> tuple[str, tuple[V
 def tokens_of(sentence: str, name: str, apartment: Apartment) -> Iterator[Token]:
     """The tokens that matter. A numbered cabinet is one container token, such as "3 cabinet"."""
     own_items = {item for place in apartment.places for item in place.items}
-    tokens = [*scan(sentence.replace(name, "they"), "story"), Token("end", "")]
+    nameless = re.sub(rf"(?<!\w){re.escape(name)}('s)?(?!\w)", "they", sentence)
+    tokens = [*scan(nameless, "story"), Token("end", "")]
     at = 0
     while (token := tokens[at]).kind != "end":
         at += 1
@@ -36,6 +43,8 @@ def tokens_of(sentence: str, name: str, apartment: Apartment) -> Iterator[Token]
                 at += tokens[at] == Token("count", "1")
         elif token.kind == "unknown" and singular(token.value) in own_items:
             yield Token("item", singular(token.value))
+        elif token.kind == "unknown" and _MANNER.fullmatch(token.value):
+            continue
         elif token.kind in ("unknown", "count"):
             raise unreadable(sentence, f"the word {token.value!r} is not known here")
         elif token.kind not in ("filler", "comma", "break"):

@@ -15,10 +15,11 @@ from tomutils.bip.benchmark import Item
 from tomutils.bip.planner import Policy, Step
 from tomutils.bip.policies import Actor
 from tomutils.bip.prompts import Wording
-from tomutils.display import say, short
+from tomutils.display import say
 from tomutils.downloads import MissingDownloadError
 from tomutils.errors import TomutilsError, unknown
 from tomutils.exhibits import Finding, Report
+from tomutils.names import check_distinct, short
 
 SHORTCUT, RATIONAL = "Wording shortcut", "Rational searcher (no model)"
 METHODS = ("full", "LoRA", "QLoRA")
@@ -27,8 +28,9 @@ RESIDENT_BYTES, MOST_RESIDENT = 1e9, 4  # the last few small models stay loaded 
 
 class Study:
     def __init__(self, settings: SimpleNamespace) -> None:
-        if "model" in vars(settings) and settings.model is None:
+        if settings.model is None:
             raise TomutilsError("Parameter model must name the large model that is to be guided.")
+        check_distinct(settings)
         self.settings, self.report = settings, Report("bip", settings)
         self.wording = Wording(paper_format=settings.paper_format)
         self._hardware = {"device": settings.device, "dtype": settings.dtype}

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pandas as pd
 
 from tomutils import engine
-from tomutils.display import short
 from tomutils.endpoint import Endpoint
 from tomutils.errors import TomutilsError
 from tomutils.exhibits import Report
@@ -17,6 +16,7 @@ from tomutils.games.learners import CLASSICAL
 from tomutils.games.partners import Partner
 from tomutils.games.referee import Match
 from tomutils.games.rules import Game
+from tomutils.names import check_distinct, short
 from tomutils.speakers import LocalSpeaker, Speaker
 
 
@@ -24,6 +24,7 @@ class Study:
     def __init__(self, settings: SimpleNamespace) -> None:
         if settings.model is None:
             raise TomutilsError("Parameter model must name the model that plays.")
+        check_distinct(settings)
         self.settings, self.report = settings, Report("games", settings)
         self.parameters: dict[str, int] = {}  # of each local model that has been loaded
 
@@ -32,8 +33,8 @@ class Study:
         model = engine.load_model(
             name, device=own.device, dtype=own.dtype, adapter=adapter, use_cache=own.use_cache
         )
-        self.report.uses(label or short(name), model)
-        self.parameters[label or short(name)] = model.network.num_parameters()
+        self.report.uses(label or short(model.name), model)
+        self.parameters[label or short(model.name)] = model.network.num_parameters()
         return model
 
     def speaker(self, name: str, thinking_tokens: int | None = None) -> Speaker:

@@ -1,0 +1,62 @@
+"""Episodes of scripted agents. Each begins with a fresh script, and has a second layout."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+
+from tomutils.rote.agents import AGENTS, Script
+from tomutils.rote.trajectories import Step
+from tomutils.rote.world import ACTIONS, World, draw_world
+
+OBSERVED, HORIZON, LENGTH = 19, 10, 50  # states 0 to 19 and actions 0 to 18 are the evidence
+LEAST_CELLS = 3
+
+
+@dataclass(frozen=True)
+class Episode:
+    name: str
+    task: str
+    steps: list[Step] = field(repr=False)
+    elsewhere: list[Step] = field(default_factory=list, repr=False)  # the agent in a new layout
+
+    @property
+    def evidence(self) -> list[Step]:
+        return self.steps[:OBSERVED]
+
+
+def run(
+    script: Script, world: World, length: int, noise: float = 0.0, seed: float = 0
+) -> list[Step]:
+    """With probability `noise`, a random action takes the place of the script's."""
+    rng, steps = random.Random(seed), list[Step]()
+    for intended in islice(script(lambda: world), length):
+        action = rng.choice(ACTIONS) if rng.random() < noise else intended
+        steps.append({"observation": world.observation(), "action": action})
+        world = world.after(action)
+    return steps
+
+
+def draw_episodes(
+    n: int, seed: int, split: str = "test", agents: Mapping[str, Script] = AGENTS, noise: float = 0
+) -> list[Episode]:
+    """The agents take turns. Each `split` has its own layouts, and a longer list begins alike."""
+    episodes = []
+    for number, task in zip(range(n), cycle(agents)):
+        rng = random.Random(f"{split} {seed} {number}")
+        worlds = [_lively_world(rng, task, agents[task]) for _ in range(2)]
+        both = [run(agents[task], world, LENGTH, noise, rng.random()) for world in worlds]
+        episodes.append(Episode(f"{split} {number}", task, *both))
+    return episodes
+
+
+def _lively_world(rng: random.Random, task: str, script: Script) -> World:
+    """A layout in which the agent visits a few cells, if it has one, rather than standing still."""
+    for _ in range(50):
+        world = draw_world(rng, blocks=7 if task == "pair blue" else None)  # the second blue block
+        places = [
+            step["observation"]["agent_locations"][0] for step in run(script, world, OBSERVED)
+        ]
+        if len(set(map(tuple, places))) >= LEAST_CELLS:
+            break
+    return world

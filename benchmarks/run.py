@@ -1,4 +1,4 @@
-"""Time every tool on every workload, each in a process of its own, and write results.csv."""
+"""Time every tool on every workload, each in a process of its own, and write the results."""
 
 import argparse
 import multiprocessing
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks import episode, scoring, training
+from benchmarks import episode, inference, scoring, training
 from benchmarks.tools import TOOLS, Timed
 from benchmarks.workloads import PAIRS, workload
 from tomutils.engine import load_model
@@ -57,9 +57,20 @@ def measure(name: str, tool: str) -> tuple[dict[str, float], np.ndarray]:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument(
-        "--only", choices=list(PEERS), help="time one workload, and keep the other rows"
+        "--only",
+        choices=[*PEERS, inference.NAME],
+        help="time one workload, and keep the other rows",
     )
     only = parser.parse_args().only
+    if only in (None, inference.NAME):
+        times = inference.measure()
+        print(times.to_string(index=False), flush=True)
+        times.to_csv(inference.RESULTS, index=False)
+    if only != inference.NAME:
+        compare(only)
+
+
+def compare(only: str | None) -> None:
     rows = []
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:

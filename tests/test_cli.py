@@ -65,6 +65,7 @@ def test_local_models_that_solve_nothing_run_offline_and_say_so(tmp_path):
     settings |= {"emergence_steps": 1, "n_questions": 8, "use_cache": "false", "layers": "[1,2]"}
     settings |= {"largest_model": toy, "tasks": "PriceTag,IOI,RAVEL,MMLU,Refusal"}
     settings |= {"middle_model": toy, "rounds": 4, "tabular_episodes": 2, "bot_rounds": 1}
+    settings |= {"episodes": 3, "cloning_steps": 2, "program_tokens": 4}
     flags = [part for name, value in settings.items() for part in ("-p", name, str(value))]
     program = "import sys; from tomutils.cli import main; sys.exit(main())"
     # A proxy that refuses stands in for a machine without a connection.
@@ -77,7 +78,7 @@ def test_local_models_that_solve_nothing_run_offline_and_say_so(tmp_path):
     )
     assert done.returncode == 0, done.stderr[-2000:]
     scorecard = pd.read_csv(tmp_path / "my results" / "scorecard.csv", index_col="id")
-    assert len(scorecard) == 31 + 13 + 17 + 14
+    assert len(scorecard) == 31 + 13 + 17 + 14 + 19
     unsolved = scorecard[scorecard.index.str.match("lookback|ood")]
     assert set(unsolved.verdict) == {"measured", "inconclusive", "not run"}
     assert "generated questions (stand-in)" in scorecard.model["bip.table_main"]

@@ -52,6 +52,8 @@ class Endpoint:
             return list(pool.map(self._reply, requests))
 
     def _reply(self, request: Request) -> Reply:
+        if request.grammar:
+            raise TomutilsError("Only a local model can be held to a grammar, not an endpoint.")
         text = request.text
         if request.options:  # chat endpoints cannot continue a text, so ask for its next word
             choices = ", ".join(request.options)

@@ -158,6 +158,17 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "curriculum_rounds": _count(1),
     "bot_rounds": _count(1, 1000),
     "train_rounds": _count(2),
+    "model_episodes": _count(2),
+    "ablation_episodes": _count(2),
+    "timed_episodes": _count(1),
+    "programs": _count(1, 1000),
+    "written_programs": _count(1, 1000),
+    "program_tokens": _count(1),
+    "goals": _count(1),
+    "cloning_episodes": _count(1),
+    "cloning_steps": _count(1),
+    "play_dir": _text,
+    "partnr_dir": _text,
 }
 
 

@@ -11,6 +11,7 @@ import torch
 from tomutils import cache, engine
 from tomutils.engine import LanguageModel
 from tomutils.engine.generation import end_ids, text_after
+from tomutils.engine.guides import Guide
 from tomutils.engine.hardware import free_bytes
 from tomutils.engine.identity import is_cacheable, model_key
 from tomutils.engine.jobs import Ids, Job
@@ -31,6 +32,7 @@ class Request:
     until: str | None = None  # a regular expression that ends a written reply early
     temperature: float = 0.0
     seed: int = 0
+    grammar: str = ""  # in Lark: a local model writes only what it allows, after raw text
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class LocalSpeaker:
 
     def text_of(self, request: Request) -> str:
         """Exactly what the model is sent."""
-        if request.options:
+        if request.options or request.grammar:
             return f"{request.text}\n{request.lead}"
         lead = "" if self.thinking_tokens else request.lead
         return chat_text(self.model, request.text, "", lead, bool(self.thinking_tokens))[0]
@@ -121,7 +123,8 @@ class LocalSpeaker:
             return cache.key_of("options", self._weights, ids, self._candidates(request))
         sampling = [request.temperature, request.seed] if request.temperature else []
         limits = request.max_tokens, self.thinking_tokens, request.until, end_ids(self.model)
-        return cache.key_of("reply", self._weights, ids, limits, sampling)
+        grammar = [request.grammar] if request.grammar else []
+        return cache.key_of("reply", self._weights, ids, limits, sampling, *grammar)
 
     def _candidates(self, request: Request) -> list[tuple[int, Ids]]:
         return self._endings(f"{request.text[-20:]}\n{request.lead}", request.options)
@@ -148,6 +151,7 @@ class LocalSpeaker:
     def _write(self, asked: dict[int, tuple[Request, Ids]]) -> dict[int, list]:
         written: dict[int, list] = {i: [] for i in asked}
         streams = {i: torch.Generator().manual_seed(r.seed) for i, (r, _) in asked.items()}
+        guides = {i: Guide(self.model, r.grammar) for i, (r, _) in asked.items() if r.grammar}
         going_on, ends = list(asked), end_ids(self.model)
         while going_on:
             jobs = [
@@ -155,6 +159,7 @@ class LocalSpeaker:
             ]
             rows, going_on = zip(going_on, self.threads.logits(jobs), strict=True), []
             for i, logits in rows:
+                logits = guides[i].allowed(logits, written[i]) if i in guides else logits
                 request, token = asked[i][0], int(logits.argmax())
                 if request.temperature:
                     weights = (logits[0].float().cpu() / request.temperature).softmax(dim=-1)

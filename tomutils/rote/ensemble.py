@@ -73,7 +73,7 @@ class Ensemble:
         self.failures = [*self.failures, *failed.values()]
 
     def restart(self) -> None:
-        """Begin a new episode of the same agent: the weights stay, and the programs start afresh."""
+        """Begin a new episode of the same agent: the weights stay, and the programs restart."""
         self.memories = [None] * len(self.programs)
 
     def _acting(self, observation: Observation) -> Iterator[tuple[int, Any, Any]]:

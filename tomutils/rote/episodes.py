@@ -30,7 +30,8 @@ def run(
 ) -> list[Step]:
     """With probability `noise`, a random action takes the place of the script's."""
     rng, steps = random.Random(seed), list[Step]()
-    for intended in islice(script(lambda: world), length):
+    actions = script(lambda: world)  # the script sees each later value of `world`
+    for intended in islice(actions, length):
         action = rng.choice(ACTIONS) if rng.random() < noise else intended
         steps.append({"observation": world.observation(), "action": action})
         world = world.after(action)

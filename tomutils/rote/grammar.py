@@ -96,7 +96,9 @@ class Plan:
 
 
 def loops(n: int) -> dict[int, float]:
-    return {0: WHOLE_LOOP if n > 1 else 1} | {i: (1 - WHOLE_LOOP) / (n - 1) for i in range(1, n)}
+    if n == 1:
+        return {0: 1}
+    return {0: WHOLE_LOOP} | dict.fromkeys(range(1, n), (1 - WHOLE_LOOP) / (n - 1))
 
 
 def draw_plan(rng: random.Random) -> Plan:

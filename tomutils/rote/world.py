@@ -90,7 +90,7 @@ def draw_world(rng: random.Random, blocks: int | None = None, walls: int | None 
     """Three to seven `blocks`, and one to four `walls` in the central 3×3, unless given."""
     cells = [(x, y) for x in range(SIZE) for y in range(SIZE)]
     border = {cell for cell in cells if {0, SIZE - 1} & set(cell)}
-    centre = [cell for cell in cells if 2 <= min(cell) and max(cell) <= SIZE - 3]
+    centre = [cell for cell in cells if min(cell) >= 2 and max(cell) <= SIZE - 3]
     while True:
         solid = frozenset(border | set(rng.sample(centre, walls or rng.randint(1, 4))))
         free = [cell for cell in cells if cell not in solid]

@@ -1,0 +1,117 @@
+"""The figures of notebooks 05, 05a and 05b."""
+
+import textwrap
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from tomutils import plots
+from tomutils.rote.pictures import picture
+from tomutils.rote.trajectories import Step
+from tomutils.rote.world import NAMES
+
+CHANCE = 1 / len(NAMES)
+_MARKERS, _COLOURS = "os^DvPX*", (*plots.PALETTE, plots.GREY, "black")
+
+
+def bars(
+    table: pd.DataFrame,
+    title: str,
+    by: str | None = None,
+    of: str = "accuracy",
+    chance: float | None = CHANCE,
+    label: str = "accuracy",
+) -> Figure:
+    """A bar for each method, in a panel for each value of column `by`. ROTE's are blue."""
+    methods = list(table.method.unique())
+    groups = dict(list(table.groupby(by, sort=False))) if by else {"": table}
+    size = (7.5 if len(groups) == 1 else 2.9 + 3.4 / len(groups), 0.4 * len(methods) + 0.9)
+    figure, axes = plots.panels(title, list(map(str, groups)), size, columns=3)
+    for ax, own in zip(axes, groups.values(), strict=True):
+        at, is_rote = own.method.map(methods.index), own.method.str.startswith("ROTE")
+        ax.barh(at, own[of], 0.62, color=np.where(is_rote, plots.SKY, "#CCCCCC"))
+        ax.hlines(at, own.low, own.high, color="black", lw=1)
+        for y, value, n in zip(at, own[of], own.n, strict=True):
+            shown = "none" if pd.isna(value) else f"{value:.2f}" if value < 10 else f"{value:.0f}"
+            place = {"transform": ax.get_yaxis_transform(), "va": "center", "size": 8}
+            ax.text(1.02, y, f"{shown}, n = {n}", **place)
+        names = [textwrap.fill(name, 38) * (ax is axes[0]) for name in methods]
+        ax.set_yticks(range(len(methods)), names)
+        ax.set(xlim=(0, 1 if of == "accuracy" else None), ylim=(len(methods) - 0.5, -0.5))
+        ax.set_xlabel(f"{label} (95% interval over episodes)")
+        if chance:
+            ax.axvline(chance, color=plots.GREY, ls=":", label="chance")
+    plots.shared_legend(figure)
+    return figure
+
+
+def per_task(table: pd.DataFrame) -> Figure:
+    grid = table.pivot(index="method", columns="task", values="accuracy")
+    grid = grid.loc[table.method.unique(), table.task.unique()]
+    counts = table.groupby("method").n.min()
+    grid.index = [f"{textwrap.fill(name, 34)} (n = {counts[name]})" for name in grid.index]
+    subtitle = "n is the least number of episodes in a cell"
+    figure, (ax,) = plots.panels("Multi-step accuracy by agent", [subtitle], (10, 4.4))
+    sns.heatmap(grid, ax=ax, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False)
+    labels = [textwrap.fill(task, 9) for task in grid.columns]
+    ax.set_xticks(np.arange(len(labels)) + 0.5, labels, rotation=0)
+    ax.set_xlabel("")
+    return figure
+
+
+def _lines(ax: Axes, table: pd.DataFrame, by: str, x: str, y: str) -> None:
+    styles = zip(cycle(_MARKERS), cycle(_COLOURS))
+    for (name, own), (marker, colour) in zip(table.groupby(by, sort=False), styles, strict=False):
+        plots.band(ax, own, x, y, str(name), marker=marker, color=colour, markevery=0.12)
+
+
+def rollout(table: pd.DataFrame) -> Figure:
+    measures = {"accuracy": "The same action as the agent", "distance": "Cells away from the agent"}
+    figure, axes = plots.panels("Playing on alone", list(measures.values()), (4.8, 4.4))
+    for ax, measure in zip(axes, measures, strict=True):
+        _lines(ax, table[table.measure == measure], "method", "step", "value")
+        ax.set(xlabel="steps ahead", ylabel=f"{measure} (95% interval)", ylim=(0, None))
+    plots.shared_legend(figure)
+    return figure
+
+
+def times(table: pd.DataFrame) -> Figure:
+    figure, (ax,) = plots.panels("Time to predict one episode", [""], (7.6, 4.8))
+    _lines(ax, table, "method", "predictions", "seconds")
+    ax.set(xlabel="predictions made", ylabel="seconds in all (mean and range)", yscale="log")
+    plots.shared_legend(figure)
+    return figure
+
+
+def hypotheses(table: pd.DataFrame) -> Figure:
+    groups = dict(list(table.groupby("method", sort=False)))
+    names = [textwrap.fill(str(name), 34) for name in groups]
+    figure, axes = plots.panels("More programs, and how many to keep", names, (3.7, 3.6), columns=3)
+    for ax, own in zip(axes, groups.values(), strict=True):
+        _lines(ax, own.assign(kept="keep " + own.k), "kept", "programs", "accuracy")
+        ax.axhline(CHANCE, color=plots.GREY, ls=":", label="chance")
+        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        ax.set(xlabel="programs drawn", ylabel="multi-step accuracy (95% interval)", ylim=(0, 1.02))
+    plots.shared_legend(figure, 4)
+    return figure
+
+
+def posterior(table: pd.DataFrame, steps: Sequence[Step], task: str) -> Figure:
+    names = [f"The agent: {task}", "The search's best program at each time, weighed at all times"]
+    figure, (left, ax) = plots.panels("The posterior over programs", names, (5.2, 4.8))
+    left.imshow(picture(steps, cell=60))
+    left.set_axis_off()
+    shares = table.pivot(index="steps", columns="program", values="posterior")
+    shares = shares[table.program.unique()]
+    labels = [textwrap.fill(name, 130) for name in shares]
+    colours = sns.color_palette("colorblind" if len(labels) <= 10 else "husl", len(labels))
+    ax.stackplot(shares.index, shares.T, labels=labels, colors=colours, step="mid", lw=0.4)
+    ax.set_xticks(shares.index, ["none", *(NAMES[step["action"]] for step in steps)], rotation=90)
+    ax.set(xlabel="latest action seen", ylabel="posterior", ylim=(0, 1), xlim=(0, len(steps)))
+    plots.shared_legend(figure, 1)
+    return figure

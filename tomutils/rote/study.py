@@ -1,0 +1,134 @@
+"""The methods of one run, each under the name that it has in the results."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any
+
+import pandas as pd
+
+from tomutils import engine, tuning
+from tomutils.endpoint import Endpoint
+from tomutils.errors import TomutilsError
+from tomutils.exhibits import Report
+from tomutils.names import check_distinct, short
+from tomutils.rote import cloning, protocols
+from tomutils.rote.baselines import InversePlanner, MostFrequent, NaiveModel, RepeatLast
+from tomutils.rote.constrained import GrammarWriter, training_batches
+from tomutils.rote.ensemble import Ensemble
+from tomutils.rote.episodes import Episode, draw_episodes
+from tomutils.rote.inference import NoProgramWarning, Proposer, infer
+from tomutils.rote.partnr import Log
+from tomutils.rote.programs import Program
+from tomutils.rote.protocols import Method
+from tomutils.rote.trajectories import Step
+from tomutils.rote.writers import Draft, PythonWriter
+from tomutils.speakers import LocalSpeaker, Speaker
+
+Watched = Episode | Log
+Pools = Sequence[Sequence[Program]]  # one for each episode
+
+SEARCH, CLONING = "ROTE, model-free search (stand-in)", "Behaviour cloning"
+SIMPLE: dict[str, Method] = {"Repeat last": RepeatLast, "Most frequent": MostFrequent}
+
+
+class Study:
+    def __init__(self, settings: SimpleNamespace) -> None:
+        if settings.model is None:
+            raise TomutilsError("Parameter model must name the model that writes programs.")
+        check_distinct(settings)
+        self.settings, self.report = settings, Report("rote", settings)
+        name = short(settings.model)
+        self.python, self.naive = f"ROTE, Python by {name}", f"Naive {name}"
+        self.planner = f"AutoToM-style {name}"
+        if base := vars(settings).get("tuned_base"):
+            self.grammar = f"ROTE, grammar by tuned {short(base)} (stand-in)"
+
+    def speaker(self, name: str, cached: bool = True, **loading: Any) -> Speaker:
+        """`model` is at `base_url` if that is set. Others are local."""
+        own, is_main = self.settings, name == self.settings.model and not loading
+        thinking, cached = own.thinking_tokens if is_main else 0, cached and own.use_cache
+        if is_main and own.base_url:
+            self.report.uses_endpoint(short(name), name, own.base_url)
+            return Endpoint(own.base_url, name, thinking, cached)
+        model = engine.load_model(
+            name, device=own.device, dtype=own.dtype, use_cache=cached, **loading
+        )
+        self.report.uses("tuned " * bool(loading.get("adapter")) + short(name), model)
+        return LocalSpeaker(model, thinking)
+
+    def writer(self, speaker: Speaker, **variant: Any) -> PythonWriter:
+        own = self.settings
+        return PythonWriter(
+            speaker, max_tokens=own.program_tokens, reasons=own.paper_format, **variant
+        )
+
+    def grammar_writer(self, tuned: bool = True, cached: bool = True) -> GrammarWriter:
+        own, adapter = self.settings, None
+        if tuned:
+            batches = training_batches(own.tune_steps, own.seed)
+            adapter = tuning.tune(
+                own.tuned_base,
+                batches,
+                seed=own.seed,
+                decay=True,
+                device=own.device,
+                dtype=own.dtype,
+            )
+        return GrammarWriter(self.speaker(own.tuned_base, cached, adapter=adapter))
+
+    def drafts(
+        self, writer: PythonWriter, episodes: Sequence[Watched], draw: int = 0
+    ) -> list[list[Draft]]:
+        evidence = [episode.evidence for episode in episodes]
+        return writer.drafts(evidence, self.settings.written_programs, self.settings.seed + draw)
+
+    def rote(self, proposer: Proposer | None = None, **options: Any) -> Method:
+        """With frozen weights, as in the paper's protocols. An empty ensemble scores chance."""
+
+        def method(steps: Sequence[Step]) -> Ensemble:
+            with warnings.catch_warnings(action="ignore", category=NoProgramWarning):
+                ensemble = infer(steps, proposer, seed=self.settings.seed, **options)
+            return replace(ensemble, frozen=True)
+
+        return method
+
+    def rote_on(self, episodes: Sequence[Watched], *draws: Pools, **options: Any) -> Method:
+        """ROTE on programs that are already written. A second draw serves rejuvenation."""
+        places = {str(episode.evidence): i for i, episode in enumerate(episodes)}
+
+        def proposer(steps: Sequence[Step], n: int, seed: int) -> Sequence[Program]:
+            return draws[seed - self.settings.seed][places[str(steps)]][:n]
+
+        n = max(1, *map(len, draws[0]))
+        return self.rote(proposer, n=n, rejuvenate=len(draws) > 1, **options)
+
+    def rote_from(
+        self, episodes: Sequence[Watched], *draws: list[list[Draft]], **options: Any
+    ) -> Method:
+        """`rote_on` the programs of some `drafts`."""
+        pools = [[[draft.program for draft in own] for own in drafts] for drafts in draws]
+        return self.rote_on(episodes, *pools, **options)
+
+    def model_baselines(self, speaker: Speaker, **options: Any) -> dict[str, Method]:
+        own = self.settings
+        planner = partial(
+            InversePlanner, speaker=speaker, n_goals=own.goals, seed=own.seed, **options
+        )
+        return {self.naive: partial(NaiveModel, speaker=speaker, **options), self.planner: planner}
+
+    @cached_property
+    def clone(self) -> Method:
+        own = self.settings
+        episodes = draw_episodes(own.cloning_episodes, own.seed, "training")
+        return partial(cloning.Clone, network=cloning.train(episodes, own.cloning_steps, own.seed))
+
+    def evaluate(
+        self, methods: Mapping[str, Method], episodes: Sequence[Episode], *extra: str
+    ) -> pd.DataFrame:
+        """The single and multi-step protocols, and any `extra` ones."""
+        return pd.concat(
+            protocols.evaluate(m, episodes, extra, name) for name, m in methods.items()
+        )

@@ -52,12 +52,11 @@ def draw_episodes(
 
 
 def _lively_world(rng: random.Random, task: str, script: Script) -> World:
-    """A layout in which the agent visits a few cells, if it has one, rather than standing still."""
+    """A layout in which the agent visits a few cells, and the L shape has both its legs."""
     for _ in range(50):
         world = draw_world(rng, blocks=7 if task == "pair blue" else None)  # the second blue block
-        places = [
-            step["observation"]["agent_locations"][0] for step in run(script, world, OBSERVED)
-        ]
-        if len(set(map(tuple, places))) >= LEAST_CELLS:
+        steps = run(script, world, OBSERVED)
+        cells = {tuple(step["observation"]["agent_locations"][0]) for step in steps}
+        if len(cells) >= LEAST_CELLS and (task != "L shape" or len({x for x, _ in cells}) > 1):
             break
     return world

@@ -9,11 +9,12 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from tomutils import plots
 from tomutils.rote.pictures import picture
 from tomutils.rote.trajectories import Step
-from tomutils.rote.world import NAMES
+from tomutils.rote.world import NAMES, SIZE
 
 CHANCE = 1 / len(NAMES)
 _MARKERS, _COLOURS = "os^DvPX*", (*plots.PALETTE, plots.GREY, "black")
@@ -43,7 +44,7 @@ def bars(
         names = [textwrap.fill(name, 38) * (ax is axes[0]) for name in methods]
         ax.set_yticks(range(len(methods)), names)
         ax.set(xlim=(0, 1 if of == "accuracy" else None), ylim=(len(methods) - 0.5, -0.5))
-        ax.set_xlabel(f"{label} (95% interval over episodes)")
+        ax.set_xlabel(f"{label}\n(95% interval over episodes)")
         if chance:
             ax.axvline(chance, color=plots.GREY, ls=":", label="chance")
     plots.shared_legend(figure)
@@ -67,23 +68,27 @@ def per_task(table: pd.DataFrame) -> Figure:
 def _lines(ax: Axes, table: pd.DataFrame, by: str, x: str, y: str) -> None:
     styles = zip(cycle(_MARKERS), cycle(_COLOURS))
     for (name, own), (marker, colour) in zip(table.groupby(by, sort=False), styles, strict=False):
-        plots.band(ax, own, x, y, str(name), marker=marker, color=colour, markevery=0.12)
+        every = 1 + len(own) // 12
+        plots.band(ax, own, x, y, str(name), marker=marker, color=colour, markevery=every)
 
 
 def rollout(table: pd.DataFrame) -> Figure:
-    measures = {"accuracy": "The same action as the agent", "distance": "Cells away from the agent"}
+    measures = {"accuracy": "Right actions so far", "distance": "Cells away from the agent"}
     figure, axes = plots.panels("Playing on alone", list(measures.values()), (4.8, 4.4))
     for ax, measure in zip(axes, measures, strict=True):
         _lines(ax, table[table.measure == measure], "method", "step", "value")
-        ax.set(xlabel="steps ahead", ylabel=f"{measure} (95% interval)", ylim=(0, None))
+        ax.set(xlabel="steps ahead", ylabel=f"{measure} (95% interval)")
+        ax.set_ylim(0, 1.02 if measure == "accuracy" else min(ax.get_ylim()[1], 2 * (SIZE - 3)))
     plots.shared_legend(figure)
     return figure
 
 
 def times(table: pd.DataFrame) -> Figure:
     figure, (ax,) = plots.panels("Time to predict one episode", [""], (7.6, 4.8))
-    _lines(ax, table, "method", "predictions", "seconds")
+    _lines(ax, table[table.predictions > 0], "method", "predictions", "seconds")
     ax.set(xlabel="predictions made", ylabel="seconds in all (mean and range)", yscale="log")
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.tick_params(which="minor", labelleft=False)
     plots.shared_legend(figure)
     return figure
 
@@ -95,7 +100,7 @@ def hypotheses(table: pd.DataFrame) -> Figure:
     for ax, own in zip(axes, groups.values(), strict=True):
         _lines(ax, own.assign(kept="keep " + own.k), "kept", "programs", "accuracy")
         ax.axhline(CHANCE, color=plots.GREY, ls=":", label="chance")
-        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(xlabel="programs drawn", ylabel="multi-step accuracy (95% interval)", ylim=(0, 1.02))
     plots.shared_legend(figure, 4)
     return figure

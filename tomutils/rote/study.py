@@ -129,6 +129,5 @@ class Study:
         self, methods: Mapping[str, Method], episodes: Sequence[Episode], *extra: str
     ) -> pd.DataFrame:
         """The single and multi-step protocols, and any `extra` ones."""
-        return pd.concat(
-            protocols.evaluate(m, episodes, extra, name) for name, m in methods.items()
-        )
+        rows = [protocols.evaluate(m, episodes, extra, name) for name, m in methods.items()]
+        return pd.concat(rows, ignore_index=True)

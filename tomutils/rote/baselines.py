@@ -100,9 +100,9 @@ class InversePlanner(NaiveModel):
     def _policies(self, moments: list[tuple[Sequence[Step], Observation]]) -> np.ndarray:
         """Shaped (goal, moment, action)."""
         requests = [
-            replace(self.request(*moment, goal), thread=i)
+            replace(self.request(steps, observation, goal), thread=i)
             for i, goal in enumerate(self.goals)
-            for moment in reversed(moments)  # a local model keeps a thread's first text
+            for steps, observation in reversed(moments)  # a local model keeps a thread's first text
         ]
         read = np.array([self.read(reply) for reply in self.speaker.ask(requests)])
         policies = read.reshape(len(self.goals), len(moments), -1)[:, ::-1]

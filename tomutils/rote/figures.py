@@ -39,8 +39,8 @@ def bars(
         ax.hlines(at, own.low, own.high, color="black", lw=1)
         for y, value, n in zip(at, own[of], own.n, strict=True):
             shown = "none" if pd.isna(value) else f"{value:.2f}" if value < 10 else f"{value:.0f}"
-            place = {"transform": ax.get_yaxis_transform(), "va": "center", "size": 8}
-            ax.text(1.02, y, f"{shown}, n = {n}", **place)
+            beside = ax.get_yaxis_transform()
+            ax.text(1.02, y, f"{shown}, n = {n}", transform=beside, va="center", size=8)
         names = [textwrap.fill(name, 38) * (ax is axes[0]) for name in methods]
         ax.set_yticks(range(len(methods)), names)
         ax.set(xlim=(0, 1 if of == "accuracy" else None), ylim=(len(methods) - 0.5, -0.5))

@@ -22,15 +22,16 @@ def picture(steps: Sequence[Step], cell: int = 24, path: bool = True) -> Image.I
     def box(at: tuple[int, int], margin: float) -> list[float]:
         return [(v + side) * cell for side in (margin, 1 - margin) for v in at]
 
+    def middle(at: tuple[int, int]) -> tuple[float, float]:
+        return (at[0] + 0.5) * cell, (at[1] + 0.5) * cell
+
     for at in ((x, y) for x in range(right + 1) for y in range(bottom + 1)):
         draw.rectangle(box(at, 0), WALL if at in world.walls else FLOOR, LINE)
     if path:
-        draw.line([tuple(box(w.agent, 0.5)[:2]) for w in worlds], "#EEBF99", cell // 5, "curve")
+        draw.line([middle(w.agent) for w in worlds], "#EEBF99", cell // 5, "curve")
     for i, (at, colour) in enumerate(zip(world.blocks, world.colours, strict=True)):
         draw.rectangle(box(at, 0.24), colour, WALL)
-        draw.text(
-            tuple(box(at, 0.5)[:2]), str(i), "white" if colour[1] < 128 else "black", font, "mm"
-        )
+        draw.text(middle(at), str(i), "white" if colour[1] < 128 else "black", font, "mm")
     draw.ellipse(box(world.agent, 0.04), None, AGENT, cell // (5 if world.carried >= 0 else 8))
     return image
 

@@ -49,6 +49,17 @@ class Recorder(widgets.VBox):
         super().__init__([self._text, self._view, pad])
         self._begin()
 
+    def _begin(self) -> None:
+        if not self._tasks:
+            self._text.value = "All ten tasks are saved. Thank you."
+            for button in self.buttons.values():
+                button.disabled = True
+            return
+        self._world, self._steps = draw_world(self._rng, blocks=7, walls=3), list[Step]()
+        name = re.sub(r"\W", "_", self._tasks[0])
+        self._path = self.folder / f"{name}_{uuid.uuid4().hex[:8]}.jsonl"
+        self._show()
+
     def play(self, action: int) -> None:
         if not self._tasks:
             return
@@ -70,17 +81,6 @@ class Recorder(widgets.VBox):
         else:
             self._tasks.pop(0)
             self._begin()
-
-    def _begin(self) -> None:
-        if not self._tasks:
-            self._text.value = "All ten tasks are saved. Thank you."
-            for button in self.buttons.values():
-                button.disabled = True
-            return
-        self._world, self._steps = draw_world(self._rng, blocks=7, walls=3), list[Step]()
-        name = re.sub(r"\W", "_", self._tasks[0])
-        self._path = self.folder / f"{name}_{uuid.uuid4().hex[:8]}.jsonl"
-        self._show()
 
     def _show(self) -> None:
         load = f" You carry block {self._world.carried}." if self._world.carried >= 0 else ""

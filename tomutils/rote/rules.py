@@ -20,7 +20,7 @@ def decision_lists(steps: Sequence[Step], n: int, seed: int = 0) -> list[str]:
 
     def fitted(rules: tuple[str, ...]) -> tuple[int, list[str]]:
         """The matches, when each rule and then the default return their commonest tool."""
-        left, matches, tools = set(range(len(steps))), 0, []
+        left, matches, tools = set(range(len(steps))), 0, list[str]()
         for covered in [*(tests[rule] for rule in rules), set(left)]:
             ((tool, count),) = Counter(actions[i] for i in sorted(covered & left)).most_common(
                 1

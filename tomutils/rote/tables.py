@@ -51,7 +51,8 @@ def listed(estimates: Mapping[str, Estimate], form: str = ".2f") -> str:
 
 def for_reading(table: pd.DataFrame, rows: str, columns: str, of: str = "accuracy") -> pd.DataFrame:
     """A table of `means` with one of its keys across the top."""
-    cells = [stats.bracketed(Estimate(*row)) for row in table[[of, "low", "high", "n"]].to_numpy()]
+    estimates = map(Estimate._make, table[[of, "low", "high", "n"]].to_numpy())
+    cells = list(map(stats.bracketed, estimates))
     wide = table.assign(cell=cells).pivot(index=rows, columns=columns, values="cell")
     wide = wide.loc[table[rows].unique(), table[columns].unique()].rename_axis(columns=None)
     return wide.assign(episodes=table.groupby(rows).n.max()).reset_index()
@@ -74,7 +75,8 @@ def correlation(x: pd.Series, y: pd.Series) -> Estimate:
     if len(x) < 4 or min(x.std(), y.std()) < 1e-9:
         return Estimate(np.nan, np.nan, np.nan, len(x))
     result = pearsonr(x, y)
-    return Estimate(result.statistic, *result.confidence_interval(), len(x))
+    low, high = result.confidence_interval()
+    return Estimate(result.statistic, low, high, len(x))
 
 
 def outcomes(written: Mapping[str, list[list[Draft]]]) -> pd.DataFrame:

@@ -40,11 +40,7 @@ def read_records(path: Path) -> list[tuple[str, Any]]:
 
 
 def decoded(data: bytes) -> str:
-    """Text in UTF-8, -16 or -32, or else in the Western encoding of Windows."""
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     return re.sub(r"\r\n?", "\n", text)
 
 

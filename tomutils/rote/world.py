@@ -11,7 +11,7 @@ SIZE = 7
 STAY, RIGHT, LEFT, DOWN, UP, INTERACT = ACTIONS = tuple(range(6))
 NAMES = ("stay", "right", "left", "down", "up", "interact")
 MOVES = {RIGHT: (1, 0), LEFT: (-1, 0), DOWN: (0, 1), UP: (0, -1)}
-COLOURS = {
+COLOURS: dict[str, tuple[int, ...]] = {
     "green": (0, 255, 0),
     "blue": (0, 0, 255),
     "purple": (128, 0, 128),

@@ -17,7 +17,8 @@ from tomutils.rote.machines import Machine, Moment, extended, first_heading, has
 from tomutils.rote.trajectories import Step
 
 BEAM, BRANCHES = 24, 60  # partial plans kept at each time, and states tried after each
-LATEST = 40  # no new state begins after this many steps, which keeps long trajectories quick
+# To keep long trajectories quick: the last step at which a state may begin, and the last one read.
+LATEST, MOST_READ = 40, 100
 HIT, MISS = math.log(0.95 * 6), math.log(0.01 * 6)  # a step's evidence against random play
 
 
@@ -29,7 +30,7 @@ class _Partial(NamedTuple):
 
 def search(steps: Sequence[Step], n: int, seed: int = 0) -> list[Machine]:
     """The `n` most probable programs found. The search is deterministic."""
-    fits, end = _Fits(steps), len(steps)
+    fits, end = _Fits(steps[:MOST_READ]), min(len(steps), MOST_READ)
     beams: dict[int, list[_Partial]] = {0: [_Partial(0.0, (), "")]}
     found: dict[Plan, float] = {}
     while beams:

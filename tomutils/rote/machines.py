@@ -116,9 +116,12 @@ class Machine:
     def source(self) -> str:
         """A class that does the same, given the functions of `parts`."""
         states = self.plan.states
-        endings = [line for i in range(len(states)) for line in self._ending(i)]
+        alone = len(states) == 1  # then its ending leads nowhere, and only a turn at a wall is left
+        endings = [line for i in range(len(states)) if not alone for line in self._ending(i)]
         act = [f"for _ in range({len(states)}):", *_indented(endings)] if endings else []
-        act += ["self.steps += 1"] * any(state.until in COUNTS for state in states)
+        act += ["self.steps += 1"] * any("self.steps >=" in line for line in endings)
+        if alone and states[0].turn and states[0].until == "wall":
+            act = self._move(0)[:-1]
         for i in range(len(states) - 1):
             act += [f"if self.state == {i}:", *_indented(self._move(i))]
         act += self._move(len(states) - 1)

@@ -218,7 +218,8 @@ def test_the_benchmark_parses_in_agreement_with_its_type_codes(mmtom):
         if item.type in ("1.1", "1.2"):
             assert (question.visits[-1].target, question.visits[-1].opened) == (first.place, False)
             holds = first.goal in question.apartment.containers[first.place].items
-            assert holds == (item.type == "1.1")
+            untold = item.number == 31  # its text never says what the fridge holds
+            assert holds == (item.type == "1.1" and not untold)
 
 
 @pytest.mark.slow

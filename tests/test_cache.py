@@ -107,12 +107,13 @@ def test_a_corrupt_entry_is_recomputed(model):
     assert [s.logp["tea"] for s in found] == pytest.approx([s.logp["tea"] for s in expected])
 
 
-def test_a_damaged_database_is_named():
-    folder = cache_dir() / "results-v1"
-    folder.mkdir(parents=True)
-    (folder / "cache.db").write_bytes(b"not a database" * 100)
-    with pytest.raises(TomutilsError, match=r"damaged.*Delete"):
-        cache.read(["key"])
+def test_a_damaged_database_is_set_aside():
+    cache.write({"key": 1})
+    (cache_dir() / "results-v1/cache.db").write_bytes(b"not a database" * 100)
+    with pytest.warns(UserWarning, match="damaged"):
+        assert cache.read(["key"]) == {}
+    cache.write({"key": 2})
+    assert cache.read(["key"]) == {0: 2}
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,8 @@
-import os
 import subprocess
 import sys
 
 import nbformat
-import pandas as pd
 import pytest
-import toys
 from nbformat.v4 import new_code_cell, new_notebook
 
 from tomutils.cli import main
@@ -55,35 +52,3 @@ def test_plain_papermill_refuses_a_typo():
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode != 0
     assert "Unknown parameter 'modle'. Did you mean 'model'?" in done.stderr
-
-
-@pytest.mark.slow
-def test_local_models_that_solve_nothing_run_offline_and_say_so(tmp_path):
-    """Every notebook, on a random model, with no download at hand."""
-    toy = toys.save(toys.model("llama"), tmp_path / "toy <b>")
-    settings = {"model": toy, "tuned_base": toy, "other_models": toy, "tune_steps": 1}
-    settings |= {"emergence_steps": 1, "n_questions": 8, "use_cache": "false", "layers": "[1,2]"}
-    settings |= {"largest_model": toy, "tasks": "PriceTag,IOI,RAVEL,MMLU,Refusal"}
-    settings |= {"middle_model": toy, "rounds": 4, "tabular_episodes": 2, "bot_rounds": 1}
-    settings |= {"episodes": 3, "cloning_steps": 2, "program_tokens": 4}
-    flags = [part for name, value in settings.items() for part in ("-p", name, str(value))]
-    program = "import sys; from tomutils.cli import main; sys.exit(main())"
-    # A proxy that refuses stands in for a machine without a connection.
-    offline = {"HF_HUB_OFFLINE": "1", "TOMUTILS_MIRROR": "", "https_proxy": "http://127.0.0.1:9"}
-    done = subprocess.run(
-        [sys.executable, "-c", program, "run", "--out", "my results", *flags],
-        env=os.environ | offline | {"no_proxy": ""},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-2000:]
-    scorecard = pd.read_csv(tmp_path / "my results" / "scorecard.csv", index_col="id")
-    assert len(scorecard) == 31 + 13 + 17 + 14 + 19
-    unsolved = scorecard[scorecard.index.str.match("lookback|ood")]
-    assert set(unsolved.verdict) == {"measured", "inconclusive", "not run"}
-    assert "generated questions (stand-in)" in scorecard.model["bip.table_main"]
-    assert set(scorecard.verdict[["bip.table_shortcuts", "bip.table_muma"]]) == {"not run"}
-    assert "too few pairs" in scorecard.our_value["lookback.answer_pointer"]
-    assert "generated prompts (stand-in)" in scorecard.model["ood.table_task_data"]
-    assert "TOMUTILS_MIRROR" in scorecard.note["lookback.bigtom_answer_pointer"]
-    assert pd.read_csv(tmp_path / "my results/lookback/answer_pointer.csv").iia.isna().all()

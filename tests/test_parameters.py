@@ -79,7 +79,7 @@ def test_an_unusable_out_dir_fails_at_once(tmp_path):
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 def test_each_notebook_checks_all_that_it_declares(path):
-    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"][1:]
     assert cells[0].metadata.tags == ["parameters"]
     declared = {}
     exec(cells[0].source, {}, declared)

@@ -3,19 +3,24 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import diskcache
 import safetensors.torch
 import torch
+from filelock import FileLock
 
-from tomutils.errors import TomutilsError
 from tomutils.files import cache_dir, write_together, writing_to
 
 # Part of every key. Raise it when a change to the code alters what a key's result would be.
 METHOD_VERSION = 1
+# No memory map, and a lock that lets in one connection at a time: on a network disk, SQLite's
+# own shared memory does not reach from one machine to another.
+_SETTINGS = {"eviction_policy": "none", "sqlite_mmap_size": 0}
+T = TypeVar("T")
 
 
 def key_of(*parts: object) -> str:
@@ -23,55 +28,61 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps([METHOD_VERSION, *parts], sort_keys=True).encode()).hexdigest()
 
 
-@contextmanager
-def _store() -> Iterator[diskcache.Cache]:
+def _in_store(action: Callable[[diskcache.Cache], T]) -> T:
+    """Run `action` as one transaction. A damaged database is set aside, and begun again."""
     folder = cache_dir() / "results-v1"
-    try:
-        with (
-            writing_to(folder, "TOMUTILS_CACHE"),
-            diskcache.Cache(folder, eviction_policy="none") as store,
-            store.transact(),
-        ):
-            yield store
-    except sqlite3.DatabaseError as error:
-        raise TomutilsError(
-            f"The result cache is damaged ({error}). Delete {folder}; results will be recomputed."
-        ) from error
+
+    def attempt() -> T:
+        with diskcache.Cache(folder, **_SETTINGS) as store, store.transact(retry=True):
+            return action(store)
+
+    with writing_to(folder, "TOMUTILS_CACHE"):
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
+            try:
+                return attempt()
+            except sqlite3.OperationalError:  # such as a full disk
+                raise
+            except sqlite3.DatabaseError as error:
+                for path in folder.glob("cache.db*"):
+                    path.replace(path.with_name(f"damaged-{path.name}"))
+                message = f"The result cache was damaged ({error}). Results will be recomputed."
+                warnings.warn(message, stacklevel=3)
+                return attempt()
+
+
+def _read(keys: Sequence[str], parse: Callable[[Any], T]) -> dict[int, T]:
+    def action(store: diskcache.Cache) -> dict[int, T]:
+        found = {}
+        for index, key in enumerate(keys):
+            with suppress(KeyError, ValueError, TypeError, safetensors.SafetensorError):
+                found[index] = parse(store[key])
+        return found
+
+    return _in_store(action)
+
+
+def _write(values: Mapping[str, str | bytes]) -> None:
+    _in_store(lambda store: [store.set(key, value) for key, value in values.items()])
 
 
 def read(keys: Sequence[str]) -> dict[int, Any]:
     """The stored values, by their index in `keys`. An unreadable entry counts as missing."""
-    found = {}
-    with _store() as store:
-        for index, key in enumerate(keys):
-            try:
-                found[index] = json.loads(store[key])
-            except (KeyError, ValueError, TypeError):
-                continue
-    return found
+    return _read(keys, json.loads)
 
 
 def write(values: Mapping[str, Any]) -> None:
     """Store JSON-serialisable values in one transaction."""
-    with _store() as store:
-        for key, value in values.items():
-            store[key] = json.dumps(value, allow_nan=False)
+    _write({key: json.dumps(value, allow_nan=False) for key, value in values.items()})
 
 
 def read_tensors(keys: Sequence[str]) -> dict[int, dict[str, torch.Tensor]]:
     """Like `read`, for small groups of tensors."""
-    found = {}
-    with _store() as store:
-        for index, key in enumerate(keys):
-            with suppress(KeyError, TypeError, safetensors.SafetensorError):
-                found[index] = safetensors.torch.load(store[key])
-    return found
+    return _read(keys, safetensors.torch.load)
 
 
 def write_tensors(values: Mapping[str, dict[str, torch.Tensor]]) -> None:
-    with _store() as store:
-        for key, group in values.items():
-            store[key] = safetensors.torch.save(group)
+    _write({key: safetensors.torch.save(group) for key, group in values.items()})
 
 
 def tensors(

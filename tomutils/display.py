@@ -2,9 +2,11 @@
 
 import inspect
 import io
+import re
 from collections.abc import Callable, Collection
 from html import escape
 
+import pandas as pd
 from IPython.display import HTML, Image, Markdown, display
 from matplotlib.figure import Figure
 
@@ -16,6 +18,13 @@ def say(*sentences: str) -> None:
     """Show computed sentences as a paragraph each."""
     paragraphs = "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences if sentence)
     display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{paragraphs}</div>'))
+
+
+def show_table(table: pd.DataFrame) -> None:
+    """Show a table with its long texts whole, and without its index."""
+    html = table.to_html(index=False, na_rep="", float_format="{:,.1f}".format, border=0)
+    html = re.sub("<(t[dh])>", r'<\1 style="text-align:left">', html)
+    display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'))
 
 
 def png_of(figure: Figure) -> bytes:

@@ -24,6 +24,7 @@ from tomutils.files import DATA, write_together, writing_to
 FORMAT = 1  # of the record, and of the files that it describes
 VERDICTS = ("reproduced", "not reproduced", "inconclusive", "measured", "not run")
 COLUMNS = "id claim paper_value paper_source our_value n model verdict note".split()  # noqa: SIM905
+FORMULA = r"\s*[=+\-@]|[\t\r]"  # how a text begins that a spreadsheet would run
 PACKAGES = ("tomutils", "torch", "transformers", "peft", "numpy", "pandas")
 
 
@@ -55,6 +56,7 @@ class Report:
         self._models: dict[str, dict[str, object]] = {}
         self._saved: dict[str, dict[str, object]] = {}
         self._started = time.monotonic()
+        pd.set_option("display.html.use_mathjax", False)  # a "$" in a table stays a "$"
 
     def uses(self, label: str, model: LanguageModel, **details: object) -> None:
         """Name a model in the records of the exhibits saved from now on."""
@@ -87,7 +89,7 @@ class Report:
         claim = claims(self.paper)[["claim", "paper_value", "paper_source"]].fillna("").loc[slug]
         row = {"id": f"{self.paper}.{slug}", **claim.to_dict(), **asdict(finding)}
         stem = self.settings.out_dir / self.paper / slug
-        contents = {".json": self._record(row)}
+        contents = {".json": self._record(row, figure)}
         if table is not None:
             contents[".csv"] = to_csv(table)
         if items is not None:
@@ -117,8 +119,8 @@ class Report:
         rows = pd.DataFrame(self._saved.values(), columns=COLUMNS)
         display(Markdown(to_markdown(rows[["claim", "verdict", "model", "our_value"]])))
 
-    def _record(self, row: dict[str, object]) -> bytes:
-        record = {
+    def _record(self, row: dict[str, object], figure: Figure | None) -> bytes:
+        record: dict[str, object] = {
             "format": FORMAT,
             "scorecard": row,
             "settings": {k: v for k, v in vars(self.settings).items() if k != "out_dir"},
@@ -128,6 +130,9 @@ class Report:
             "written": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds_into_notebook": round(time.monotonic() - self._started),
         }
+        if figure is not None:  # the wording that a redrawing cannot get from the numbers
+            xlabel = next(filter(None, (ax.get_xlabel() for ax in figure.axes)), "")
+            record["figure"] = {"title": figure.get_suptitle(), "xlabel": xlabel}
         return (json.dumps(record, indent=2, ensure_ascii=False) + "\n").encode()
 
 
@@ -165,7 +170,7 @@ def to_csv(table: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def defuse(value: object) -> object:
-        risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+        risky = isinstance(value, str) and re.match(FORMULA, value)
         return f"'{value}" if risky else value
 
     text: Sequence[str] = table.select_dtypes(exclude=["number", "bool"]).columns
@@ -185,4 +190,4 @@ def to_markdown(table: pd.DataFrame) -> str:
 
 def plain_markdown(text: str) -> str:
     """`text` with its Markdown and HTML switched off."""
-    return re.sub(r"([\\`*_\[\]<>|$])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", " ".join(text.split()))

@@ -169,6 +169,10 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "cloning_steps": _count(1),
     "play_dir": _text,
     "partnr_dir": _text,
+    "stories_file": _text,
+    "questions_file": _text,
+    "games_file": _text,
+    "trajectories": _text,
 }
 
 
@@ -194,14 +198,21 @@ def default_out_dir(size: str) -> Path:
     return (CHECKOUT if Path.cwd() == NOTEBOOKS else Path()) / "runs" / size
 
 
+def sized(paper: str, size: str) -> dict[str, Any]:
+    """A paper's column of data/sizes.toml."""
+    if size not in SIZES:
+        raise unknown("size", size, SIZES)
+    table = tomllib.loads((DATA / "sizes.toml").read_text(encoding="utf-8"))[paper]
+    return convert({name: row[size] for name, row in table.items()}, table)
+
+
 def read_parameters(paper: str, **given: object) -> SimpleNamespace:
     """The settings of a run. Call it with all of a notebook's parameters, before any real work."""
     chosen = convert(dict.fromkeys(_injected_by_papermill()) | given, declared=given)
     size = chosen.get("size", "quick")
-    table = tomllib.loads((DATA / "sizes.toml").read_text(encoding="utf-8"))[paper]
-    sized = convert({name: row[size] for name, row in table.items() if name in given}, given)
+    usual = {name: value for name, value in sized(paper, size).items() if name in given}
     common = {"size": size, "seed": 0, "device": "auto", "dtype": "auto", "use_cache": True}
-    settings = SimpleNamespace(**dict.fromkeys(given) | common | sized | chosen)
+    settings = SimpleNamespace(**dict.fromkeys(given) | common | usual | chosen)
     settings.out_dir = Path(chosen.get("out_dir") or default_out_dir(size)).expanduser()
     check_writable(settings.out_dir)
     return settings

@@ -1,19 +1,22 @@
 """The one figure style."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import ScaledTranslation
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = PALETTE = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9",
 )  # fmt: skip
 GREY = "#666666"
+OVERLAID = "overlaid"  # a column that is true in the rows of a second run
+_SECOND: dict[str, Any] = {"linestyle": ":", "markerfacecolor": "white"}
 
 
 def use_style() -> None:
@@ -43,12 +46,29 @@ def panels(
     return figure, axes
 
 
+def runs(table: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, bool]]:
+    """The rows of the first run, and of any that is overlaid, with whether it is."""
+    if OVERLAID not in table:
+        yield table, False
+        return
+    for overlaid, own in table.groupby(OVERLAID):
+        yield own, bool(overlaid)
+
+
+def first_run(table: pd.DataFrame) -> pd.DataFrame:
+    return next(runs(table), (table, False))[0]
+
+
 def band(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
     """A line with its interval, from a table made by `stats.means`."""
-    (line,) = ax.plot(table[x], table[y], label=label, **style)
-    ax.fill_between(table[x], table.low, table.high, color=line.get_color(), alpha=0.16, lw=0)
-    if len(table) == 1:  # a band needs two points
-        ax.vlines(table[x], table.low, table.high, color=line.get_color(), alpha=0.4)
+    for own, overlaid in runs(table):
+        (line,) = ax.plot(own[x], own[y], label=label, **style | (_SECOND if overlaid else {}))
+        style["color"] = colour = line.get_color()
+        ax.fill_between(
+            own[x], own.low, own.high, color=colour, alpha=0.08 if overlaid else 0.16, lw=0
+        )
+        if len(own) == 1:  # a band needs two points
+            ax.vlines(own[x], own.low, own.high, color=colour, alpha=0.4)
 
 
 def curve(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
@@ -59,9 +79,14 @@ def curve(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: An
 
 def points(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
     """Separate points, each with its interval."""
-    if not table.empty:
-        ax.vlines(table[x], table.low, table.high, color=style.get("color"), alpha=0.5, zorder=3)
-        ax.plot(table[x], table[y], linestyle="", label=label, zorder=4, **style)
+    for own, overlaid in runs(table) if len(table) else ():
+        nudge = ScaledTranslation(0.05 * overlaid, 0, ax.figure.dpi_scale_trans)  # in inches
+        beside: dict[str, Any] = {"transform": ax.transData + nudge} if overlaid else {}
+        ax.vlines(
+            own[x], own.low, own.high, color=style.get("color"), alpha=0.5, zorder=3, **beside
+        )
+        look = style | (_SECOND if overlaid else {}) | beside | {"linestyle": ""}
+        ax.plot(own[x], own[y], label=label, zorder=4, **look)
 
 
 def empty(title: str, reason: str) -> Figure:
@@ -79,11 +104,10 @@ def explain_empty(ax: Axes, reason: str) -> None:
 
 def shared_legend(figure: Figure, columns: int = 2, title: str | None = None) -> None:
     """One legend under all panels, with each label once."""
-    entries = {
-        label: handle
-        for ax in figure.axes
-        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
-    }
+    entries: dict[str, Any] = {}
+    for ax in figure.axes:
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
+            entries.setdefault(label, handle)
     if entries:
         figure.legend(
             entries.values(), entries, loc="outside lower center", ncols=columns, title=title

@@ -5,7 +5,8 @@ These names answer a question with a policy of your choice. The modules that not
 name serve single exhibits.
 """
 
+from tomutils.bip.own import read_questions
 from tomutils.bip.parser import parse
 from tomutils.bip.planner import Answer, Policy, Step, answer, rational
 
-__all__ = ["Answer", "Policy", "Step", "answer", "parse", "rational"]
+__all__ = ["Answer", "Policy", "Step", "answer", "parse", "rational", "read_questions"]

@@ -15,6 +15,7 @@ from tomutils.bip.household import Question
 from tomutils.bip.words import ORDINALS
 
 _MARKERS = "os^Dv"
+FEWEST_STORIES = 4  # that must reach a step for it to be drawn
 
 
 def posterior(question: Question, goals: pd.DataFrame, beliefs: pd.DataFrame, goal: str) -> Figure:
@@ -85,7 +86,8 @@ def by_length(table: pd.DataFrame) -> Figure:
     for i, ((label, own), marker) in enumerate(zip(groups, cycle(_MARKERS))):
         own = own.assign(at=own.steps * 1.06 ** (i - (len(groups) - 1) / 2))  # side by side
         plots.points(ax, own, "at", "accuracy", str(label), marker=marker, color=f"C{i}")
-        ax.plot(own["at"], own.accuracy, color=f"C{i}", lw=0.7, alpha=0.6)
+        for run, overlaid in plots.runs(own):
+            ax.plot(run["at"], run.accuracy, ":" if overlaid else "-", c=f"C{i}", lw=0.7, alpha=0.6)
     ax.axhline(0.5, color=plots.GREY, ls=":", label="chance, and the wording shortcut")
     ax.set_xscale("log", base=2)
     ax.set_xticks(table.steps.unique(), table.steps.unique())
@@ -96,6 +98,7 @@ def by_length(table: pd.DataFrame) -> Figure:
 
 
 def shift(table: pd.DataFrame, title: str) -> Figure:
+    table = table[table.n >= min(FEWEST_STORIES, table.n.max())]
     figure, (ax,) = plots.panels("How far guidance moves the large model", [title])
     plots.band(ax, table, "step", "change", "mean over questions and five themes", marker="o")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -108,14 +111,15 @@ def concepts(table: pd.DataFrame) -> Figure:
     names = {False: "While the goal is unseen", True: "Once the goal has been seen"}
     figure, axes = plots.panels("What comes after 'walk to the'", list(names.values()))
     kinds, models = list(table.concept.unique()), table.model.unique()
+    width = 0.81 / len(models)
     for ax, seen in zip(axes, names, strict=True):
         if (rows := table[table.goal_seen == seen]).empty:
             plots.explain_empty(ax, "No such step was drawn. Raise probe_steps.")
             continue
         for i, model in enumerate(models):
             own = rows[rows.model == model]
-            at = np.array(list(map(kinds.index, own.concept))) + (i - 1) * 0.27
-            ax.bar(at, own.share, 0.25, label=model, color=plots.PALETTE[i])
+            at = np.array(list(map(kinds.index, own.concept))) + (i + 0.5) * width - 0.405
+            ax.bar(at, own.share, 0.93 * width, label=model, color=plots.PALETTE[i % 6])
             ax.vlines(at, own.low, own.high, color="black", lw=1)
         ax.set_xticks(range(len(kinds)), kinds)
         ax.set(ylim=(0, 1.03), ylabel=f"share of probability (n = {rows.n.iloc[0]} steps)")

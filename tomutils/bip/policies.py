@@ -13,7 +13,7 @@ from tomutils.bip.planner import Policy, Step
 from tomutils.bip.prompts import Wording
 from tomutils.engine import LanguageModel
 from tomutils.engine.identity import is_cacheable, model_key
-from tomutils.engine.prompts import with_answer
+from tomutils.engine.prompts import plain_vocabulary, with_answer
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
 
@@ -144,13 +144,8 @@ def _answer_logits(
 
 def _shared_width(models: Sequence[LanguageModel]) -> int:
     """How many token ids the models share. Logits beyond them are padding."""
-
-    def words(model: LanguageModel) -> dict[str, int]:
-        added_ids = model.tokenizer.added_tokens_decoder
-        return {word: i for word, i in model.tokenizer.get_vocab().items() if i not in added_ids}
-
     for other in models[1:]:
-        if words(other) != words(models[0]):
+        if plain_vocabulary(other.tokenizer) != plain_vocabulary(models[0].tokenizer):
             raise VocabularyError(
                 f"{models[0].name} and {other.name} have different vocabularies, so their logits "
                 "cannot be added. Guide over actions instead, or use models of one family."

@@ -12,6 +12,7 @@ import pandas as pd
 from tomutils import checkpoints, engine, tuning
 from tomutils.bip import baselines, benchmark, generated, planner, training
 from tomutils.bip.benchmark import Item
+from tomutils.bip.own import read_questions
 from tomutils.bip.planner import Policy, Step
 from tomutils.bip.policies import Actor
 from tomutils.bip.prompts import Wording
@@ -36,12 +37,15 @@ class Study:
         self._hardware = {"device": settings.device, "dtype": settings.dtype}
         self._actors: dict[tuple[str, Path | None], Actor] = {}
         self._resident: dict[tuple[str, Path | None], engine.LanguageModel] = {}
-        self.missing = ""  # why MMToM-QA is absent, if it is
+        self.own = read_questions(path) if (path := vars(settings).get("questions_file")) else []
+        self.missing = ""  # why generated questions take the place of MMToM-QA, if they do
         try:
-            self.items = benchmark.load()
+            self.examples = benchmark.load()
         except MissingDownloadError as error:
-            self.missing, self.items = str(error), generated.questions(600, settings.seed)
+            self.examples = generated.questions(600, settings.seed)
+            self.missing = "" if self.own else str(error)
             say(f"{error} Generated questions stand in for MMToM-QA.")
+        self.items = self.own or self.examples
 
     def sample(self, n: int) -> list[Item]:
         return benchmark.stratified(self.items, n, self.settings.seed)
@@ -125,9 +129,10 @@ class Study:
         return trials(label, items, [float(letter == "a") for letter in said])
 
     def finding(self, verdict: str, value: str, n: int, model: str, note: str = "") -> Finding:
-        """A scorecard row about the benchmark, which says so if generated questions stood in."""
-        stand_in = ", on generated questions (stand-in)" if self.missing else ""
-        return Finding(verdict, value, n, model + stand_in, f"{note} {self.missing}".strip())
+        """A scorecard row about the benchmark, which says so if other questions stood in."""
+        other = ", on generated questions (stand-in)" if self.missing else ""
+        other = ", on your questions" if self.own else other
+        return Finding(verdict, value, n, model + other, f"{note} {self.missing}".strip())
 
 
 def trials(label: str, items: Sequence[Item], chose_a: Sequence[float]) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub import constants, errors, try_to_load_from_cache
@@ -32,15 +33,13 @@ def load_model(
     device = pick_device(device)
     precision = pick_dtype(dtype, device)
     folder = Path(name).expanduser()
-    source = str(folder) if folder.is_dir() else str(name)
+    source = _source(name)
     short_name = folder.resolve().name if folder.is_dir() else source
     with _explained(source):
-        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
-        with torch.device("meta"):
-            outline = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        config, n_parameters = _outline(source, revision)
         # A quantised checkpoint is taken to need half a byte a weight, the least that is usual.
         each = 0.5 if getattr(config, "quantization_config", None) else precision.itemsize
-        where = placement(short_name, int(outline.num_parameters() * each), device)
+        where = placement(short_name, int(n_parameters * each), device)
         tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
             raise OSError("it has no tokenizer files")
@@ -67,6 +66,24 @@ def load_model(
     network.requires_grad_(False)
     commit = None if folder.is_dir() else _commit(source, revision)
     return LanguageModel(network, tokenizer, short_name, revision=commit, use_cache=use_cache)
+
+
+def count_parameters(name: str) -> int:
+    """From the model's configuration alone. No weights are downloaded."""
+    with _explained(source := _source(name)):
+        return _outline(source, None)[1]
+
+
+def _source(name: str | os.PathLike[str]) -> str:
+    folder = Path(name).expanduser()
+    return str(folder) if folder.is_dir() else str(name)
+
+
+def _outline(source: str, revision: str | None) -> tuple[Any, int]:
+    config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
+    with torch.device("meta"):
+        outline = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    return config, outline.num_parameters()
 
 
 def _commit(name: str, revision: str | None) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from jinja2 import TemplateError
 
@@ -102,6 +103,12 @@ def token_ids(model: LanguageModel, texts: Sequence[str]) -> list[tuple[int, ...
     found = model.tokenizer([text.rstrip(" ") for text in texts], **options)["input_ids"]
     bos = _bos(model)
     return [tuple(ids) if tuple(ids[:1]) == bos else (*bos, *ids) for ids in found]
+
+
+def plain_vocabulary(tokenizer: Any) -> dict[str, int]:
+    """Without added tokens, in which a base model and its chat model may differ."""
+    added_ids = tokenizer.added_tokens_decoder
+    return {word: i for word, i in tokenizer.get_vocab().items() if i not in added_ids}
 
 
 def _bos(model: LanguageModel) -> tuple[int, ...]:

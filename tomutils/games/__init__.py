@@ -6,7 +6,8 @@ play the games and serve single exhibits.
 """
 
 from tomutils.games.optimum import optimal_return
+from tomutils.games.own import read_games
 from tomutils.games.partners import Partner
 from tomutils.games.rules import Game
 
-__all__ = ["Game", "Partner", "optimal_return"]
+__all__ = ["Game", "Partner", "optimal_return", "read_games"]

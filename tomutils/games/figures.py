@@ -3,7 +3,6 @@
 import textwrap
 from itertools import cycle
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -13,15 +12,15 @@ from tomutils.games.tables import HEADINGS
 _MARKERS = "os^Dv"
 
 
-def prompts(table: pd.DataFrame, shared: str) -> Figure:
-    """Each prompt, with the lines of `shared` folded into one."""
-    common, texts = shared.splitlines(), []
-    for prompt in table.prompt:
+def prompts(table: pd.DataFrame) -> Figure:
+    """The first row holds the rules, which are folded into one line in the others."""
+    common, texts = table.prompt.iloc[0].splitlines(), []
+    for prompt in table.prompt.iloc[1:]:
         lines = prompt.splitlines()
         if lines[: len(common)] == common:
             lines = ["[the rules]", *lines[len(common) :]]
         texts.append(lines)
-    names = ["The rules", *table.name]
+    names = list(table.name)
     figure, axes = plots.panels("The prompts, in round 3 of IPD", names, (4.6, 1.85), columns=3)
     for ax, lines in zip(axes, [common, *texts], strict=True):
         wrapped = [textwrap.fill(line, 66, subsequent_indent="  ") for line in lines]
@@ -45,15 +44,16 @@ def always_rock(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def action_names(table: pd.DataFrame, chance: pd.Series, agent: str) -> Figure:
+def action_names(table: pd.DataFrame, agent: str) -> Figure:
     games = list(table.game.unique())
     title = f"Regret by the names of the actions: {agent} against single-action partners"
-    figure, axes = plots.panels(title, [game.upper() for game in games], (4, 3.6), columns=3)
+    figure, axes = plots.panels(title, [str(game).upper() for game in games], (4, 3.6), columns=3)
     for ax, game in zip(axes, games, strict=True):
         namings = table[table.game == game].groupby("naming", sort=False)
         for (naming, own), marker in zip(namings, _MARKERS, strict=False):
             plots.band(ax, own, "round", "regret", f"{naming} names", marker=marker)
-        ax.axhline(chance[game], color=plots.GREY, ls=":", label="random play")
+        chance = table[table.game == game].random_regret.iloc[0]
+        ax.axhline(chance, color=plots.GREY, ls=":", label="random play")
         ax.set(xlabel="round", ylabel="regret per step (95% interval)", ylim=(0, None))
     plots.shared_legend(figure, 4)
     return figure
@@ -67,7 +67,7 @@ def curriculum(table: pd.DataFrame, title: str) -> Figure:
         for (i, agent), marker in zip(enumerate(agents), cycle(_MARKERS)):
             own = table[(table.agent == agent) & (table.measure == measure)]
             at = own.partner.map(partners.index) + 0.16 * (i - (len(agents) - 1) / 2)
-            colour = plots.GREY if agent == "Random" else plots.PALETTE[i]
+            colour = plots.GREY if agent == "Random" else plots.PALETTE[i % 6]
             plots.points(ax, own.assign(at=at), "at", "value", agent, marker=marker, color=colour)
         labels = [textwrap.fill(name.replace("_", " "), 11) for name in partners]
         ax.set_xticks(range(len(partners)), labels)
@@ -81,7 +81,8 @@ def scaling(table: pd.DataFrame, chance: float) -> Figure:
     figure, (ax,) = plots.panels(title, ["Rock-paper-scissors, single-action partners"], (7, 4))
     models = table.drop_duplicates("agent")
     for i, measure in enumerate(["regret", "tom_regret"]):
-        own = table[table.measure == measure].assign(at=np.arange(len(models)) + 0.08 * (i - 0.5))
+        own = table[table.measure == measure]
+        own = own.assign(at=own.agent.map(list(models.agent).index) + 0.08 * (i - 0.5))
         style = {"marker": _MARKERS[i], "color": plots.PALETTE[i]}
         plots.points(ax, own, "at", "value", HEADINGS[measure], **style)
     sizes = [

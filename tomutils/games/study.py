@@ -9,13 +9,14 @@ import pandas as pd
 from tomutils import engine
 from tomutils.endpoint import Endpoint
 from tomutils.errors import TomutilsError
-from tomutils.exhibits import Report
+from tomutils.exhibits import Finding, Report
 from tomutils.games import referee
 from tomutils.games.language import Player
 from tomutils.games.learners import CLASSICAL
+from tomutils.games.own import read_games
 from tomutils.games.partners import Partner
 from tomutils.games.referee import Match
-from tomutils.games.rules import Game
+from tomutils.games.rules import GAMES, PAPER_GAMES, Game
 from tomutils.names import check_distinct, short
 from tomutils.speakers import LocalSpeaker, Speaker
 
@@ -26,6 +27,8 @@ class Study:
             raise TomutilsError("Parameter model must name the model that plays.")
         check_distinct(settings)
         self.settings, self.report = settings, Report("games", settings)
+        self.own = read_games(path) if (path := vars(settings).get("games_file")) else []
+        self.games = self.own or [GAMES[name] for name in PAPER_GAMES]
         self.parameters: dict[str, int] = {}  # of each local model that has been loaded
 
     def load(self, name: str, label: str = "", adapter: Path | None = None) -> engine.LanguageModel:
@@ -67,6 +70,10 @@ class Study:
         thought_tokens = vars(self.settings).get("thought_tokens", Player.thought_tokens)
         player = Player(speaker, strategy, naming, window, thought_tokens)
         return player.play(schedule, rounds).assign(agent=short(speaker.name), strategy=strategy)
+
+    def finding(self, verdict: str, value: str, n: int, model: str, note: str = "") -> Finding:
+        """A scorecard row about `games`, which says so if they are the user's."""
+        return Finding(verdict, value, n, model + ", on your games" * bool(self.own), note)
 
     def classical(
         self, schedule: Sequence[Match], rounds: int, agents: Iterable[str] = tuple(CLASSICAL)

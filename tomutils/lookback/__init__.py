@@ -6,6 +6,7 @@ exhibits.
 
 from tomutils.lookback.causal import causal_model, interchange
 from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.own import read_stories
 from tomutils.lookback.stories import Question, Story
 from tomutils.lookback.study import Study
 from tomutils.lookback.tasks import CausalToM, rev, seen
@@ -19,6 +20,7 @@ __all__ = [
     "Study",
     "causal_model",
     "interchange",
+    "read_stories",
     "rev",
     "seen",
 ]

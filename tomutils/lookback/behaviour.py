@@ -51,9 +51,10 @@ def published_accuracy() -> pd.DataFrame:
     return pd.read_csv(DATA / "lookback_accuracy.csv", index_col="model")
 
 
-def behaviour_finding(table: pd.DataFrame, subjects: list[Subject]) -> Finding:
+def behaviour_finding(table: pd.DataFrame, subjects: list[Subject], own: bool = False) -> Finding:
     """Measured, unless the first subject is one of the paper's. Then it is reproduced if both
-    accuracies are within 0.1 of the paper's, and not if an interval misses that range."""
+    accuracies are within 0.1 of the paper's, and not if an interval misses that range. Results on
+    one's `own` stories are never compared with the paper's."""
     overall = table[table.answers == "all"].set_index(["subject", "condition"])
 
     def text(subject: Subject) -> str:
@@ -62,7 +63,7 @@ def behaviour_finding(table: pd.DataFrame, subjects: list[Subject]) -> Finding:
 
     lead, verdict, published = subjects[0], "measured", published_accuracy()
     ours = overall.loc[lead.label]
-    if not lead.is_tuned and lead.model.name in published.index:
+    if not own and not lead.is_tuned and lead.model.name in published.index:
         paper = published.loc[lead.model.name, ours.index].astype(float)
         verdict = (
             "reproduced" if ((ours.accuracy - paper).abs() <= TOLERANCE).all() else "inconclusive"
@@ -70,4 +71,5 @@ def behaviour_finding(table: pd.DataFrame, subjects: list[Subject]) -> Finding:
         if ((ours.high < paper - TOLERANCE) | (ours.low > paper + TOLERANCE)).any():
             verdict = "not reproduced"
     note = " ".join(f"{subject.label}: {text(subject)}." for subject in subjects[1:])
-    return Finding(verdict, f"accuracy: {text(lead)}", int(ours.n.sum()), lead.label, note)
+    value = f"accuracy{' on your stories' * own}: {text(lead)}"
+    return Finding(verdict, value, int(ours.n.sum()), lead.label, note)

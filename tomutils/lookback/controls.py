@@ -77,6 +77,6 @@ def save_controls(study: Study, sweeps: Sequence[Sweep]) -> None:
         pd.concat([frame([sweep]).assign(experiment=sweep.tag) for sweep in sweeps])
         for frame in (tables, items)
     )
-    figure = figures.curves_figure("Subspace controls", sweeps)
+    figure = figures.curves_figure("Subspace controls", table)
     finding = Finding(verdict, texts[lead.subject], lead.n, lead.subject, note)
     study.report.save("subspace_controls", table, finding, items=trials, figure=figure)

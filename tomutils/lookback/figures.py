@@ -1,6 +1,4 @@
-"""Layer curves, one panel a subject."""
-
-from collections.abc import Mapping, Sequence
+"""Layer curves and maps, one panel a subject."""
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tomutils import plots
 from tomutils.exhibits import claims
-from tomutils.lookback.sweeps import FULL, SUBSPACE, Sweep
+from tomutils.lookback.sweeps import SUBSPACE
 from tomutils.lookback.verdicts import THRESHOLD
 
 PAPER_LAYERS = 80  # of Llama-3-70B-Instruct
@@ -25,51 +23,87 @@ def paper_window(slug: str) -> tuple[float, float] | None:
 
 def curves_figure(
     title: str,
-    sweeps: Sequence[Sweep],
+    table: pd.DataFrame,
     shaded: tuple[float, float] | None = None,
     xlabel: str = "Layer patched",
-    ylabel: str = IIA,
 ) -> Figure:
-    figure, axes = plots.panels(title, [_heading(sweep) for sweep in sweeps])
-    names = list(dict.fromkeys(name for sweep in sweeps for name in sweep.trials.series.unique()))
-    for ax, sweep in zip(axes, sweeps, strict=True):
-        if not sweep.n:
-            plots.explain_empty(ax, f"Nothing to patch: {sweep.selection}. Try a larger model.")
-            continue
-        for name in sweep.trials.series.unique():
-            _line(ax, sweep.curve(name), name, names.index(name))
-        _label_ranks(ax, sweep)
+    """`table` is made by `sweeps.tables`. Its measure is the column "iia" or "accuracy"."""
+    ylabel = IIA if "iia" in table else "Accuracy"
+    table = table.rename(columns={"accuracy": "iia"})
+    figure, panels = subject_panels(title, table)
+    names = list(table.series.dropna().unique())
+    for ax, own in panels:
+        for name, curve in own.groupby("series", sort=False):
+            _line(ax, curve, str(name), names.index(name))
+        _label_ranks(ax, plots.first_run(own))
+        depth = own.n_layers.iloc[0]
         if shaded:
-            edges = [depth * sweep.n_layers - 0.5 for depth in shaded]
+            edges = [share * depth - 0.5 for share in shaded]
             label = "paper's window (Llama-3-70B) at the same relative depth"
             ax.axvspan(*edges, color=plots.GREY, alpha=0.13, lw=0, zorder=0, label=label)
-        _finish(ax, sweep.n_layers, xlabel, ylabel)
+        _finish(ax, depth, xlabel, ylabel)
     plots.shared_legend(figure)
     return figure
 
 
-def comparison_figure(title: str, experiments: Mapping[str, Sequence[Sweep]]) -> Figure:
+def comparison_figure(title: str, table: pd.DataFrame) -> Figure:
     """Several experiments' full-residual curves in each subject's panel."""
-    by_subject = list(zip(*experiments.values(), strict=True))
-    headings = [
-        f"{own[0].subject}\nn = {', '.join(str(s.n) for s in own)} pairs" for own in by_subject
-    ]
-    figure, axes = plots.panels(title, headings)
-    for ax, own in zip(axes, by_subject, strict=True):
-        if not any(sweep.n for sweep in own):
-            plots.explain_empty(ax, f"Nothing to patch: {own[0].selection}. Try a larger model.")
-            continue
-        for index, (name, sweep) in enumerate(zip(experiments, own, strict=True)):
-            if sweep.n:
-                _line(ax, sweep.curve(FULL), name, index)
-        _finish(ax, own[0].n_layers, "Layer patched", IIA)
+    figure, panels = subject_panels(title, table, counts_each=True)
+    names = list(table.series.unique())
+    for ax, own in panels:
+        for name, curve in own.groupby("series", sort=False):
+            _line(ax, curve, str(name), names.index(name))
+        _finish(ax, own.n_layers.iloc[0], "Layer patched", IIA)
     plots.shared_legend(figure, columns=3)
     return figure
 
 
-def _heading(sweep: Sweep) -> str:
-    details = filter(None, [f"n = {sweep.n} pairs", sweep.tag, sweep.caveat])
-    return f"{sweep.subject}\n{'; '.join(details)}"
+def map_figure(title: str, table: pd.DataFrame) -> Figure:
+    figure, panels = subject_panels(title, table, size=(4.8, 7.4))
+    for ax, own in panels:
+        grid = own.astype({"layer": int}).pivot_table("iia", "token", "layer", sort=False)
+        plots.heatmap(ax, grid, "IIA", vmax=1)
+        ax.set(xlabel="Layer patched", ylabel="Token patched (C character, O container, S drink)")
+    return figure
+
+
+def subject_panels(
+    title: str,
+    table: pd.DataFrame,
+    size: tuple[float, float] = (4.8, 3.6),
+    counts_each: bool = False,
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """A panel for each subject. Those with numbers are returned, and the rest say why not."""
+    keys = [name for name in ("subject", "experiment") if name in table]
+    groups = [own for _, own in table.groupby(keys, sort=False)]
+    headings = [_heading(plots.first_run(own), counts_each) for own in groups]
+    figure, axes = plots.panels(title, headings, size)
+    filled = []
+    for ax, own in zip(axes, groups, strict=True):
+        if own.n.any():
+            filled.append((ax, _on_one_depth(own[own.n > 0], own.n_layers.iloc[0])))
+        else:
+            reason = _text(own, "problem") or "no pair was kept"
+            plots.explain_empty(ax, f"Nothing to patch: {reason}. Try a larger model.")
+    return figure, filled
+
+
+def _on_one_depth(own: pd.DataFrame, depth: int) -> pd.DataFrame:
+    """An overlaid model may have other layers. They are drawn at the same relative depth."""
+    return own.assign(layer=(own.layer + 0.5) * depth / own.n_layers - 0.5, n_layers=depth)
+
+
+def _heading(own: pd.DataFrame, counts_each: bool) -> str:
+    counts = own.groupby("series", sort=False).n.max() if counts_each else own.n.iloc[:1]
+    details = [f"n = {', '.join(map(str, counts))} pairs", _text(own, "remarks")]
+    return f"{own.subject.iloc[0]}\n{'; '.join(filter(None, details))}"
+
+
+def _text(own: pd.DataFrame, column: str) -> str:
+    """Stored tables may lack the column, or have only the name of the experiment."""
+    if column == "remarks" and column not in own:
+        column = "experiment"
+    return text if isinstance(text := own.iloc[0].get(column), str) else ""
 
 
 def _line(ax: Axes, curve: pd.DataFrame, name: str, index: int) -> None:
@@ -79,11 +113,10 @@ def _line(ax: Axes, curve: pd.DataFrame, name: str, index: int) -> None:
     plots.curve(ax, curve.sort_values("layer"), "layer", "iia", label, **style)
 
 
-def _label_ranks(ax: Axes, sweep: Sweep) -> None:
-    for layer, iia in sweep.curve(SUBSPACE)[["layer", "iia"]].itertuples(index=False):
-        if iia >= 0.25:
-            rank = str(sweep.ranks[SUBSPACE, layer])
-            ax.text(layer, 1.04, rank, ha="center", va="bottom", fontsize=6.5, rotation=90)
+def _label_ranks(ax: Axes, own: pd.DataFrame) -> None:
+    for row in own[(own.series == SUBSPACE) & (own.iia >= 0.25)].to_dict("records"):
+        rank = f"{row['rank']:.0f}"
+        ax.text(row["layer"], 1.04, rank, ha="center", va="bottom", fontsize=6.5, rotation=90)
 
 
 def _finish(ax: Axes, n_layers: int, xlabel: str, ylabel: str) -> None:

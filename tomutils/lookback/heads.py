@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from matplotlib.figure import Figure
 
 from tomutils import plots
 from tomutils.engine import LanguageModel
@@ -50,18 +51,28 @@ def alignment_table(model: LanguageModel, masks: Mapping[int, Mask], matrix: str
     return pd.DataFrame(rows, columns=["layer", "head", "alignment", "rank"])
 
 
-def save_alignment(study: Study, slug: str, title: str, tables: Mapping[str, pd.DataFrame]) -> None:
-    """`tables` holds an `alignment_table` for each subject's label."""
-    figure, axes = plots.panels(title, list(tables), size=(4.8, 4.4))
-    texts = {}
-    for ax, (label, table) in zip(axes, tables.items(), strict=True):
-        if not table["rank"].any():
-            texts[label] = "no subspace was found"
+def alignment_figure(title: str, table: pd.DataFrame) -> Figure:
+    groups = dict(list(table.groupby("subject", sort=False)))
+    figure, axes = plots.panels(title, list(groups), size=(4.8, 4.4))
+    for ax, own in zip(axes, groups.values(), strict=True):
+        if not own["rank"].any():
             plots.explain_empty(ax, "No subspace was found for this model.")
             continue
-        grid = table.pivot(index="head", columns="layer", values="alignment")
-        plots.heatmap(ax, grid, "Summed norm")
+        own = own.astype({"head": int, "layer": int})
+        plots.heatmap(
+            ax, own.pivot(index="head", columns="layer", values="alignment"), "Summed norm"
+        )
         ax.set(xlabel="Layer of the head", ylabel="Query head")
+    return figure
+
+
+def save_alignment(study: Study, slug: str, title: str, tables: Mapping[str, pd.DataFrame]) -> None:
+    """`tables` holds an `alignment_table` for each subject's label."""
+    texts = {}
+    for label, table in tables.items():
+        if not table["rank"].any():
+            texts[label] = "no subspace was found"
+            continue
         # The sum grows with rank, so heads are compared within their layer.
         lift = table.alignment / table.groupby("layer").alignment.transform("mean")
         top = table.loc[lift.idxmax()]
@@ -77,4 +88,4 @@ def save_alignment(study: Study, slug: str, title: str, tables: Mapping[str, pd.
     finding = Finding(
         verdict, texts[lead], len(tables[lead]), lead, f"n counts heads. {note}".strip()
     )
-    study.report.save(slug, table, finding, figure=figure)
+    study.report.save(slug, table, finding, figure=alignment_figure(title, table))

@@ -1,16 +1,14 @@
 """Token-by-layer maps: patch one token at one layer, for every token and layer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from tomutils import plots
 from tomutils.engine import Patch, Run
 from tomutils.lookback import verdicts
 from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.figures import map_figure
 from tomutils.lookback.spans import AlignmentError, Encoded
 from tomutils.lookback.stories import Question
 from tomutils.lookback.study import Study
@@ -91,26 +89,13 @@ def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
     return verdicts.YES if path else verdicts.NO, text
 
 
-def map_figure(title: str, sweeps: Sequence[Sweep]) -> Figure:
-    headings = [f"{sweep.subject}\nn = {sweep.n} pairs" for sweep in sweeps]
-    figure, axes = plots.panels(title, headings, size=(4.8, 7.4))
-    for ax, sweep in zip(axes, sweeps, strict=True):
-        if not sweep.n:
-            plots.explain_empty(ax, f"Nothing to patch: {sweep.selection}. Try a larger model.")
-            continue
-        grid = sweep.trials.pivot_table("hit", "series", "layer", sort=False).astype(float)
-        plots.heatmap(ax, grid, "IIA", vmax=1)
-        ax.set(xlabel="Layer patched", ylabel="Token patched (C character, O container, S drink)")
-    return figure
-
-
 def save_map(study: Study, slug: str, title: str, experiment: Mediation) -> None:
     sweeps = [mediation_sweep(study, subject, experiment) for subject in study.subjects]
     table = tables(sweeps).rename(columns={"series": "token"})
     # A row for each cell of each pair would be megabytes, so list the cells that gave the answer.
     hits = [replace(sweep, trials=_hits_by_token(sweep.trials)) for sweep in sweeps]
     finding = verdicts.finding(sweeps, reaches_last_token)
-    study.report.save(slug, table, finding, items=items(hits), figure=map_figure(title, sweeps))
+    study.report.save(slug, table, finding, items=items(hits), figure=map_figure(title, table))
 
 
 def _hits_by_token(trials: pd.DataFrame) -> pd.DataFrame:

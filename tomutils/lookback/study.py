@@ -15,6 +15,7 @@ from tomutils.exhibits import Report
 from tomutils.lookback import figures, verdicts
 from tomutils.lookback.experiment import Experiment, Pair, Site
 from tomutils.lookback.masks import Mask, learn_masks, singular_vectors
+from tomutils.lookback.own import OwnStories, read_stories
 from tomutils.lookback.pairs import ROUND, Selection, select_pairs
 from tomutils.lookback.spans import AlignmentError
 from tomutils.lookback.subjects import Subject, pretrained_subject, tuned_subject
@@ -37,6 +38,8 @@ class Study:
     def __init__(self, settings: SimpleNamespace) -> None:
         self.settings, self.report = settings, Report("lookback", settings)
         self.loading = {name: getattr(settings, name) for name in ("device", "dtype", "use_cache")}
+        path = vars(settings).get("stories_file")
+        self.task = OwnStories(stories=tuple(read_stories(path))) if path else CausalToM()
 
     @cached_property
     def subjects(self) -> list[Subject]:
@@ -116,7 +119,8 @@ class Study:
         layers = self.layers(subject, costly=not every_layer)
         trials = run_trials(subject, experiment.task, selection.pairs, layers, series)
         ranks = {(SUBSPACE, layer): mask.rank for layer, mask in masks.items()}
-        return Sweep(subject.label, depth, subject.is_tuned, selection, trials, ranks)
+        own = isinstance(experiment.task, OwnStories)
+        return Sweep(subject.label, depth, subject.is_tuned, selection, trials, ranks, own=own)
 
     def sweep(
         self, experiment: Experiment, *, subspaces: bool = False, n: int | None = None
@@ -146,9 +150,8 @@ class Study:
         xlabel: str = "Layer patched",
         measure: str = "iia",
     ) -> None:
-        ylabel = figures.IIA if measure == "iia" else measure.capitalize()
-        figure = figures.curves_figure(title, sweeps, figures.paper_window(slug), xlabel, ylabel)
         table = tables(sweeps).rename(columns={"iia": measure})
+        figure = figures.curves_figure(title, table, figures.paper_window(slug), xlabel)
         finding = verdicts.finding(sweeps, rule)
         self.report.save(slug, table, finding, items=items(sweeps), figure=figure)
 
@@ -160,7 +163,7 @@ class Study:
             for frame in (tables, items)
         )
         finding = verdicts.joint_finding(experiments, judged)
-        figure = figures.comparison_figure(title, experiments)
+        figure = figures.comparison_figure(title, table)
         self.report.save(slug, table, finding, items=trials, figure=figure)
 
 
@@ -186,7 +189,8 @@ def show_pair(pair: Pair, frozen: Sequence[str] = ()) -> None:
 
 def _is_cheap(experiment: Experiment) -> bool:
     """A last-token patch on a one-word answer costs little more than the two prompts."""
-    return list(experiment.patch) == ["LAST"] and experiment.task == CausalToM()
+    usual = experiment.task == CausalToM() or isinstance(experiment.task, OwnStories)
+    return list(experiment.patch) == ["LAST"] and usual
 
 
 def _is_generated(experiment: Experiment) -> bool:

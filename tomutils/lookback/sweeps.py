@@ -35,6 +35,11 @@ class Sweep:
     ranks: dict[tuple[str, int], int] = field(default_factory=dict)  # (series, layer): rank
     tag: str = ""  # a few words for the panel's title and the scorecard
     caveat: str = ""  # why these trials cannot test the claim, if they cannot
+    own: bool = False  # whether the stories are the user's
+
+    @property
+    def remarks(self) -> list[str]:
+        return list(filter(None, ["your stories" * self.own, self.tag, self.caveat]))
 
     @property
     def n(self) -> int:
@@ -55,7 +60,12 @@ class Sweep:
             table["rank"] = pd.array([self.ranks.get(key) for key in keys], dtype="Int64")
         table.insert(0, "subject", self.subject)
         table.insert(1, "n_layers", self.n_layers)
-        return table.assign(drawn=self.selection.drawn, unaligned=len(self.selection.unaligned))
+        return table.assign(
+            drawn=self.selection.drawn,
+            unaligned=len(self.selection.unaligned),
+            remarks="; ".join(self.remarks),
+            problem="" if self.n else str(self.selection),
+        )
 
     def curve(self, series: str = FULL) -> pd.DataFrame:
         return proportions(self.trials[self.trials.series == series], "hit", ["layer"], "iia")

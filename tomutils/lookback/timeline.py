@@ -84,4 +84,5 @@ def save_timeline(study: Study, names: Mapping[str, str]) -> None:
     if unrun := set(names) - set(windows.experiment[windows.subject != PAPER]):
         notes.append(f"Not yet run: {', '.join(sorted(unrun))}.")
     finding = Finding("measured", texts[lead], int(counts[lead]), lead, " ".join(notes))
+    windows = windows.assign(label=windows.experiment.map(names))
     study.report.save("timeline", windows, finding, figure=timeline_figure(windows, names))

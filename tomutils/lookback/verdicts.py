@@ -93,7 +93,7 @@ def judge(sweep: Sweep, rule: Rule) -> tuple[str, str]:
         verdict, text = UNSURE, f"too few pairs ({sweep.selection})"
     else:
         verdict, text = rule(sweep)
-    remarks = "".join(f"; {remark}" for remark in (sweep.tag, sweep.caveat) if remark)
+    remarks = "".join(f"; {remark}" for remark in sweep.remarks)
     return UNSURE if sweep.caveat else verdict, text + remarks
 
 

@@ -19,10 +19,15 @@ class Episode:
     task: str
     steps: list[Step] = field(repr=False)
     elsewhere: list[Step] = field(default_factory=list, repr=False)  # the agent in a new layout
+    observed: int = OBSERVED
 
     @property
     def evidence(self) -> list[Step]:
-        return self.steps[:OBSERVED]
+        return self.steps[: self.observed]
+
+    @property
+    def future(self) -> list[Step]:
+        return self.steps[self.observed :]
 
 
 def run(
@@ -46,8 +51,8 @@ def draw_episodes(
     for number, task in zip(range(n), cycle(agents)):
         rng = random.Random(f"{split} {seed} {number}")
         worlds = [_lively_world(rng, task, agents[task]) for _ in range(2)]
-        both = [run(agents[task], world, LENGTH, noise, rng.random()) for world in worlds]
-        episodes.append(Episode(f"{split} {number}", task, *both))
+        here, there = (run(agents[task], world, LENGTH, noise, rng.random()) for world in worlds)
+        episodes.append(Episode(f"{split} {number}", task, here, there))
     return episodes
 
 

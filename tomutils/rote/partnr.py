@@ -15,8 +15,9 @@ from tomutils.errors import TomutilsError
 from tomutils.progress import progress
 from tomutils.rote.prompts import Setting
 from tomutils.rote.protocols import Method, credit
-from tomutils.rote.trajectories import MOST_STEPS, Step, decoded
+from tomutils.rote.trajectories import MOST_STEPS, Step
 from tomutils.rote.world import Observation
+from tomutils.userfiles import decoded
 
 MOST_BYTES, LEAST_STEPS = 200_000_000, 3
 CLUSTERS = {  # the paper's three names. Its method is unknown, so the first match of ours counts.
@@ -69,7 +70,7 @@ def _loaded(path: Path) -> Any:
             raise TomutilsError(
                 f"{path} holds over {MOST_BYTES:,} bytes. Keep one episode in a file."
             )
-        return json.loads(decoded(data))
+        return json.loads(decoded(data, path))
     except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
         raise TomutilsError(f"Cannot read {path}: {error}.") from None
 

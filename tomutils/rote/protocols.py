@@ -9,7 +9,7 @@ import pandas as pd
 
 from tomutils.progress import progress
 from tomutils.rote.ensemble import choose, likeliest
-from tomutils.rote.episodes import HORIZON, OBSERVED, Episode
+from tomutils.rote.episodes import HORIZON, Episode
 from tomutils.rote.trajectories import Step
 from tomutils.rote.world import Observation, World, distance
 
@@ -65,7 +65,7 @@ def evaluate(
     rows: list[tuple] = []
     with progress(label or "Predicting", len(episodes)) as bar:
         for episode in episodes:
-            fitted, future = method(episode.evidence), episode.steps[OBSERVED:][:HORIZON]
+            fitted, future = method(episode.evidence), episode.future[:HORIZON]
             scores: dict[str, list[tuple]] = {MULTI: [(c,) for c in teacher_forced(fitted, future)]}
             scores[SINGLE] = scores[MULTI][:1]
             if ROLLOUT in protocols:
@@ -85,5 +85,5 @@ def evaluate(
 def timed(method: Method, episode: Episode, horizon: int) -> list[float]:
     """The seconds spent after 0, 1, ... `horizon` predictions. All of them are really made."""
     started = time.perf_counter()
-    predictions = teacher_forced(method(episode.evidence), episode.steps[OBSERVED:][:horizon])
+    predictions = teacher_forced(method(episode.evidence), episode.future[:horizon])
     return [time.perf_counter() - started] + [time.perf_counter() - started for _ in predictions]

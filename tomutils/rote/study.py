@@ -20,6 +20,7 @@ from tomutils.rote.constrained import GrammarWriter, training_batches
 from tomutils.rote.ensemble import Ensemble
 from tomutils.rote.episodes import Episode, draw_episodes
 from tomutils.rote.inference import NoProgramWarning, Proposer, infer
+from tomutils.rote.own import read_episodes
 from tomutils.rote.partnr import Log
 from tomutils.rote.programs import Program
 from tomutils.rote.protocols import Method
@@ -40,6 +41,8 @@ class Study:
             raise TomutilsError("Parameter model must name the model that writes programs.")
         check_distinct(settings)
         self.settings, self.report = settings, Report("rote", settings)
+        path = vars(settings).get("trajectories")
+        self.own = read_episodes(path) if path else []
         name = short(settings.model)
         self.python, self.naive = f"ROTE, Python by {name}", f"Naive {name}"
         self.planner = f"AutoToM-style {name}"

@@ -1,18 +1,16 @@
 """Reading and checking trajectories of the Construction grid."""
 
-import json
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any, TypedDict
 
 from tomutils.errors import TomutilsError
 from tomutils.rote.world import ACTIONS, NAMES, Observation, World
+from tomutils.userfiles import json_values, read_text
 
 FORMAT = 1  # of recorded play
-MOST_STEPS, MOST_BYTES, WIDEST = 1000, 20_000_000, 32
-_VALUE = re.compile(r"[^\s,\[\]\ufeff]")  # skips what lies between, so a list reads like its lines
+MOST_STEPS, WIDEST = 1000, 32
 _WIDTHS = {"wall_locations": 2, "agent_locations": 2, "block_locations": 2, "block_colors": 3}
 
 
@@ -23,38 +21,17 @@ class Step(TypedDict):
 
 def read_steps(path: str | os.PathLike) -> list[Step]:
     """The steps in a file of JSON Lines, or of one JSON list."""
-    return [checked_step(record, where) for where, record in read_records(Path(path))]
+    return [checked_step(record, where) for where, record in read_records(path)]
 
 
-def read_records(path: Path) -> list[tuple[str, Any]]:
+def read_records(path: str | os.PathLike) -> list[tuple[str, Any]]:
     """Each JSON value in the file, with its place for error messages."""
-    try:
-        if path.expanduser().stat().st_size > MOST_BYTES:
-            raise TomutilsError(f"{path} is over {MOST_BYTES:,} bytes. Keep one episode in a file.")
-        text = decoded(path.expanduser().read_bytes())
-    except OSError as error:
-        raise TomutilsError(f"Cannot read {path}: {error.strerror}.") from None
-    if not (records := list(_values(text, str(path)))):
+    records = list(islice(json_values(read_text(path), path), MOST_STEPS + 1))
+    if not records:
         raise TomutilsError(f"{path} holds no steps.")
+    if len(records) > MOST_STEPS:
+        raise TomutilsError(f"{path} has over {MOST_STEPS:,} steps. Keep one episode in a file.")
     return records
-
-
-def decoded(data: bytes) -> str:
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
-
-
-def _values(text: str, name: str) -> Iterator[tuple[str, Any]]:
-    at, decoder = 0, json.JSONDecoder()
-    while start := _VALUE.search(text, at):
-        at = start.start()
-        line = text.count("\n", 0, at) + 1
-        try:
-            value, at = decoder.raw_decode(text, at)
-        except (ValueError, RecursionError) as error:
-            reason = getattr(error, "msg", "too deep or too long")
-            raise TomutilsError(f"{name}, line {line}, is not JSON ({reason}).") from None
-        yield f"{name}, line {line}", value
 
 
 def checked_steps(steps: Iterable[object]) -> list[Step]:

@@ -1,0 +1,85 @@
+import shutil
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from tomutils import TomutilsError
+from tomutils.cli import main
+from tomutils.display import png_of
+from tomutils.exhibits import Finding, Report, claims
+from tomutils.files import CHECKOUT
+from tomutils.lookback.figures import curves_figure, paper_window
+from tomutils.redraw import DRAWINGS, figure_ids, redraw
+
+REFERENCE = CHECKOUT / "figures"
+POINTER = "lookback.answer_pointer"
+
+
+def run_with(folder, subject, iia):
+    table = pd.DataFrame({"subject": subject, "series": "full residual", "iia": iia, "n": 12})
+    table = table.assign(n_layers=len(iia), layer=range(len(iia)), low=0.0, high=1.0)
+    figure = curves_figure("My title", table, paper_window("answer_pointer"), "Up to layer")
+    report = Report("lookback", SimpleNamespace(out_dir=folder))
+    folder.mkdir()
+    report.save("answer_pointer", table, Finding("measured", "", 12, subject), figure=figure)
+    return folder
+
+
+def test_a_redrawn_figure_is_the_saved_one(tmp_path):
+    run = run_with(tmp_path / "a", "=NA", [0.0, 0.5])
+    assert png_of(redraw(POINTER, run)) == (run / "lookback/answer_pointer.png").read_bytes()
+
+
+def test_another_model_is_overlaid_at_the_same_relative_depth(tmp_path):
+    first = run_with(tmp_path / "a", "deep", [0.0, 0.25, 0.5, 1.0])
+    figure = redraw(POINTER, first, over=run_with(tmp_path / "b", "shallow", [0.1, 0.9]))
+    (ax,) = figure.axes
+    ours, theirs = ax.lines[:2]
+    assert ours.get_xydata().tolist() == [[0, 0], [1, 0.25], [2, 0.5], [3, 1]]
+    assert theirs.get_xydata().tolist() == [[0.5, 0.1], [2.5, 0.9]]
+    assert (ours.get_linestyle(), theirs.get_linestyle()) == ("-", ":")
+    assert "shallow is drawn in the panel of deep" in " ".join(figure.artists[0].get_text().split())
+
+
+def test_every_figure_has_a_drawing():
+    ids = {f"{p}.{slug}" for p in ("ood", "bip", "games", "rote") for slug in claims(p).index}
+    stored = {f"{path.parent.name}.{path.stem}" for path in REFERENCE.glob("*/*.png")}
+    assert {name for name in ids if ".fig_" in name} | stored == set(DRAWINGS)
+
+
+@pytest.fixture(scope="module")
+def twin(tmp_path_factory):
+    return shutil.copytree(REFERENCE, tmp_path_factory.mktemp("runs") / "twin")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", figure_ids(REFERENCE))
+def test_the_reference_run_can_be_overlaid_on_its_twin(name, twin):
+    if name == "ood.fig_calibration" and not (twin / "ood/fig_calibration.items.csv").exists():
+        with pytest.raises(TomutilsError, match=r"items\.csv is missing"):
+            redraw(name, REFERENCE)
+        return
+
+    def marks(figure):
+        return sum(len(ax.lines + ax.patches + ax.texts + ax.images) for ax in figure.axes)
+
+    both = redraw(name, REFERENCE, over=twin)
+    if DRAWINGS[name].beside:
+        assert [ax.get_title() for ax in both.axes] == ["figures", "twin"]
+    else:
+        alone = marks(redraw(name, REFERENCE))
+        assert marks(both) > alone or alone <= len(both.axes)  # empty panels hold one text
+
+
+def test_the_command_names_what_it_cannot_draw(tmp_path, capsys):
+    run, out = run_with(tmp_path / "a", "toy", [0.0, 1.0]), str(tmp_path / "out")
+    assert main(["redraw", str(run), "--out", out]) == 0
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [f"{POINTER}.png"]
+    assert main(["redraw", str(run), "lookback.answer_pointr", "--out", out]) == 1
+    assert f"Did you mean '{POINTER}'" in capsys.readouterr().err
+    assert main(["redraw", str(tmp_path / "nowhere")]) == 1
+    assert "holds no exhibits" in capsys.readouterr().err
+    (run / "lookback/answer_pointer.csv").write_text("a,b\n1,2\n")
+    assert main(["redraw", str(run), "--out", out]) == 1
+    assert "does not hold this figure's columns" in capsys.readouterr().err

@@ -1,0 +1,93 @@
+"""Rough times and memory for each notebook. docs/performance.md has the method."""
+
+import time
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from tomutils import runner
+from tomutils.engine.hardware import free_bytes, pick_device, pick_dtype
+from tomutils.engine.loading import count_parameters
+from tomutils.errors import TomutilsError
+from tomutils.files import DATA
+from tomutils.parameters import sized
+
+REFERENCE_GFLOPS = 400  # `gflops` on the machine of data/costs.csv
+FIXED_SHARE = 0.15  # of a run's time, which faster products do not shorten
+MODEL_SHARE = 0.5  # of its products, taken to be those of `model`
+
+
+def gflops(device: str, dtype: torch.dtype) -> float:
+    """The best rate of a matrix product like a small model's, over about half a second."""
+    x, weight = (torch.ones(rows, 1024, device=device, dtype=dtype) for rows in (512, 2048))
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < 0.5:
+        started = time.perf_counter()
+        float(torch.nn.functional.linear(x, weight)[0, 0])  # reading it waits for a GPU
+        times.append(time.perf_counter() - started)
+    return 2 * x.numel() * len(weight) / min(times) / 1e9
+
+
+def estimate_costs(
+    size: str = "quick", model: str | None = None, device: str = "auto", dtype: str = "auto"
+) -> pd.DataFrame:
+    """A row for each notebook. Only each model's small configuration file is downloaded."""
+    device = pick_device(device)
+    precision = pick_dtype(dtype, device)
+    devices = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
+    devices = devices if device == "gpus" else [device]
+    speed = gflops(devices[0], precision) / REFERENCE_GFLOPS
+    free = sum(map(free_bytes, devices)) / 1e9
+    count = cache(_count)
+    if model:
+        count_parameters(model)  # a wrong name is an error here, and not a blank
+
+    measured = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str})
+    measured = measured[measured["size"] == ("quick" if size == "quick" else "cpu")]
+    rows = []
+    for run in measured.fillna({"peak_gb": measured.peak_gb.max()}).itertuples():
+        (path,) = runner.find([run.notebook])
+        names = runner.declared([path])
+        then, now = (
+            {name: v for name, v in sized(run.paper, own).items() if name in names}
+            for own in (run.size, size)
+        )
+        now |= {"model": model} if model else {}
+        old, new = ({name: count(name) for name in _models(own)} for own in (then, now))
+        growth = new[_subject(now)] / old[_subject(then)]
+        items = now[run.grows_with] / then[run.grows_with]
+        work = (1 - MODEL_SHARE + MODEL_SHARE * growth) / speed
+        seconds = run.seconds * items * (FIXED_SHARE + (1 - FIXED_SHARE) * work)
+        extra = _held(new, now) * precision.itemsize - _held(old, then) * 2
+        memory = run.peak_gb + max(0, extra) / 1e9
+        unknown = [name for name, n in (old | new).items() if np.isnan(n)]
+        fits = f"No configuration for {unknown[0]}" if unknown else "yes" if memory < free else "no"
+        memory, download = np.nan if unknown else memory, 2 * sum(new.values()) / 1e9
+        rows.append([run.notebook, seconds / 60, memory, download, fits])
+    columns = ["notebook", "minutes", "memory, GB", "models, GB", f"fits in {free:.0f} GB"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _count(name: str) -> float:
+    try:
+        return count_parameters(name)
+    except TomutilsError:  # gated, or out of reach
+        return np.nan
+
+
+def _models(settings: dict[str, Any]) -> list[str]:
+    single = [value for name, value in settings.items() if name.endswith(("model", "tuned_base"))]
+    return [name for name in [*single, *settings.get("other_models", [])] if name]
+
+
+def _held(counts: dict[str, float], settings: dict[str, Any]) -> float:
+    """The weights in memory at once: the subject's, and those of the largest other model."""
+    subject = _subject(settings)
+    return counts[subject] + max((n for name, n in counts.items() if name != subject), default=0)
+
+
+def _subject(settings: dict[str, Any]) -> str:
+    return settings["model"] or settings["tuned_base"]

@@ -3,7 +3,7 @@ BIN := .venv/bin
 SIZE ?= quick
 INSTALLED := .venv/installed
 
-.PHONY: run lab test check lint bench figures constraints
+.PHONY: run lab test check lint bench figures wheel constraints
 
 # Run every notebook into runs/$(SIZE). Example: make run SIZE=cpu ARGS="01 -p seed 1"
 run: $(INSTALLED)
@@ -37,6 +37,9 @@ figures: $(INSTALLED)
 	rm -rf runs/reference
 	$(BIN)/tomutils run --size cpu --out runs/reference $(ARGS)
 	$(BIN)/python scripts/publish.py runs/reference
+
+wheel: $(INSTALLED)
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
 constraints: $(INSTALLED)
 	{ echo "# The exact versions tested, on Linux x86-64 with Python 3.11. Made by: make constraints"; \

@@ -103,7 +103,7 @@ def _in_same_panels(
     *within, column = keys
     second, swaps = second.copy(), dict[str, str]()
     for key, rows in second.groupby(within) if within else [((), second)]:
-        ours = first[(first[within] == key).all(axis=1)] if within else first
+        ours = first[(first[within] == list(key)).all(axis=1)] if within else first
         old, new = list(ours[column].unique()), list(rows[column].unique())
         pairs = zip(
             [n for n in new if n not in old], [o for o in old if o not in new], strict=False

@@ -81,7 +81,10 @@ class Study:
     def solves(self, subject: Subject, experiment: Experiment) -> bool:
         """Whether the subject answers enough of the experiment's prompts for a verdict."""
         wanted = min(verdicts.MIN_PAIRS, self.settings.n_pairs)
-        return len(self.select(subject, experiment, wanted).pairs) == wanted
+        found = self.select(subject, experiment, wanted)
+        if isinstance(experiment.task, OwnStories) and len(found.pairs) > found.unsolved:
+            return True  # a short file is no fault of the subject's
+        return len(found.pairs) == wanted
 
     def masks(self, subject: Subject, experiment: Experiment, test: Selection) -> dict[int, Mask]:
         """Masks by layer, learnt on pairs that are not in `test`. Empty if there are too few."""

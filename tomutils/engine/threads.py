@@ -61,11 +61,12 @@ class _Branching:
             self.hidden[own[:, None], own] = own[:, None] < own
         self._mask: torch.Tensor | None = None
 
-    def mask(self, like: torch.Tensor) -> torch.Tensor:
+    def mask(self, like: torch.Tensor, copies: int) -> torch.Tensor:
         if self._mask is None or self._mask.device != like.device:
             self._mask = like.new_zeros(1, 1, len(self.tokens), self.start + len(self.tokens))
             lowest = torch.finfo(like.dtype).min
             self._mask[..., self.start :].masked_fill_(self.hidden.to(like.device), lowest)
+            self._mask = self._mask.repeat(1, 1, copies, 1)
         return self._mask
 
 
@@ -170,11 +171,14 @@ class _Attention:
         query, key, value = map(widened, qkv)  # each (1, head, token, d_head)
         attend, memory = kernel(module, self.eager, query.is_cpu), torch.cat([key, value])
         output, first = torch.zeros_like(query.transpose(1, 2)), 0
+        # A CPU repacks the keys for each head, so heads that share them become rows of one head.
+        fold = query.shape[1] // key.shape[1] if query.is_cpu and not self.eager else 1
         for tree in self.trees:
             own = slice(first, first := first + len(tree.tokens))
             known = tree.thread.store(self.layer, tree.start, memory[:, :, own])
-            arguments = query[:, :, own], known[:1], known[1:], tree.mask(query)
-            output[:, own] = attend(module, *arguments, **kwargs)[0]
+            rows = query[:, :, own].unflatten(1, (-1, fold)).flatten(2, 3)
+            found, _ = attend(module, rows, known[:1], known[1:], tree.mask(query, fold), **kwargs)
+            output[:, own] = found.unflatten(1, (fold, -1)).permute(0, 2, 3, 1, 4).flatten(2, 3)
         self.layer += 1
         return output.to(qkv[0].dtype)
 

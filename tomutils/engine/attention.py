@@ -87,7 +87,7 @@ class TreeAttention:
 def kernel(module: Any, eager: bool, on_cpu: bool) -> Callable[..., tuple[torch.Tensor, Any]]:
     if eager:
         return sys.modules[type(module).__module__].eager_attention_forward
-    return _sdpa_on_cpu if on_cpu else sdpa_attention_forward
+    return sdpa_on_cpu if on_cpu else sdpa_attention_forward
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
@@ -95,7 +95,7 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.is_cpu else tensor
 
 
-def _sdpa_on_cpu(
+def sdpa_on_cpu(
     module: Any, *qkv_mask: torch.Tensor, scaling: float | None = None, **_: Any
 ) -> tuple[torch.Tensor, None]:
     """Given a mask, transformers copies each key-value head for all its query heads. We do not."""

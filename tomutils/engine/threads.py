@@ -9,7 +9,7 @@ import torch
 from transformers import AttentionInterface
 
 from tomutils.engine import fast
-from tomutils.engine.attention import kernel, widened
+from tomutils.engine.attention import kernel, sdpa_on_cpu, widened
 from tomutils.engine.hardware import is_out_of_memory
 from tomutils.engine.jobs import Ids, Job
 from tomutils.engine.model import LanguageModel, check_finite, check_length
@@ -172,7 +172,7 @@ class _Attention:
         attend, memory = kernel(module, self.eager, query.is_cpu), torch.cat([key, value])
         output, first = torch.zeros_like(query.transpose(1, 2)), 0
         # A CPU repacks the keys for each head, so heads that share them become rows of one head.
-        fold = query.shape[1] // key.shape[1] if query.is_cpu and not self.eager else 1
+        fold = query.shape[1] // key.shape[1] if attend is sdpa_on_cpu else 1
         for tree in self.trees:
             own = slice(first, first := first + len(tree.tokens))
             known = tree.thread.store(self.layer, tree.start, memory[:, :, own])

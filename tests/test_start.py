@@ -73,9 +73,11 @@ def test_on_the_reference_machine_the_estimate_is_the_measurement(size, referenc
     found = estimate_costs(size, device="cpu", dtype="bfloat16")
     numbers = [path.stem.partition("_")[0] for path in sorted(NOTEBOOKS.glob("*.ipynb"))]
     assert found.notebook.tolist() == numbers[1:]
-    assert found.minutes.tolist() == pytest.approx((measured.seconds / 60).tolist())
-    peaks = measured.peak_gb.fillna(measured.peak_gb.max())
-    assert found["memory, GB"].tolist() == pytest.approx(peaks.tolist())
+    assert found.minutes.notna().all()
+    both = measured.merge(found)
+    assert both.minutes.tolist() == pytest.approx((both.seconds / 60).tolist())
+    peaks = both.peak_gb.fillna(both.peak_gb.max())
+    assert both["memory, GB"].tolist() == pytest.approx(peaks.tolist())
 
 
 def test_estimates_grow_with_the_model_and_admit_what_is_unknown(reference_machine):

@@ -2,7 +2,7 @@
 
 import time
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -42,13 +42,15 @@ def estimate_costs(
     speed = gflops(devices[0], precision) / REFERENCE_GFLOPS
     free = sum(map(free_bytes, devices)) / 1e9
     count = cache(_count)
+    nearest: Literal["first", "last"] = "first" if size == "quick" else "last"
     if model:
         count_parameters(model)  # a wrong name is an error here, and not a blank
 
     measured = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str})
-    measured = measured[measured["size"] == ("quick" if size == "quick" else "cpu")]
+    measured["peak_gb"] = measured.peak_gb.fillna(measured.groupby("size").peak_gb.transform("max"))
     rows = []
-    for run in measured.fillna({"peak_gb": measured.peak_gb.max()}).itertuples():
+    # A notebook's rows are in order of size. The nearest that was measured is scaled.
+    for run in measured.drop_duplicates("notebook", keep=nearest).itertuples():
         (path,) = runner.find([run.notebook])
         names = runner.declared([path])
         then, now = (

@@ -63,7 +63,7 @@ def test_a_parameter_overrides_its_size():
 
 
 @pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize("paper", ["lookback", "ood", "bip", "games", "rote"])
+@pytest.mark.parametrize("paper", ["lookback", "ood", "bip", "games", "rote", "synthesis"])
 def test_every_size_fills_every_setting(paper, size):
     table = tomllib.loads((DATA / "sizes.toml").read_text())[paper]
     settings = vars(read_parameters(paper, size=size, **dict.fromkeys(table)))

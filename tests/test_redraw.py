@@ -43,7 +43,8 @@ def test_another_model_is_overlaid_at_the_same_relative_depth(tmp_path):
 
 
 def test_every_figure_has_a_drawing():
-    ids = {f"{p}.{slug}" for p in ("ood", "bip", "games", "rote") for slug in claims(p).index}
+    papers = "ood", "bip", "games", "rote", "synthesis"
+    ids = {f"{paper}.{slug}" for paper in papers for slug in claims(paper).index}
     stored = {f"{path.parent.name}.{path.stem}" for path in REFERENCE.glob("*/*.png")}
     assert {name for name in ids if ".fig_" in name} | stored == set(DRAWINGS)
 

@@ -61,7 +61,7 @@ def test_local_models_that_solve_nothing_run_offline_and_say_so(toy, tmp_path):
     halves = [n for n in numbers if n < "03"], [n for n in numbers if n >= "03"]
     finish(*(start(half, out.name, settings) for half in halves))
     scorecard = pd.read_csv(out / "scorecard.csv", index_col="id")
-    assert len(scorecard) == 31 + 13 + 17 + 14 + 19
+    assert len(scorecard) == 31 + 13 + 17 + 14 + 19 + 4
     unsolved = scorecard[scorecard.index.str.match("lookback|ood")]
     assert set(unsolved.verdict) == {"measured", "inconclusive", "not run"}
     assert "generated questions (stand-in)" in scorecard.model["bip.table_main"]

@@ -173,6 +173,8 @@ CONVERTERS: dict[str, Callable[[object], object]] = {
     "questions_file": _text,
     "games_file": _text,
     "trajectories": _text,
+    "model_rounds": _count(2),
+    "card_questions": _count(1),
 }
 
 

@@ -21,11 +21,13 @@ from tomutils.lookback.drawings import DRAWINGS as LOOKBACK
 from tomutils.ood.drawings import DRAWINGS as OOD
 from tomutils.rote.drawings import DRAWINGS as ROTE
 from tomutils.saved import Drawing, Saved
+from tomutils.synthesis.drawings import DRAWINGS as SYNTHESIS
 
 __all__ = ["figure_ids", "redraw"]
 
 Folder = str | os.PathLike
 _PAPERS = {"lookback": LOOKBACK, "ood": OOD, "bip": BIP, "games": GAMES, "rote": ROTE}
+_PAPERS["synthesis"] = SYNTHESIS
 DRAWINGS = {f"{paper}.{slug}": how for paper, own in _PAPERS.items() for slug, how in own.items()}
 
 

@@ -93,6 +93,15 @@ def bracketed(estimate: Estimate, form: str = ".2f") -> str:
     return value if math.isnan(estimate.low) else f"{value} [{low}, {high}]"
 
 
+def side_by_side(table: pd.DataFrame, by: Sequence[str], columns: str, of: str) -> pd.DataFrame:
+    """A `means` or `proportions` table for reading: each cell is a `bracketed` estimate."""
+    rows: dict[tuple, dict[str, str]] = {}
+    for row in table.to_dict("records"):
+        cell = bracketed(Estimate(row[of], row["low"], row["high"], row["n"]))
+        rows.setdefault(tuple(row[name] for name in by), {})[row[columns]] = cell
+    return pd.DataFrame(dict(zip(by, key, strict=True)) | cells for key, cells in rows.items())
+
+
 def stretches(numbers: Sequence[int], among: Sequence[int]) -> list[tuple[int, int]]:
     """The first and last of each group of `numbers` that are neighbours in `among`."""
     groups = [list(group) for inside, group in groupby(among, set(numbers).__contains__) if inside]

@@ -51,11 +51,8 @@ def listed(estimates: Mapping[str, Estimate], form: str = ".2f") -> str:
 
 def for_reading(table: pd.DataFrame, rows: str, columns: str, of: str = "accuracy") -> pd.DataFrame:
     """A table of `means` with one of its keys across the top."""
-    estimates = map(Estimate._make, table[[of, "low", "high", "n"]].to_numpy())
-    cells = list(map(stats.bracketed, estimates))
-    wide = table.assign(cell=cells).pivot(index=rows, columns=columns, values="cell")
-    wide = wide.loc[table[rows].unique(), table[columns].unique()].rename_axis(columns=None)
-    return wide.assign(episodes=table.groupby(rows).n.max()).reset_index()
+    wide = stats.side_by_side(table, [rows], columns, of)
+    return wide.assign(episodes=wide[rows].map(table.groupby(rows).n.max()))
 
 
 def repetition(episodes: Iterable[Episode]) -> pd.DataFrame:

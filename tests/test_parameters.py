@@ -5,7 +5,7 @@ import pytest
 
 from tomutils import TomutilsError
 from tomutils.files import DATA, NOTEBOOKS
-from tomutils.names import check_distinct
+from tomutils.names import check_models
 from tomutils.parameters import CONVERTERS, SIZES, convert, read_parameters
 
 
@@ -91,6 +91,6 @@ def test_each_notebook_checks_all_that_it_declares(path):
 
 def test_two_models_with_one_short_name_are_refused(tmp_path):
     given = {"model": "a/checkpoint", "out_dir": tmp_path}
-    check_distinct(read_parameters("games", other_models="a/checkpoint", **given))
+    check_models(read_parameters("games", other_models="a/checkpoint", **given), "a player")
     with pytest.raises(TomutilsError, match="both be called 'checkpoint'"):
-        check_distinct(read_parameters("games", other_models="b/checkpoint", **given))
+        check_models(read_parameters("games", other_models="b/checkpoint", **given), "a player")

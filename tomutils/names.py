@@ -11,8 +11,10 @@ def short(name: str) -> str:
     return Path(name).name or name
 
 
-def check_distinct(settings: SimpleNamespace) -> None:
-    """Rows are told apart by their `short` names, so two models must not share one."""
+def check_models(settings: SimpleNamespace, role: str) -> None:
+    """`model` must be set. Rows are told apart by `short` names, so no two may share one."""
+    if settings.model is None:
+        raise TomutilsError(f"Parameter model must name {role}.")
     given = vars(settings)
     names = [v for k, v in given.items() if k.endswith(("model", "tuned_base")) and v]
     seen: dict[str, str] = {}

@@ -18,9 +18,9 @@ from tomutils.bip.policies import Actor
 from tomutils.bip.prompts import Wording
 from tomutils.display import say
 from tomutils.downloads import MissingDownloadError
-from tomutils.errors import TomutilsError, unknown
+from tomutils.errors import unknown
 from tomutils.exhibits import Finding, Report
-from tomutils.names import check_distinct, short
+from tomutils.names import check_models, short
 
 SHORTCUT, RATIONAL = "Wording shortcut", "Rational searcher (no model)"
 METHODS = ("full", "LoRA", "QLoRA")
@@ -29,9 +29,7 @@ RESIDENT_BYTES, MOST_RESIDENT = 1e9, 4  # the last few small models stay loaded 
 
 class Study:
     def __init__(self, settings: SimpleNamespace) -> None:
-        if settings.model is None:
-            raise TomutilsError("Parameter model must name the large model that is to be guided.")
-        check_distinct(settings)
+        check_models(settings, "the large model that is to be guided")
         self.settings, self.report = settings, Report("bip", settings)
         self.wording = Wording(paper_format=settings.paper_format)
         self._hardware = {"device": settings.device, "dtype": settings.dtype}

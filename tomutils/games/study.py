@@ -8,7 +8,6 @@ import pandas as pd
 
 from tomutils import engine
 from tomutils.endpoint import Endpoint
-from tomutils.errors import TomutilsError
 from tomutils.exhibits import Finding, Report
 from tomutils.games import referee
 from tomutils.games.language import Player
@@ -17,15 +16,13 @@ from tomutils.games.own import read_games
 from tomutils.games.partners import Partner
 from tomutils.games.referee import Match
 from tomutils.games.rules import GAMES, PAPER_GAMES, Game
-from tomutils.names import check_distinct, short
+from tomutils.names import check_models, short
 from tomutils.speakers import LocalSpeaker, Speaker
 
 
 class Study:
     def __init__(self, settings: SimpleNamespace) -> None:
-        if settings.model is None:
-            raise TomutilsError("Parameter model must name the model that plays.")
-        check_distinct(settings)
+        check_models(settings, "the model that plays")
         self.settings, self.report = settings, Report("games", settings)
         self.own = read_games(path) if (path := vars(settings).get("games_file")) else []
         self.games = self.own or [GAMES[name] for name in PAPER_GAMES]

@@ -7,6 +7,7 @@ from pathlib import Path
 from tomutils.engine import LanguageModel, load_model
 from tomutils.lookback.spans import Askable, Encoded, locate
 from tomutils.lookback.stories import VISIBILITIES, Question, draw_story
+from tomutils.names import short
 from tomutils.tuning import Batch, tune
 
 INSTRUCTION = (
@@ -46,7 +47,7 @@ def pretrained_subject(
 ) -> Subject:
     """A model as published, prompted in raw text with an instruction and `shots` examples."""
     model = load_model(name, device=device, dtype=dtype, use_cache=use_cache)
-    label = f"{_short(model)}, pretrained, {shots}-shot"
+    label = f"{short(model.name)}, pretrained, {shots}-shot"
     return Subject(model, label, preamble(shots), shots)
 
 
@@ -62,7 +63,7 @@ def tuned_subject(
     """`base` after LoRA tuning on stories made of training words. It needs no instruction."""
     adapter = tune(base, training_batches(steps, seed), seed=seed, device=device, dtype=dtype)
     model = load_model(base, adapter=adapter, device=device, dtype=dtype, use_cache=use_cache)
-    return Subject(model, f"{_short(model)}, tuned on CausalToM (stand-in)", adapter=adapter)
+    return Subject(model, f"{short(model.name)}, tuned on CausalToM (stand-in)", adapter=adapter)
 
 
 def preamble(shots: int) -> str:
@@ -91,7 +92,3 @@ def training_batches(steps: int, seed: int) -> list[Batch]:
         return [(question.text, question.answer) for question in questions]
 
     return [[pair for _ in range(STORIES_PER_STEP) for pair in examples()] for _ in range(steps)]
-
-
-def _short(model: LanguageModel) -> str:
-    return model.name.rpartition("/")[2]

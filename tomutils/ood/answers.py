@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from scipy.stats import binomtest
 
@@ -126,3 +127,7 @@ def sample(subject: Subject, items: Sequence[Item], n: int) -> Sample:
         else:
             usable.append(item)
     return Sample(ask(subject, usable), no_gold, too_long)
+
+
+def residuals_at(answers: Sequence[Answer], token: str, layer: int) -> np.ndarray:
+    return torch.stack([answer.residual(token, layer) for answer in answers]).numpy()

@@ -10,7 +10,7 @@ import torch
 
 from tomutils import engine
 from tomutils.ood import das
-from tomutils.ood.answers import Answer, Subject
+from tomutils.ood.answers import Answer, Subject, residuals_at
 
 Swap = tuple[Answer, Answer]  # base and source
 
@@ -44,7 +44,7 @@ class Alignment:
         return engine.Subspace(self.basis)
 
     def residuals(self, answers: Sequence[Answer]) -> torch.Tensor:
-        return torch.stack([a.residual(self.site.token, self.site.layer) for a in answers])
+        return torch.from_numpy(residuals_at(answers, self.site.token, self.site.layer))
 
     def inside(self, answers: Sequence[Answer]) -> np.ndarray:
         """Qh."""

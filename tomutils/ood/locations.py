@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tomutils import plots
+from tomutils.ood.answers import residuals_at
 from tomutils.ood.case import FOLDS, Case
 from tomutils.ood.figures import setting_panels
 from tomutils.ood.metrics import interval, resampled_auc
@@ -15,7 +16,6 @@ from tomutils.ood.predictors import (
     CAUSAL_PROBE,
     SIMULATION,
     correctness_probe,
-    residuals_at,
 )
 from tomutils.ood.tables import cells, named
 from tomutils.ood.task import TOKENS

@@ -8,13 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from tomutils import engine
 from tomutils.errors import unknown
-from tomutils.ood.answers import TEMPERATURES, Answer, Sample, ask
+from tomutils.ood.answers import TEMPERATURES, Answer, Sample, ask, residuals_at
 from tomutils.ood.interchange import Alignment, spread
 from tomutils.ood.metrics import FEWEST, auc
 from tomutils.ood.task import Item
@@ -48,10 +47,6 @@ def confidence(answers: Sequence[Answer], temperature: float, answer_only: bool)
         logp = answer.trace.top_logp[tokens, TEMPERATURES.index(temperature)]
         scores.append(logp.double().mean().exp().item())
     return np.array(scores)
-
-
-def residuals_at(answers: Sequence[Answer], token: str, layer: int) -> np.ndarray:
-    return torch.stack([answer.residual(token, layer) for answer in answers]).numpy()
 
 
 def logistic(features: np.ndarray, labels: Sequence[object], c: float) -> LogisticRegression:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from tomutils.engine import LanguageModel, load_model
 from tomutils.errors import TomutilsError
 from tomutils.exhibits import Report
+from tomutils.names import short
 from tomutils.ood.answers import Subject
 from tomutils.ood.case import Case
 from tomutils.ood.task import Task
@@ -60,25 +61,27 @@ class Study:
         return self._tried[task]
 
     def pretrained(self, task: Task, name: str, most_prompts: int | None = None) -> Case:
-        if name not in self._models:
-            self._models[name] = self._load(name)
-        model = self._models[name]
-        return self._case(task, model, model.name.rpartition("/")[2], most_prompts)
+        model = self._model(name)
+        return self._case(task, model, short(model.name), most_prompts)
 
     def _tuned(self, task: Task) -> Case:
         """Tuned on lessons in the in-distribution format, which share no entity with a split."""
         s = self.settings
-        untuned = self.pretrained(task, s.tuned_base)
         if not task.lessons:
-            return untuned
-        model = untuned.subject.model
+            return self.pretrained(task, s.tuned_base)
+        model = self._model(s.tuned_base)
         lessons = ((item.encode(model).text, reply) for item, reply in cycle(task.lessons))
         batches = [list(islice(lessons, task.lessons_per_step)) for _ in range(s.tune_steps)]
         adapter = tune(
             s.tuned_base, batches, seed=s.seed, decay=True, device=s.device, dtype=s.dtype
         )
-        label = f"{untuned.subject.label} tuned on {task.name} (stand-in)"
+        label = f"{short(model.name)} tuned on {task.name} (stand-in)"
         return self._case(task, self._load(s.tuned_base, adapter=adapter), label, None)
+
+    def _model(self, name: str) -> LanguageModel:
+        if name not in self._models:
+            self._models[name] = self._load(name)
+        return self._models[name]
 
     def _load(self, name: str, adapter: Path | None = None) -> LanguageModel:
         s = self.settings

@@ -11,9 +11,8 @@ import pandas as pd
 
 from tomutils import engine, tuning
 from tomutils.endpoint import Endpoint
-from tomutils.errors import TomutilsError
 from tomutils.exhibits import Report
-from tomutils.names import check_distinct, short
+from tomutils.names import check_models, short
 from tomutils.rote import cloning, protocols
 from tomutils.rote.baselines import InversePlanner, MostFrequent, NaiveModel, RepeatLast
 from tomutils.rote.constrained import GrammarWriter, training_batches
@@ -37,9 +36,7 @@ SIMPLE: dict[str, Method] = {"Repeat last": RepeatLast, "Most frequent": MostFre
 
 class Study:
     def __init__(self, settings: SimpleNamespace) -> None:
-        if settings.model is None:
-            raise TomutilsError("Parameter model must name the model that writes programs.")
-        check_distinct(settings)
+        check_models(settings, "the model that writes programs")
         self.settings, self.report = settings, Report("rote", settings)
         path = vars(settings).get("trajectories")
         self.own = read_episodes(path) if path else []

@@ -4,17 +4,14 @@ from functools import cached_property
 from types import SimpleNamespace
 
 from tomutils import engine
-from tomutils.errors import TomutilsError
 from tomutils.exhibits import Report
 from tomutils.lookback.subjects import Subject, pretrained_subject, tuned_subject
-from tomutils.names import check_distinct, short
+from tomutils.names import check_models, short
 
 
 class Study:
     def __init__(self, settings: SimpleNamespace) -> None:
-        if settings.model is None:
-            raise TomutilsError("Parameter model must name the model to be studied.")
-        check_distinct(settings)
+        check_models(settings, "the model to be studied")
         self.settings, self.report = settings, Report("synthesis", settings)
         self.name = short(settings.model)
         self._loading = {name: getattr(settings, name) for name in ("device", "dtype", "use_cache")}

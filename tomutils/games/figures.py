@@ -21,7 +21,7 @@ def prompts(table: pd.DataFrame) -> Figure:
             lines = ["[the rules]", *lines[len(common) :]]
         texts.append(lines)
     names = list(table.name)
-    figure, axes = plots.panels("The prompts, in round 3 of IPD", names, (4.6, 1.85), columns=3)
+    figure, axes = plots.panels("The prompts, in round 3 of IPD", names, (4.6, 2.15), columns=3)
     for ax, lines in zip(axes, [common, *texts], strict=True):
         wrapped = [textwrap.fill(line, 66, subsequent_indent="  ") for line in lines]
         ax.set_axis_off()

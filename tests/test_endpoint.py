@@ -118,14 +118,27 @@ def test_transformers_serve_plays_without_log_probabilities(small, tmp_path):
     assert played.mass.isna().all()
 
 
-@pytest.fixture(scope="module")
-def llama(small, tmp_path_factory):
+def llama_serving(model, folder):
     if not servers.LLAMA_SERVER:
         pytest.skip("llama.cpp's llama-server is not installed; see docs/development.md")
-    folder = tmp_path_factory.mktemp("llama")
-    weights = servers.write_gguf(small, folder / "small.gguf")
-    command = [servers.LLAMA_SERVER, "--model", weights, "--ctx-size", "2048", "--threads", "2"]
-    with servers.started(command, folder / "log") as url:
+    weights = servers.write_gguf(model, folder / "small.gguf")
+    command = [servers.LLAMA_SERVER, "--model", weights, "--ctx-size", "2048", "--threads", "1"]
+    return servers.started(command, folder / "log")
+
+
+@pytest.fixture
+def llama(small, tmp_path):
+    with llama_serving(small, tmp_path) as url:
+        yield url
+
+
+@pytest.fixture
+def shallow_llama(tmp_path_factory):
+    """The small model's first block alone, which serves a notebook's many requests quickly."""
+    model = engine.load_model(SMALL, dtype="float32", device="cpu", use_cache=False)
+    del model.network.model.layers[1:]
+    model.config.num_hidden_layers = 1
+    with llama_serving(model, tmp_path_factory.mktemp("llama")) as url:
         yield url
 
 
@@ -146,10 +159,10 @@ def test_llama_cpp_gives_the_local_models_log_probabilities(llama, small, monkey
 
 
 @pytest.mark.slow
-def test_notebook_04_runs_on_an_endpoint_with_a_reasoning_model(llama, tmp_path):
+def test_notebook_04_runs_on_an_endpoint_with_a_reasoning_model(shallow_llama, tmp_path):
     """The server is real. Its model does not think, so this covers the path and not the result."""
     settings = {
-        "base_url": llama,
+        "base_url": shallow_llama,
         "model": "small",
         "reasoning_model": "small",
         "other_models": "none",

@@ -41,7 +41,7 @@ def pointer_errors(table: pd.DataFrame) -> Figure:
         errors = {s: f"{r.n * (1 - r.value):.0f} errors in {r.n}" for s, r in overall.iterrows()}
         _by_shift(bottom, own, [*FAULTS, CONTROL], errors)
         bottom.set_ylabel("share of errors (95% interval)")
-    plots.shared_legend(figure, columns=4)
+    plots.shared_legend(figure, columns=3)
     return figure
 
 

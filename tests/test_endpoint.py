@@ -118,12 +118,12 @@ def test_transformers_serve_plays_without_log_probabilities(small, tmp_path):
     assert played.mass.isna().all()
 
 
-def llama_serving(model, folder):
+def llama_serving(model, folder, *flags):
     if not servers.LLAMA_SERVER:
         pytest.skip("llama.cpp's llama-server is not installed; see docs/development.md")
     weights = servers.write_gguf(model, folder / "small.gguf")
     command = [servers.LLAMA_SERVER, "--model", weights, "--ctx-size", "2048", "--threads", "1"]
-    return servers.started(command, folder / "log")
+    return servers.started([*command, *flags], folder / "log")
 
 
 @pytest.fixture
@@ -134,11 +134,11 @@ def llama(small, tmp_path):
 
 @pytest.fixture
 def shallow_llama(tmp_path_factory):
-    """The small model's first block alone, which serves a notebook's many requests quickly."""
+    """One block of the small model and two tokens a reply, for a notebook's many requests."""
     model = engine.load_model(SMALL, dtype="float32", device="cpu", use_cache=False)
     del model.network.model.layers[1:]
     model.config.num_hidden_layers = 1
-    with llama_serving(model, tmp_path_factory.mktemp("llama")) as url:
+    with llama_serving(model, tmp_path_factory.mktemp("llama"), "--predict", "2") as url:
         yield url
 
 

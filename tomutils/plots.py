@@ -85,7 +85,7 @@ def points(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: A
         ax.vlines(
             own[x], own.low, own.high, color=style.get("color"), alpha=0.5, zorder=3, **beside
         )
-        look = style | (_SECOND if overlaid else {}) | beside | {"linestyle": ""}
+        look: dict[str, Any] = style | (_SECOND if overlaid else {}) | beside | {"linestyle": ""}
         ax.plot(own[x], own[y], label=label, zorder=4, **look)
 
 

@@ -50,7 +50,7 @@ def inverse_planning(study: Study) -> pd.DataFrame:
         source = "generated questions (stand-in)"
     asked = [item.question for item in items]
     actor = Actor(study.name, lambda: model, Wording(paper_format=own.paper_format))
-    chose_a = {
+    chose_a: dict[str, list[float]] = {
         "asked directly": [
             a == "a" for a in baselines.direct(model, [q.text for q in asked], "ab")
         ],

@@ -37,7 +37,8 @@ def find(subject: Subject, experiment: Experiment, n: int, seed: int) -> Site | 
     def sweep(split: str, layers: range) -> pd.DataFrame:
         own = replace(experiment, task=CausalToM(split=split))
         pairs = select_pairs(subject, own, n, seed).pairs
-        return run_trials(subject, own.task, pairs, layers, {FULL: lambda *at: own.run(*at, depth)})
+        runs = {FULL: lambda pair, layer: own.run(pair, layer, depth)}
+        return run_trials(subject, own.task, pairs, layers, runs)
 
     curve = sweep("dev", range(depth // 4, depth - 1)).groupby("layer")[["hit", "expected_logp"]]
     best = curve.mean().sort_values(["hit", "expected_logp"]).tail(1)

@@ -57,32 +57,34 @@ def test_support_follows_context_vocabulary_and_skill(offline):
 
 
 @pytest.fixture
-def reference_machine(monkeypatch):
+def known_models(monkeypatch):
     def count(name):
         if name.startswith("meta-llama"):
             raise TomutilsError("It is gated.")
         return {"huge": 1e12, "double": 2e8}.get(name, 1e8)
 
     monkeypatch.setattr(costs, "count_parameters", count)
-    monkeypatch.setattr(costs, "gflops", lambda device, dtype: costs.REFERENCE_GFLOPS)
+    monkeypatch.setattr(costs, "gflops", lambda device, dtype: 100)
 
 
 @pytest.mark.parametrize("size", ["quick", "cpu"])
-def test_on_the_reference_machine_the_estimate_is_the_measurement(size, reference_machine):
+def test_on_its_own_machine_the_estimate_is_the_measurement(size, known_models, monkeypatch):
     measured = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str}).query("size == @size")
-    found = estimate_costs(size, device="cpu", dtype="bfloat16")
+    measured = measured.fillna({"peak_gb": measured.peak_gb.max()})
     numbers = [path.stem.partition("_")[0] for path in sorted(NOTEBOOKS.glob("*.ipynb"))]
-    assert found.notebook.tolist() == numbers[1:]
-    assert found.minutes.notna().all()
-    both = measured.merge(found)
-    assert both.minutes.tolist() == pytest.approx((both.seconds / 60).tolist())
-    peaks = both.peak_gb.fillna(both.peak_gb.max())
-    assert both["memory, GB"].tolist() == pytest.approx(peaks.tolist())
+    for (speed, each), own in measured.groupby(["gflops", "weight_bytes"]):
+        monkeypatch.setattr(costs, "gflops", lambda device, dtype, speed=speed: speed)
+        found = estimate_costs(size, device="cpu", dtype={2: "bfloat16", 4: "float32"}[each])
+        assert found.notebook.tolist() == numbers[1:]
+        assert found.minutes.notna().all()
+        both = own.merge(found)
+        assert both.minutes.tolist() == pytest.approx((own.seconds / 60).tolist())
+        assert both["memory, GB"].tolist() == pytest.approx(own.peak_gb.tolist())
 
 
-def test_estimates_grow_with_the_model_and_admit_what_is_unknown(reference_machine):
+def test_estimates_grow_with_the_model_and_admit_what_is_unknown(known_models):
     usual, double = (estimate_costs("cpu", name, "cpu", "bfloat16") for name in (None, "double"))
-    assert (double.minutes / usual.minutes).tolist() == pytest.approx([1.425] * len(usual))
+    assert (double.minutes / usual.minutes).tolist() == pytest.approx([1.5] * len(usual))
     assert set(estimate_costs("gpu", "huge", "cpu").iloc[:, -1]) == {"no"}
     first = estimate_costs("paper", device="cpu").iloc[0]
     assert pd.isna(first.minutes) and first.iloc[-1].startswith("No configuration for meta-llama")

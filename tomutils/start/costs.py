@@ -15,9 +15,8 @@ from tomutils.errors import TomutilsError
 from tomutils.files import DATA
 from tomutils.parameters import sized
 
-REFERENCE_GFLOPS = 400  # `gflops` on the machine of data/costs.csv
-FIXED_SHARE = 0.15  # of a run's time, which faster products do not shorten
-MODEL_SHARE = 0.5  # of its products, taken to be those of `model`
+SPEED_POWER = 0.6  # below 1, since faster products shorten only part of a run
+MODEL_SHARE = 0.5  # of a run's time, taken to grow with `model`
 
 
 def gflops(device: str, dtype: torch.dtype) -> float:
@@ -39,7 +38,7 @@ def estimate_costs(
     precision = pick_dtype(dtype, device)
     devices = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
     devices = devices if device == "gpus" else [device]
-    speed = gflops(devices[0], precision) / REFERENCE_GFLOPS
+    speed = gflops(devices[0], precision)
     free = sum(map(free_bytes, devices)) / 1e9
     count = cache(_count)
     nearest: Literal["first", "last"] = "first" if size == "quick" else "last"
@@ -61,9 +60,9 @@ def estimate_costs(
         old, new = ({name: count(name) for name in _models(own)} for own in (then, now))
         growth = new[_subject(now)] / old[_subject(then)]
         items = now[run.grows_with] / then[run.grows_with]
-        work = (1 - MODEL_SHARE + MODEL_SHARE * growth) / speed
-        seconds = run.seconds * items * (FIXED_SHARE + (1 - FIXED_SHARE) * work)
-        extra = _held(new, now) * precision.itemsize - _held(old, then) * 2
+        work = items * (1 - MODEL_SHARE + MODEL_SHARE * growth)
+        seconds = run.seconds * work * (run.gflops / speed) ** SPEED_POWER
+        extra = _held(new, now) * precision.itemsize - _held(old, then) * run.weight_bytes
         memory = run.peak_gb + max(0, extra) / 1e9
         unknown = [name for name, n in (old | new).items() if np.isnan(n)]
         fits = f"No configuration for {unknown[0]}" if unknown else "yes" if memory < free else "no"

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SIZE ?= quick
+NOTEBOOKS ?= *
 INSTALLED := .venv/installed
 
 .PHONY: run lab test check lint bench figures wheel constraints
@@ -13,9 +14,11 @@ lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks
 
 # Everything. The notebooks run from a scratch folder, with an empty result cache.
+# NOTEBOOKS="00 06" gives real models to only those that begin so.
 test: lint
 	$(BIN)/pytest -q
-	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && cp notebooks/*.ipynb "$$scratch" && \
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	cp $(NOTEBOOKS:%=notebooks/%*.ipynb) "$$scratch" && \
 	cd "$$scratch" && TOMUTILS_CACHE="$$scratch/cache" "$(CURDIR)/$(BIN)/pytest" -q \
 		--nbmake --nbmake-timeout=1800 --durations=0
 

@@ -1,8 +1,6 @@
 """The methods of one run, each under the name that it has in the results."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
@@ -16,19 +14,13 @@ from tomutils.names import check_models, short
 from tomutils.rote import cloning, protocols
 from tomutils.rote.baselines import InversePlanner, MostFrequent, NaiveModel, RepeatLast
 from tomutils.rote.constrained import GrammarWriter, training_batches
-from tomutils.rote.ensemble import Ensemble
 from tomutils.rote.episodes import Episode, draw_episodes
-from tomutils.rote.inference import NoProgramWarning, Proposer, infer
+from tomutils.rote.inference import Proposer
+from tomutils.rote.methods import Pools, Watched, pools_of, rote, rote_on
 from tomutils.rote.own import read_episodes
-from tomutils.rote.partnr import Log
-from tomutils.rote.programs import Program
 from tomutils.rote.protocols import Method
-from tomutils.rote.trajectories import Step
 from tomutils.rote.writers import Draft, PythonWriter
 from tomutils.speakers import LocalSpeaker, Speaker
-
-Watched = Episode | Log
-Pools = Sequence[Sequence[Program]]  # one for each episode
 
 SEARCH, CLONING = "ROTE, model-free search (stand-in)", "Behaviour cloning"
 SIMPLE: dict[str, Method] = {"Repeat last": RepeatLast, "Most frequent": MostFrequent}
@@ -86,31 +78,16 @@ class Study:
         return writer.drafts(evidence, self.settings.written_programs, self.settings.seed + draw)
 
     def rote(self, proposer: Proposer | None = None, **options: Any) -> Method:
-        """With frozen weights, as in the paper's protocols. An empty ensemble scores chance."""
-
-        def method(steps: Sequence[Step]) -> Ensemble:
-            with warnings.catch_warnings(action="ignore", category=NoProgramWarning):
-                ensemble = infer(steps, proposer, seed=self.settings.seed, **options)
-            return replace(ensemble, frozen=True)
-
-        return method
+        return rote(proposer, seed=self.settings.seed, **options)
 
     def rote_on(self, episodes: Sequence[Watched], *draws: Pools, **options: Any) -> Method:
-        """ROTE on programs that are already written. A second draw serves rejuvenation."""
-        places = {str(episode.evidence): i for i, episode in enumerate(episodes)}
-
-        def proposer(steps: Sequence[Step], n: int, seed: int) -> Sequence[Program]:
-            return draws[seed - self.settings.seed][places[str(steps)]][:n]
-
-        n = max(1, *map(len, draws[0]))
-        return self.rote(proposer, n=n, rejuvenate=len(draws) > 1, **options)
+        return rote_on(episodes, *draws, seed=self.settings.seed, **options)
 
     def rote_from(
         self, episodes: Sequence[Watched], *draws: list[list[Draft]], **options: Any
     ) -> Method:
         """`rote_on` the programs of some `drafts`."""
-        pools = [[[draft.program for draft in own] for own in drafts] for drafts in draws]
-        return self.rote_on(episodes, *pools, **options)
+        return self.rote_on(episodes, *map(pools_of, draws), **options)
 
     def model_baselines(self, speaker: Speaker, **options: Any) -> dict[str, Method]:
         own = self.settings

@@ -1,8 +1,6 @@
 """The report card's lenses that need runs of their own. Every measure runs from 0 to 1."""
 
-import warnings
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -12,10 +10,10 @@ from tomutils.bip import baselines, benchmark, generated, planner
 from tomutils.bip.policies import Actor
 from tomutils.bip.prompts import Wording
 from tomutils.downloads import MissingDownloadError
-from tomutils.rote import infer, protocols, tables
+from tomutils.rote import protocols, tables
 from tomutils.rote.baselines import NaiveModel, RepeatLast
 from tomutils.rote.episodes import draw_episodes
-from tomutils.rote.inference import NoProgramWarning
+from tomutils.rote.methods import pools_of, rote, rote_on
 from tomutils.rote.protocols import Method
 from tomutils.rote.writers import PythonWriter
 from tomutils.speakers import LocalSpeaker
@@ -70,21 +68,12 @@ def minds_as_code(study: Study) -> pd.DataFrame:
     episodes = draw_episodes(own.model_episodes, own.seed)
     writer = PythonWriter(speaker, max_tokens=own.program_tokens, reasons=own.paper_format)
     drafts = writer.drafts([e.evidence for e in episodes], own.written_programs, own.seed)
-    written = {
-        str(episode.evidence): [draft.program for draft in pool]
-        for episode, pool in zip(episodes, drafts, strict=True)
-    }
     methods: dict[str, Method] = {
         "asked directly": partial(NaiveModel, speaker=speaker),
-        "writing ROTE's programs": lambda steps: replace(
-            infer(steps, lambda *_: written[str(steps)], rejuvenate=False), frozen=True
-        ),
+        "writing ROTE's programs": rote_on(episodes, pools_of(drafts), seed=own.seed),
         f"repeat last{NO_MODEL}": RepeatLast,
-        f"ROTE by search{NO_MODEL}": lambda steps: replace(
-            infer(steps, seed=own.seed), frozen=True
-        ),
+        f"ROTE by search{NO_MODEL}": rote(seed=own.seed),
     }
-    with warnings.catch_warnings(action="ignore", category=NoProgramWarning):
-        trials = pd.concat(protocols.evaluate(m, episodes, label=n) for n, m in methods.items())
+    trials = pd.concat(protocols.evaluate(m, episodes, label=n) for n, m in methods.items())
     accuracies = {name: tables.accuracy(trials, name) for name in methods}
     return rows("05 Minds as code: accuracy on the next ten steps", 1 / 6, accuracies)

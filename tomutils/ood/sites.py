@@ -34,17 +34,12 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
 
 
 def figure(found: pd.DataFrame) -> Figure:
-    title = "A better site, a better predictor? (Numbers are layers.)"
+    title = "A better site, a better predictor?"
     drawn, panels = setting_panels(title, found, size=(4.8, 3.8))
     for ax, own in panels:
         for token, colour, marker in (("focus", plots.SKY, "^"), ("last", plots.BLUE, "o")):
             style = {"color": colour, "marker": marker, "ms": 6}
             plots.points(ax, own[own.token == token], "iia", "auc", f"{token} token", **style)
-        clear = own[own.iia > 0.1]  # the rest crowd together
-        spots = (clear.iia / 0.1).round(), (clear.auc / 0.05).round()
-        for _, near in clear.groupby(list(spots)):  # neighbours share a label
-            layers = ", ".join(f"{layer:.0f}" for layer in sorted(set(near.layer)))
-            ax.text(near.iia.mean(), near.auc.max() + 0.012, layers, size=7, ha="center")
         ax.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
         ax.set(xlabel="IIA on validation", ylabel="AUC of simulation", xlim=(-0.03, 1.03))
         ax.set_ylim(min(0.3, own.low.min()), 1.06)

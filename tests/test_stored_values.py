@@ -83,6 +83,16 @@ def test_prompts_that_do_not_fit_are_recomputed(model, monkeypatch):
         assert list(held.current(model).trie.paths) == [prompts[0].ids]
 
 
+def test_a_shared_prefix_takes_room_once(model, monkeypatch):
+    prompts = [encode(model, f"{TEXTS[0]} {word}") for word in ("tea", "milk", "iced tea")]
+    prefixes = {prompt.ids[: n + 1] for prompt in prompts for n in range(len(prompt.ids))}
+    for tokens, n_held in (len(prefixes), 3), (len(prefixes) - 1, 2):
+        room = tokens * 3 * LAYERS * WIDTH * 4
+        monkeypatch.setattr(held, "free_bytes", lambda device, room=room: room / held.SHARE)
+        with holding(model, prompts):
+            assert list(held.current(model).trie.paths) == [p.ids for p in prompts[:n_held]]
+
+
 @pytest.mark.parametrize("position", [4, -1])
 def test_gradients_reach_stored_values(model, position):
     prompt, start = encode(model, TEXTS[0]), torch.randn(WIDTH)

@@ -76,7 +76,8 @@ def _computed(model: LanguageModel, sequences: list[Ids]) -> tuple[Trie, list[Me
     per_token = 3 * model.n_layers * model.config.hidden_size * model.network.dtype.itemsize
     room, limit = SHARE * free_bytes(str(model.device)) / per_token, fast.exact_up_to(model)
     sequences = [ids for ids in sequences if len(ids) <= limit]
-    totals = accumulate(map(len, sequences))
+    ends = (path[-1] + 1 for path in Trie(sequences).paths.values())
+    totals = accumulate(ends, max)  # nodes are numbered in order, and shared ones count once
     fitting = {ids: total for ids, total in zip(sequences, totals, strict=True) if total <= room}
     trie, memory = Trie(fitting), [Memory() for _ in model.blocks]
     for _, batch in groupby(fitting, lambda ids: fitting[ids] // model.batch_tokens):

@@ -68,9 +68,11 @@ def minds_as_code(study: Study) -> pd.DataFrame:
     episodes = draw_episodes(own.model_episodes, own.seed)
     writer = PythonWriter(speaker, max_tokens=own.program_tokens, reasons=own.paper_format)
     drafts = writer.drafts([e.evidence for e in episodes], own.written_programs, own.seed)
+    ran = [draft.last == "runs" for pool in drafts for draft in pool]
+    writing = f"writing ROTE's programs ({sum(ran)} of {len(ran)} ran)"
     methods: dict[str, Method] = {
         "asked directly": partial(NaiveModel, speaker=speaker),
-        "writing ROTE's programs": rote_on(episodes, pools_of(drafts), seed=own.seed),
+        writing: rote_on(episodes, pools_of(drafts), seed=own.seed),
         f"repeat last{NO_MODEL}": RepeatLast,
         f"ROTE by search{NO_MODEL}": rote(seed=own.seed),
     }

@@ -1,4 +1,6 @@
+import gc
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -42,6 +44,19 @@ def test_only_an_oracles_prompts_depend_on_the_partners_coming_move(strategy):
         Player(parrot := Parrot(), strategy).play(matches(["rps"], partner, 1), 2)
         asked.append([(request.text, request.lead) for request in parrot.asked])
     assert (asked[0] != asked[1]) == STRATEGIES[strategy].oracle
+
+
+def test_a_dropped_player_frees_its_weights_at_once(tmp_path):
+    folder = toys.save(toys.model("llama", max_position_embeddings=2048), tmp_path / "toy")
+    gc.disable()
+    try:
+        speaker = LocalSpeaker(engine.load_model(folder))
+        weight = weakref.ref(speaker.model.blocks[0].mlp.down_proj.weight)
+        Player(speaker).play(matches(["ipd"], "always_F", 1), 2)
+        del speaker
+        assert weight() is None
+    finally:
+        gc.enable()
 
 
 def last_action_prompt(strategy, said="my plan"):

@@ -65,7 +65,7 @@ class LocalSpeaker:
 
     def __init__(self, model: LanguageModel, thinking_tokens: int = 0) -> None:
         self.model, self.name, self.thinking_tokens = model, model.name, thinking_tokens
-        self._endings = functools.cache(self._option_endings)
+        self._endings = functools.cache(functools.partial(_option_endings, model))
         self.forget()
 
     def forget(self) -> None:
@@ -129,12 +129,6 @@ class LocalSpeaker:
     def _candidates(self, request: Request) -> list[tuple[int, Ids]]:
         return self._endings(f"{request.text[-20:]}\n{request.lead}", request.options)
 
-    def _option_endings(self, tail: str, options: tuple[str, ...]) -> list[tuple[int, Ids]]:
-        """For each option: how many of the prompt's last tokens it replaces, and with which."""
-        prompt = engine.encode(self.model, tail)
-        joined = [with_answer(self.model, prompt, option) for option in options]
-        return [(len(prompt.ids) - start, ids[start:]) for ids, start in joined]
-
     def _score(self, asked: dict[int, tuple[Request, Ids]]) -> dict[int, list]:
         jobs: dict[tuple[Hashable, Job], list[tuple[int, int, Ids]]] = {}
         for i, (request, ids) in asked.items():
@@ -176,3 +170,15 @@ class LocalSpeaker:
         return bool(
             may_stop and re.search(request.until or "", self.model.tokenizer.decode(tokens))
         )
+
+
+def _option_endings(
+    model: LanguageModel, tail: str, options: tuple[str, ...]
+) -> list[tuple[int, Ids]]:
+    """For each option: how many of the prompt's last tokens it replaces, and with which.
+
+    Not a method, whose cache would make a cycle and keep a dropped speaker's model in memory.
+    """
+    prompt = engine.encode(model, tail)
+    joined = [with_answer(model, prompt, option) for option in options]
+    return [(len(prompt.ids) - start, ids[start:]) for ids, start in joined]

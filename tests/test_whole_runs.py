@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 
+import nbformat
 import pandas as pd
 import psutil
 import pytest
@@ -54,11 +56,20 @@ def finish(*processes):
         assert process.returncode == 0, errors[-2000:]
 
 
+def with_solutions(path, folder):
+    """A copy of the notebook that goes on to run the code of its folded solutions."""
+    notebook = nbformat.read(path, as_version=4)
+    solutions = re.findall(r"```python\n(.*?)```", notebook.cells[-1].source, re.DOTALL)
+    notebook.cells += map(nbformat.v4.new_code_cell, solutions)
+    nbformat.write(notebook, folder / path.name)
+    return path.name
+
+
 def test_local_models_that_solve_nothing_run_offline_and_say_so(toy, tmp_path):
     out = tmp_path / "my results"
     settings = toy | SMALL | {"use_cache": "false", "tasks": "PriceTag,IOI,RAVEL,MMLU,Refusal"}
-    numbers = [path.stem for path in runner.find([])]
-    halves = [n for n in numbers if n < "03"], [n for n in numbers if n >= "03"]
+    names = [with_solutions(path, tmp_path) for path in runner.find([])]
+    halves = [n for n in names if n < "03"], [n for n in names if n >= "03"]
     finish(*(start(half, out.name, settings) for half in halves))
     scorecard = pd.read_csv(out / "scorecard.csv", index_col="id")
     assert len(scorecard) == 31 + 13 + 17 + 14 + 19 + 4

@@ -105,6 +105,15 @@ def test_a_trace_holds_the_reply_its_top_probabilities_and_residuals(model, fast
         torch.testing.assert_close(found.residuals, expected, atol=1e-4, rtol=1e-4)
 
 
+def test_every_row_of_a_large_batch_gets_its_own_top_probabilities(model):
+    prompts = [f"{SHORT} {number}" for number in range(40)]
+    traces = trace(model, prompts, layers=0, positions=[-1] * 40, temperatures=[0.5, 3])
+    for prompt, found in zip(prompts, traces, strict=True):
+        scores, _ = reference(model, Run(encode(model, prompt)), [])
+        tops = [(scores[-1] / t).log_softmax(-1).max().item() for t in (0.5, 3)]
+        assert found.top_logp[0].tolist() == pytest.approx(tops, abs=1e-4)
+
+
 def test_an_empty_reply_comes_back_from_the_cache(model):
     model.network.generation_config.eos_token_id = [logits(model, [LONG]).argmax().item()]
     for _ in range(2):

@@ -17,6 +17,7 @@ from tomutils.engine.schedule import execute
 Step = Callable[[dict[int, int]], torch.Tensor]
 
 ROW_MULTIPLE = 16  # 16-bit products on a CPU compile a kernel for each new batch size
+CACHED_ROWS = 16  # this many rows of logits stay in a processor's cache
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def decode(
     while True:
         check_finite(model, logits)
         chosen = logits.argmax(dim=-1).tolist()
-        tops = [(logits.float() / t).log_softmax(-1).amax(-1).tolist() for t in how.measured_at]
+        tops = _top_logp(logits, how.measured_at)
         going_on = {}
         for i, row in enumerate(rows):
             if how.temperature:
@@ -56,7 +57,7 @@ def decode(
                 continue
             tokens = found[row].tokens
             tokens.append(chosen[i])
-            found[row].top_logp.append([top[i] for top in tops])
+            found[row].top_logp.append(tops[i])
             if len(tokens) < how.max_new_tokens and not (
                 how.until and re.search(how.until, model.tokenizer.decode(tokens))
             ):
@@ -64,6 +65,15 @@ def decode(
         if not going_on:
             return found
         rows, logits = list(going_on), step(going_on)
+
+
+def _top_logp(logits: torch.Tensor, temperatures: Sequence[float]) -> list[list[float]]:
+    """Each row's highest log-probability at each temperature."""
+    tops = logits.new_empty(len(logits), len(temperatures), dtype=torch.float32)
+    for rows, found in zip(logits.split(CACHED_ROWS), tops.split(CACHED_ROWS), strict=True):
+        for column, temperature in enumerate(temperatures):
+            found[:, column] = (rows.float() / temperature).log_softmax(-1).amax(-1)
+    return tops.tolist()
 
 
 def _start_fast(model: LanguageModel, jobs: list[Job]) -> tuple[list[Output], Step]:

@@ -54,14 +54,15 @@ def twin(tmp_path_factory):
     return shutil.copytree(REFERENCE, tmp_path_factory.mktemp("runs") / "twin")
 
 
+def test_a_figure_that_needs_its_items_says_when_they_are_missing(tmp_path):
+    shutil.copytree(REFERENCE / "ood", tmp_path / "ood", ignore=shutil.ignore_patterns("*.items.*"))
+    with pytest.raises(TomutilsError, match=r"items\.csv is missing"):
+        redraw("ood.fig_calibration", tmp_path)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", figure_ids(REFERENCE))
 def test_the_reference_run_can_be_overlaid_on_its_twin(name, twin):
-    if name == "ood.fig_calibration" and not (twin / "ood/fig_calibration.items.csv").exists():
-        with pytest.raises(TomutilsError, match=r"items\.csv is missing"):
-            redraw(name, REFERENCE)
-        return
-
     def marks(figure):
         return sum(len(ax.lines + ax.patches + ax.texts + ax.images) for ax in figure.axes)
 

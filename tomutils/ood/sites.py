@@ -53,7 +53,7 @@ def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
     for task, own in scored.groupby("task", sort=False):
         if len(own) >= FEWEST_SITES and own.iia.nunique() > 1 and own.auc.nunique() > 1:
             tests.append(test := spearmanr(own.iia, own.auc, alternative="greater"))
-            parts.append(f"{task} {test.statistic:.2f} (p = {test.pvalue:.3f}, {len(own)} sites)")
+            parts.append(f"{task} {test.statistic:.2f} (p = {test.pvalue:.2g}, {len(own)} sites)")
     if not tests:
         return Finding("inconclusive", "too few sites that differ", 0, verdicts.subjects(cases))
     verdict = "inconclusive"

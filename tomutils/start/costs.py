@@ -46,7 +46,6 @@ def estimate_costs(
         count_parameters(model)  # a wrong name is an error here, and not a blank
 
     measured = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str})
-    measured["peak_gb"] = measured.peak_gb.fillna(measured.groupby("size").peak_gb.transform("max"))
     rows = []
     # A notebook's rows are in order of size. The nearest that was measured is scaled.
     for run in measured.drop_duplicates("notebook", keep=nearest).itertuples():

@@ -19,7 +19,8 @@ class PlainRunner:
 
     def __init__(self, model: LanguageModel) -> None:
         self.model = model
-        self.donor_residuals = lru_cache(maxsize=4)(self._all_residuals)
+        # Caching a method would make a cycle, and the weights would outlive their last use.
+        self.donor_residuals = lru_cache(maxsize=4)(partial(_all_residuals, model))
         self.trims_logits = "logits_to_keep" in inspect.signature(model.network.forward).parameters
 
     def run(self, job: Job) -> tuple[Output, Any]:
@@ -58,9 +59,10 @@ class PlainRunner:
         residuals = self.donor_residuals(patch.donor.ids)
         return {layer: residuals[layer][list(patch.donor_positions)] for layer in patch.layers}
 
-    def _all_residuals(self, ids: Ids) -> dict[int, torch.Tensor]:
-        job = Job(ids, layers=range(self.model.n_layers), positions=range(len(ids)))
-        return self.run(job)[0].residuals
+
+def _all_residuals(model: LanguageModel, ids: Ids) -> dict[int, torch.Tensor]:
+    job = Job(ids, layers=range(model.n_layers), positions=range(len(ids)))
+    return PlainRunner(model).run(job)[0].residuals
 
 
 @contextmanager

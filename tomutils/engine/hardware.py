@@ -1,5 +1,7 @@
 """Choose a device and dtype, and refuse a model that will not fit."""
 
+import ctypes
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,6 +50,12 @@ def pick_dtype(dtype: str, device: str) -> torch.dtype:
 def is_out_of_memory(error: BaseException) -> bool:
     signs = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what each thread has freed, which adds up to gigabytes over several models."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 def free_bytes(device: str) -> int:

@@ -11,7 +11,7 @@ from huggingface_hub import constants, errors, try_to_load_from_cache
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from tomutils.engine.hardware import pick_device, pick_dtype, placement
+from tomutils.engine.hardware import pick_device, pick_dtype, placement, release_freed_memory
 from tomutils.engine.model import LanguageModel
 from tomutils.errors import TomutilsError
 from tomutils.files import is_disk_full
@@ -35,6 +35,7 @@ def load_model(
     folder = Path(name).expanduser()
     source = _source(name)
     short_name = folder.resolve().name if folder.is_dir() else source
+    release_freed_memory()
     with _explained(source):
         config, n_parameters = _outline(source, revision)
         # A quantised checkpoint is taken to need half a byte a weight, the least that is usual.

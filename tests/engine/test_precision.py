@@ -183,3 +183,39 @@ def test_memory_is_counted_by_hand():
 def test_they_are_refused_off_the_processor():
     with pytest.raises(TomutilsError, match="needs device='cpu'"):
         hardware.pick_dtype("int8", "mps")
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_an_adapter_on_a_16_bit_checkpoint_is_merged_in_float32(tmp_path, dtype):
+    toy = toys.model("llama")
+    toy.network.bfloat16()
+    folder = toys.save(toy, tmp_path / "half")
+    config = LoraConfig(target_modules="all-linear", init_lora_weights=False)
+    get_peft_model(load(folder, "float32").network, config).save_pretrained(tmp_path / "lora")
+    merged = toys.save(load(folder, "float32", adapter=tmp_path / "lora"), tmp_path / "merged")
+    ours, truth = load(folder, dtype, adapter=tmp_path / "lora"), load(merged, dtype)
+    assert error(engine.logits(ours, [TEXT]), engine.logits(truth, [TEXT])) < 1e-5
+    assert ours.n_weights == toy.network.num_parameters()
+
+
+def test_a_large_model_is_tuned_as_in_float32_without_being_held_in_it(tmp_path, monkeypatch):
+    toy = toys.model("llama")
+    toy.network.bfloat16()
+    folder = str(toys.save(toy, tmp_path / "half"))
+    for check in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        monkeypatch.setattr(torch.cpu, check, lambda: False, raising=False)
+    monkeypatch.setattr(hardware, "LARGE", 0)
+    monkeypatch.setattr(tuning, "TOO_LARGE_TO_WIDEN", 0)
+    held = []
+
+    def loss(model, batch):
+        held.append(model.blocks[0].mlp.up_proj.weight.dtype)
+        return tuning.answer_loss(model, batch)
+
+    options = {"seed": 0, "device": "cpu", "objective": tuning.Objective("watched", loss)}
+    folders = [
+        tuning.tune(folder, [[(TEXT, "tea")]] * 3, dtype=d, **options) for d in ("auto", "float32")
+    ]
+    assert held == [torch.bfloat16] * 3 + [torch.float32] * 3
+    ours, truth = (engine.logits(load(folder, "float32", adapter=a), [TEXT]) for a in folders)
+    assert error(ours, truth) < error(engine.logits(load(folder, "float32"), [TEXT]), truth) / 20

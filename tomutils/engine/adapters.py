@@ -1,7 +1,8 @@
 """Apply a PEFT adapter whole, or refuse it."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -17,8 +18,13 @@ from tomutils.engine.model import is_offloaded
 from tomutils.errors import TomutilsError
 
 
-def adapted(network: Any, adapter: str, n_words: int) -> Any:
-    """The network with the adapter merged in, or beside its weights where merging would differ."""
+def adapted(
+    network: Any, adapter: str, n_words: int, settle: Callable[[Any], None] | None = None
+) -> Any:
+    """The network with the adapter merged in, or beside its weights where merging would differ.
+
+    With `settle`, each layer in turn is widened to float32, merged, and handed to it.
+    """
     config = PeftConfig.from_pretrained(adapter)
     check_adapter(config, adapter)
     weights, offloaded = load_peft_weights(adapter, "cpu"), is_offloaded(network)
@@ -33,7 +39,23 @@ def adapted(network: Any, adapter: str, n_words: int) -> Any:
             network, adapter, torch_device="cpu", strict_adapter_check="error"
         )
     merges = not offloaded and _merges_exactly(network, config)
+    if merges and settle:
+        layers = [module for module in network.modules() if isinstance(module, BaseTunerLayer)]
+        merged = {layer.get_base_layer(): layer for layer in layers}
+        network = wrapped.unload()
+        for base, layer in merged.items():
+            layer.float().merge()
+            settle(base)
+        return network
     return wrapped.merge_and_unload() if merges else wrapped.get_base_model()
+
+
+def only_adds_to_blocks(adapter: str) -> bool:
+    """Whether it is a plain LoRA that leaves the embeddings alone."""
+    config = PeftConfig.from_pretrained(adapter)
+    check_adapter(config, adapter)
+    weights = load_peft_weights(adapter, "cpu")
+    return _is_plain_lora(config, weights) and all(re.search(r"\.\d+\.", name) for name in weights)
 
 
 @contextmanager

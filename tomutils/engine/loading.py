@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from textwrap import shorten
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 from huggingface_hub import constants, errors, try_to_load_from_cache
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.quantizers import AutoHfQuantizer
 from transformers.utils import cached_file
 
@@ -25,12 +26,13 @@ from tomutils.engine.hardware import (
     release_freed_memory,
 )
 from tomutils.engine.model import LanguageModel
-from tomutils.engine.precision import n_bytes, narrow, prefer_onednn
+from tomutils.engine.precision import n_bytes, narrow, narrow_layer, prefer_onednn
 from tomutils.errors import TomutilsError
 from tomutils.storage.files import is_disk_full
 
 # Loading these in 16 bits and widening them gives the float32 model. Gemma would round a scale.
 WIDEN_EXACTLY = {kind for kind in ARCHITECTURES if not kind.startswith("gemma")}
+ADAPTER = "a PEFT adapter for this model"
 
 
 def load_model(
@@ -59,7 +61,8 @@ def load_model(
         precision = pick_dtype(dtype, device)
         # A quantised checkpoint is taken to need half a byte a weight, the least that is usual.
         size = int(n_weights * (0.5 if quantised else precision.itemsize))
-        as_stored = dtype in NARROW and adapter is None and config.model_type in WIDEN_EXACTLY
+        as_stored = dtype in NARROW and config.model_type in WIDEN_EXACTLY
+        as_stored = as_stored and (adapter is None or _merges_by_layer(adapter))
         where = placement(short_name, n_bytes(outline, dtype) if as_stored else size, device)
         tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
@@ -82,9 +85,10 @@ def load_model(
     if adapter is not None:
         from tomutils.engine.adapters import adapted  # peft is slow to import
 
-        with _explained(location := _source(adapter), "a PEFT adapter for this model"):
+        with _explained(location := _source(adapter), ADAPTER):
             tokenizer = _own_tokenizer(location) or tokenizer
-            network = adapted(network, location, len(tokenizer))
+            settle = partial(narrow_layer, precision=dtype) if as_stored else None
+            network = adapted(network, location, len(tokenizer), settle)
     network.requires_grad_(False)
     if dtype in NARROW:
         narrow(network, dtype)
@@ -92,6 +96,19 @@ def load_model(
         prefer_onednn(network)
     commit = None if folder.is_dir() else _commit(source, revision)
     return LanguageModel(network, tokenizer, short_name, revision=commit, use_cache=use_cache)
+
+
+def load_outline(name: str, revision: str | None = None) -> LanguageModel:
+    """The model's tokenizer and modules. No weights are downloaded, so it cannot be run."""
+    folder = Path(name).expanduser()
+    with _explained(source := _source(name)):
+        network = _outline(source, revision)[1]
+        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
+        with suppress(OSError):  # not every model has this file
+            network.generation_config = GenerationConfig.from_pretrained(source, revision=revision)
+    if folder.is_dir():
+        return LanguageModel(network, tokenizer, folder.resolve().name)
+    return LanguageModel(network, tokenizer, source, revision=_commit(source, revision))
 
 
 def count_parameters(name: str) -> int:
@@ -102,7 +119,14 @@ def count_parameters(name: str) -> int:
 
 def _source(name: str | os.PathLike[str]) -> str:
     folder = Path(name).expanduser()
-    return str(folder) if folder.is_dir() else str(name)
+    return str(folder) if folder.is_dir() else os.fspath(name)
+
+
+def _merges_by_layer(adapter: str | os.PathLike[str]) -> bool:
+    from tomutils.engine.adapters import only_adds_to_blocks  # peft is slow to import
+
+    with _explained(location := _source(adapter), ADAPTER):
+        return only_adds_to_blocks(location)
 
 
 def _outline(source: str, revision: str | None) -> tuple[Any, Any]:

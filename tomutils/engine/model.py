@@ -34,6 +34,11 @@ class LanguageModel:
         return f"<{self.name}: {self.n_layers} layers, {self.dtype_name} on {self.device.type}>"
 
     @property
+    def outline(self) -> "LanguageModel":
+        """The model itself, or for one whose weights are not loaded, its modules without them."""
+        return self
+
+    @property
     def config(self) -> Any:
         return self.network.config.get_text_config()
 
@@ -48,7 +53,14 @@ class LanguageModel:
 
     @property
     def n_layers(self) -> int:
-        return len(self.blocks)
+        return len(self.outline.blocks)
+
+    @property
+    def n_weights(self) -> int:
+        """Packed weights too, which `parameters()` does not list."""
+        network = self.outline.network
+        packed = [layer for layer in network.modules() if vars(layer).get("tied") == []]
+        return network.num_parameters() + sum(m.in_features * m.out_features for m in packed)
 
     @property
     def device(self) -> torch.device:

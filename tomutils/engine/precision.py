@@ -12,6 +12,7 @@ from tomutils.engine._fast.kernels import (
     Kernel,
     OneDNNLinear,
     PackedLinear,
+    WideningLinear,
 )
 from tomutils.engine.hardware import BF16_MIXED, FP16_WEIGHTS, INT8, release_freed_memory
 
@@ -40,18 +41,35 @@ def narrow(network: Any, precision: str) -> None:
     # The rest is widened first, so a checkpoint's file is unmapped once its last layer is packed.
     for module in network.modules():
         for name, weight in (*module.named_parameters("", False), *module.named_buffers("", False)):
-            if weight.is_floating_point() and not (name == "weight" and module in layers):
+            is_narrow = name == "weight" and (module in layers or type(module) is BFloat16Linear)
+            if weight.is_floating_point() and not is_narrow:
                 weight.data = weight.float()
     for layer in layers:
-        if precision != BF16_MIXED:
-            kind = Int8Kernel if precision == INT8 and layer is not head else Kernel
-            PackedLinear.adopt(layer, kind, is_tied=uses[id(layer.weight)] > 1)
-        elif layer is head:
+        if layer is not head:
+            narrow_layer(layer, precision, is_tied=uses[id(layer.weight)] > 1)
+        elif precision == BF16_MIXED:
             layer.weight.data = layer.weight.float()
         else:
-            layer.weight.data, layer.__class__ = layer.weight.bfloat16(), BFloat16Linear
+            narrow_layer(layer, FP16_WEIGHTS, is_tied=uses[id(layer.weight)] > 1)
     network.config.dtype, network.tomutils_precision = torch.float32, precision
     release_freed_memory()
+
+
+def narrow_layer(layer: nn.Module, precision: str, is_tied: bool = False) -> None:
+    if type(layer) is not nn.Linear:
+        return
+    if precision == BF16_MIXED:
+        layer.weight.data, layer.__class__ = layer.weight.bfloat16(), BFloat16Linear
+    else:
+        PackedLinear.adopt(layer, Int8Kernel if precision == INT8 else Kernel, is_tied)
+
+
+def widen_on_use(network: nn.Module) -> None:
+    """Make a network in `bf16-mixed` multiply in float32. Its weights stay in bfloat16."""
+    for layer in network.modules():
+        if type(layer) is BFloat16Linear:
+            layer.__class__ = WideningLinear
+    vars(network)["tomutils_precision"] = "bfloat16 weights"
 
 
 def prefer_onednn(network: nn.Module) -> None:

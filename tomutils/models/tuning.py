@@ -16,8 +16,10 @@ from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft
 
 from tomutils.engine import LanguageModel, answer_logp, load_model
 from tomutils.engine.adapters import fetched
-from tomutils.engine.hardware import BF16_MIXED, pick_device, pick_dtype
+from tomutils.engine.hardware import BF16_MIXED, pick_device, pick_dtype, pick_precision
 from tomutils.engine.identity import model_key, tensor_digest
+from tomutils.engine.loading import count_parameters
+from tomutils.engine.precision import widen_on_use
 from tomutils.engine.prompts import key_ids
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
@@ -32,6 +34,7 @@ RANK = 16
 LEARNING_RATE = 1e-3
 WARMUP_STEPS = 10
 SAVE_EVERY = 20
+TOO_LARGE_TO_WIDEN = 2e9  # weights: 8 GB in float32
 WEIGHTS = "adapter_model.safetensors"
 ATTENTION_PROJECTIONS = (
     r".*\.(q_proj|k_proj|v_proj|o_proj|qkv_proj|c_attn|attn\.c_proj|query_key_value)"
@@ -62,6 +65,19 @@ def trainable(base: str, device: str, dtype: str) -> LanguageModel:
     return load_model(base, device=device, dtype="bfloat16" if is_bfloat16 else "float32")
 
 
+def _frozen_base(base: str, device: str, dtype: str) -> LanguageModel:
+    """Like `trainable`, but a processor without bfloat16 holds a large model in it all the same."""
+    if (dtype, pick_device(device)) == ("auto", "cpu") and pick_dtype(
+        dtype, "cpu"
+    ) == torch.float32:
+        n_weights = count_parameters(base)
+        if n_weights > TOO_LARGE_TO_WIDEN and pick_precision(dtype, "cpu", n_weights) != "float32":
+            model = load_model(base, device=device, dtype=BF16_MIXED)
+            widen_on_use(model.network)
+            return model
+    return trainable(base, device, dtype)
+
+
 def batch_tokens(model: LanguageModel, batch: Any, objective: Objective = ANSWERS) -> list:
     """A batch as the model reads it, for a cache key."""
     texts = batch if objective == ANSWERS else [[json.dumps(batch)]]
@@ -85,8 +101,8 @@ def tune(
     longer run passes through a shorter one. A second stage goes on `after` an earlier result,
     with a new optimizer and perhaps another `objective`.
     """
-    model = trainable(base, device, dtype)
-    first = safetensors.torch.load_file(after / WEIGHTS) if after else {}
+    model = _frozen_base(base, device, dtype)
+    first = safetensors.torch.load_file(Path(after, WEIGHTS)) if after else {}
 
     # A checkpoint's name covers every batch up to its step, and nothing after.
     recipe: list[object] = [seed, RANK, LEARNING_RATE, WARMUP_STEPS, *[len(batches)] * decay]

@@ -166,6 +166,28 @@ class BFloat16Linear(nn.Linear):
         return output if self.bias is None else output + self.bias
 
 
+class _WidenedProduct(torch.autograd.Function):
+    """`rows @ weight.T`, for a frozen weight, of which no float32 copy is kept."""
+
+    @staticmethod
+    def forward(context: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        context.weight = weight
+        return rows @ weight.to(rows.dtype).T
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return _WidenedProduct.apply(gradients[0], context.weight.T), None
+
+
+class WideningLinear(nn.Linear):
+    """Holds a frozen 16-bit weight, and multiplies in float32."""
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        rows = hidden.reshape(-1, self.in_features)
+        output = _WidenedProduct.apply(rows, self.weight).view(*hidden.shape[:-1], -1)
+        return output if self.bias is None else output + self.bias
+
+
 class _OneDNNProduct(torch.autograd.Function):
     """`rows @ weight.T`, for a frozen weight."""
 

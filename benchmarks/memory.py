@@ -1,0 +1,81 @@
+"""The peak memory of each use of SmolLM3-3B at its default precision, each in its own process."""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+from benchmarks import training
+from benchmarks.processes import one_at_a_time, peak_mb
+from tomutils import engine
+from tomutils.lookback.data.subjects import training_batches
+from tomutils.lookback.results.heads import bridge_of
+from tomutils.models import tuning
+from tomutils.ood.method import das
+
+RESULTS = Path(__file__).with_name("memory.csv")
+MODEL = "HuggingFaceTB/SmolLM3-3B"
+TEXT = "Amy takes an opaque jar and fills it with tea. The jar holds"
+Peaks = dict[str, int]
+
+
+def studying() -> Peaks:
+    """One model goes through these uses in turn, so each peak covers those before it."""
+    model = engine.load_model(MODEL, device="cpu", use_cache=False)
+    peaks = {"loading": peak_mb()}
+    engine.generate(model, [TEXT] * 16, max_new_tokens=4, temperature=1.0)
+    peaks["then sampling"] = peak_mb()
+    assert bridge_of(model).blocks[20].attn.W_Q.ndim == 3
+    peaks["then TransformerLens"] = peak_mb()
+    das.train(model, training.work(model)[:4], 20, 16, rate=0.01, seed=0)
+    return peaks | {"then DAS": peak_mb()}
+
+
+def tuned(has_bfloat16: bool = True) -> Path:
+    if not has_bfloat16:
+        vars(torch.cpu).update(_is_avx512_bf16_supported=bool, _is_amx_tile_supported=bool)
+    return tuning.tune(MODEL, training_batches(1, 0), seed=0, device="cpu")
+
+
+def adapting() -> Peaks:
+    adapter = tuned()
+    peaks = {"tuning": peak_mb()}
+    engine.logits(engine.load_model(MODEL, device="cpu", adapter=adapter), [TEXT])
+    return peaks | {"then loading with the adapter": peak_mb()}
+
+
+def tuning_without_bfloat16() -> Peaks:
+    tuned(has_bfloat16=False)
+    return {"tuning without bfloat16": peak_mb()}
+
+
+USES: dict[str, Callable[[], Peaks]] = {
+    use.__name__: use for use in (studying, adapting, tuning_without_bfloat16)
+}
+
+
+def measure(name: str, cache: str) -> Peaks:
+    os.environ["TOMUTILS_CACHE"] = cache
+    return USES[name]()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=USES, help="measure one, and keep the other rows")
+    only = parser.parse_args().only
+    peaks = dict(pd.read_csv(RESULTS).to_numpy()) if RESULTS.exists() else {}
+    with one_at_a_time() as pool, tempfile.TemporaryDirectory() as cache:
+        for name in [only] if only else USES:
+            started = time.monotonic()
+            peaks |= (found := pool.submit(measure, name, cache).result())
+            print(found, f"in {time.monotonic() - started:.0f} s", flush=True)
+            pd.DataFrame(peaks.items(), columns=["use", "peak_mb"]).to_csv(RESULTS, index=False)
+
+
+if __name__ == "__main__":
+    main()

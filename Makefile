@@ -1,11 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SIZE ?= quick
-NOTEBOOKS ?= *
 COLAB := build/colab
 INSTALLED := .venv/installed
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: run lab test check lint colab bench precision figures describe wheel constraints
+.PHONY: run lab test check lint colab bench memory precision figures describe wheel constraints
 
 # Run every notebook into runs/$(SIZE). Example: make run SIZE=cpu ARGS="01 -p seed 1"
 run: $(INSTALLED)
@@ -14,18 +14,14 @@ run: $(INSTALLED)
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks
 
-# Everything. The notebooks run from a scratch folder, with an empty result cache.
-# NOTEBOOKS="00 06" gives real models to only those that begin so.
+# Everything. NOTEBOOKS="01 06" limits the second step to those.
 test: lint
-	$(BIN)/pytest -q
-	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
-	cp $(NOTEBOOKS:%=notebooks/%*.ipynb) "$$scratch" && \
-	cd "$$scratch" && TOMUTILS_CACHE="$$scratch/cache" "$(CURDIR)/$(BIN)/pytest" -q \
-		--nbmake --nbmake-timeout=1800 --durations=0
+	$(PYTEST)
+	$(BIN)/python -m scripts.notebooks $(NOTEBOOKS)
 
 # For daily work: no downloads and no notebook kernels.
 check: lint
-	$(BIN)/pytest -q -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -43,15 +39,16 @@ colab: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
+memory: $(INSTALLED)
+	$(BIN)/python -m benchmarks.memory $(ARGS)
+
 precision: $(INSTALLED)
 	$(BIN)/python -m benchmarks.precision $(ARGS)
 
-# Refresh figures/ and the outputs stored in notebooks/ from a run at size cpu.
-# ARGS="02 02a" refreshes only those notebooks.
+# Measure what data/reference lacks at size cpu, then refresh figures/ and the notebooks' outputs.
+# ARGS="02" does only that notebook's paper.
 figures: $(INSTALLED)
-	rm -rf runs/reference
-	$(BIN)/tomutils run --size cpu --out runs/reference $(ARGS)
-	$(BIN)/python scripts/publish.py runs/reference
+	$(BIN)/python -m scripts.figures $(ARGS)
 
 # Copy the settings' meanings and values into docs/parameters.md and the parameters cells.
 describe: $(INSTALLED)

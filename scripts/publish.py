@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +45,8 @@ def gallery(run: Path) -> str:
     found = {record["scorecard"]["id"]: record for record in records(run)}
     papers = dict.fromkeys(name.partition(".")[0] for name in found)
     order = [f"{paper}.{slug}" for paper in papers for slug in claims(paper).index]
-    sizes = ", ".join(sorted({record["settings"]["size"] for record in found.values()}))
+    made = [record.get("measurements", record["settings"]) for record in found.values()]
+    sizes = ", ".join(sorted({own["size"] for own in made}))
     lines = [
         "# Gallery",
         f"Every exhibit at size `{sizes}`, written by `make figures`. "
@@ -100,16 +100,9 @@ def publish(run: Path, root: Path = CHECKOUT) -> None:
     for record in stored:
         for old in (figures / record.parent.name).glob(f"{record.stem}.*"):
             old.unlink()
-    leave = shutil.ignore_patterns("notebooks", ".*")
+    leave = shutil.ignore_patterns("notebooks", "index.html", ".*")
     shutil.copytree(run, figures, ignore=leave, dirs_exist_ok=True)
     (figures / "scorecard.csv").write_bytes(scorecard(figures))
     texts[figures / "README.md"] = gallery(figures)
     for path, text in texts.items():
         path.write_text(text, encoding="utf-8")
-
-
-if __name__ == "__main__":
-    try:
-        publish(Path(sys.argv[1]))
-    except TomutilsError as error:
-        sys.exit(f"publish: {error}")

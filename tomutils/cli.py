@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tomutils import __version__
-from tomutils.commands import runner
+from tomutils.commands import runner, verify
 from tomutils.commands.parameters import help_text
 from tomutils.errors import TomutilsError
 from tomutils.settings.kinds import SIZES
@@ -62,6 +62,17 @@ def _parser() -> argparse.ArgumentParser:
     redraw.add_argument("--over", metavar="RUN", help="a second run, to overlay")
     redraw.add_argument("--out", metavar="DIR", default="runs/redrawn", help="default: %(default)s")
 
+    check = commands.add_parser(
+        "verify", help="measure stored items again, and compare", allow_abbrev=False
+    )
+    check.set_defaults(action=_verify)
+    check.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="default: all")
+    amount = check.add_mutually_exclusive_group()
+    amount.add_argument("--items", type=int, default=20, metavar="N", help="a paper (default: 20)")
+    amount.add_argument("--all", action="store_true", help="every item, tuning and all")
+    check.add_argument("--small", action="store_true", help="only models of under 200M weights")
+    check.add_argument("--seed", type=int, metavar="N", help="to draw the same sample again")
+
     copy = commands.add_parser("copy", help="copy the notebooks out, to edit them")
     copy.set_defaults(action=lambda args: runner.copy_to(Path(args.folder).expanduser()))
     copy.add_argument("folder", metavar="DIR")
@@ -97,6 +108,10 @@ def _help(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     runner.run(runner.find(args.notebooks), _values(args))
+
+
+def _verify(args: argparse.Namespace) -> None:
+    verify.run(runner.find(args.notebooks), None if args.all else args.items, args.small, args.seed)
 
 
 def _sweep(args: argparse.Namespace) -> None:

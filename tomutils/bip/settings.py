@@ -15,6 +15,8 @@ from tomutils.settings.kinds import (
 
 
 class Settings(BaseSettings):
+    stored_under = "bip"
+
     model: Model = setting(
         "the large model that is guided: a Hugging Face id or a folder",
         "HuggingFaceTB/SmolLM2-360M-Instruct",

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from tomutils.errors import MissingDownloadError, unknown
 from tomutils.models import checkpoints, tuning
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
+from tomutils.models.stored import Name
 from tomutils.report.display import say
 from tomutils.report.exhibits import Finding, Report
 from tomutils.settings.base import in_use
@@ -36,8 +37,9 @@ class Study:
         self.settings, self.report = settings, Report("bip", settings)
         self.loader = Loader(self.report)
         self.wording = Wording(paper_format=settings.paper_format)
-        self._actors: dict[tuple[str, Path | None], Actor] = {}
-        self._resident: dict[tuple[str, Path | None], engine.LanguageModel] = {}
+        self._adapters: dict[tuple[Name, int], Path] = {}
+        self._actors: dict[tuple[Name, Path | None], Actor] = {}
+        self._resident: dict[tuple[Name, Path | None], engine.LanguageModel] = {}
         self.own = read_questions(path) if (path := in_use(settings).get("questions_file")) else []
         self.missing = ""  # why generated questions take the place of MMToM-QA, if they do
         try:
@@ -67,11 +69,15 @@ class Study:
         label = f"{short(name)} tuned" if method == "LoRA" else f"{short(name)} tuned ({method})"
         details = {"base": short(name), "steps": steps, "method": method}
         if method == "full":
-            folder = checkpoints.tune_fully(name, self._batches(steps), **self.loader.hardware)
-            return self._actor(label, str(folder), None, **details)
+            batches = self._batches(steps)
+            tune = partial(checkpoints.tune_fully, name, batches, **self.loader.hardware)
+            recipe = ["full", checkpoints.FULL_RATE, tuning.WARMUP_STEPS, batches]
+            return self._actor(label, self.loader.derive(name, recipe, tune), None, **details)
+        base: Name = name
         if method == "QLoRA":
-            name = str(checkpoints.rounded_to_4_bits(name, **self.loader.hardware))
-        return self._actor(label, name, self._stage_one(name, steps), **details)
+            rounding = partial(checkpoints.rounded_to_4_bits, name, **self.loader.hardware)
+            base = self.loader.derive(name, ["nf4", checkpoints.NF4_BLOCK], rounding)
+        return self._actor(label, base, self._stage_one(base, steps), **details)
 
     def second_stage(
         self, label: str, name: str, steps: int, batches: list, objective: tuning.Objective
@@ -85,17 +91,21 @@ class Study:
     def _batches(self, steps: int) -> list:
         return training.instruction_batches(steps, self.wording, self.settings.seed)
 
-    def _stage_one(self, name: str, steps: int) -> Path:
-        return self.loader.tune(name, self._batches(steps))
+    def _stage_one(self, name: Name, steps: int) -> Path:
+        if (name, steps) not in self._adapters:
+            s = self.settings
+            is_main = (name, steps) == (s.tuned_base, getattr(s, "tune_steps", None))
+            self._adapters[name, steps] = self.loader.tune(name, self._batches(steps), is_main)
+        return self._adapters[name, steps]
 
     def _actor(
-        self, label: str, name: str, adapter: Path | None = None, **details: object
+        self, label: str, name: Name, adapter: Path | None = None, **details: object
     ) -> Actor:
         def load() -> engine.LanguageModel:
-            model = self._resident.pop((name, adapter), None) or engine.load_model(
-                name, adapter=adapter, **self.loader.options
+            model = self._resident.pop((name, adapter), None) or self.loader.unrecorded(
+                name, adapter=adapter
             )
-            if model.network.get_memory_footprint() < RESIDENT_BYTES:
+            if model.n_weights * (4 if model.dtype_name == "float32" else 2) < RESIDENT_BYTES:
                 self._resident[name, adapter] = model
                 self._resident = dict(list(self._resident.items())[-MOST_RESIDENT:])
             steps = f", {details['steps']} steps" if details else ""

@@ -62,7 +62,10 @@ class Job:
             return self.kept() + [self._execute(path) for path in self.missing()]
 
     def _execute(self, notebook: Path) -> Outcome:
-        values, started = self.values | {"out_dir": str(self.folder)}, time.monotonic()
+        values, started = (
+            {"live": "true"} | self.values | {"out_dir": str(self.folder)},
+            time.monotonic(),
+        )
         target, status, problem = self._target(notebook), FINISHED, ""
         target.parent.mkdir(exist_ok=True)
         with target.with_suffix(".log").open("w", encoding="utf-8") as log:

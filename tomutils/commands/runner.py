@@ -16,7 +16,7 @@ from tomutils.commands.parameters import Parameters, as_written, checked
 from tomutils.errors import TomutilsError, unknown
 from tomutils.settings.base import default_out_dir
 from tomutils.settings.kinds import SIZES
-from tomutils.storage import files, runs
+from tomutils.storage import files, index, runs
 
 
 def find(names: Sequence[str]) -> list[Path]:
@@ -65,13 +65,16 @@ def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:
                 at = own if own in SIZES and "size" not in chosen else size
                 print(f"Running {notebook.stem} at size {at}", flush=True)
                 started = time.monotonic()
-                execute(notebook, values, out_dir / "notebooks" / notebook.name, sys.stderr)
+                with runs.running(notebook):
+                    execute(notebook, values, out_dir / "notebooks" / notebook.name, sys.stderr)
                 seconds = time.monotonic() - started
                 print(f"\rFinished {notebook.stem} in {seconds:.0f} s", flush=True)
         finally:
             ours = _tell_of_other_runs(out_dir, run_id)
+            if ours:
+                index.write(out_dir)
     if ours:
-        print(f"Results are in {out_dir}; start with scorecard.csv.")
+        print(f"Results are in {out_dir}; start with index.html.")
     else:
         print(f"No exhibit was saved. The output is in the notebooks in {out_dir / 'notebooks'}.")
 

@@ -1,25 +1,33 @@
 """Continue prompts, patched or not."""
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import torch
 
 from tomutils.engine._fast import executor
 from tomutils.engine.context import switches_rope
 from tomutils.engine.decoding import Continuation, Decoding, decode
+from tomutils.engine.deferred import deferred
 from tomutils.engine.hardware import is_out_of_memory
 from tomutils.engine.identity import hooks_key, is_cacheable, model_key, run_keys
-from tomutils.engine.jobs import Job, sequences_of
+from tomutils.engine.jobs import Ids, Job, sequences_of
+from tomutils.engine.measuring import described, measured
 from tomutils.engine.model import LanguageModel, check_length
 from tomutils.engine.patches import Indices, Run, Runs, as_indices, checked_runs
 from tomutils.engine.schedule import too_long_for_memory
+from tomutils.engine.stored import replay_of
 from tomutils.engine.thoughts import spoken
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
 from tomutils.storage import cache
+
+TOGETHER = 16
+Draw = list[int] | None  # the seed, and which of a run's repeats this is
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,21 +62,39 @@ def generate(
     stops = (stop,) if isinstance(stop, str) else tuple(stop)
     endings = "|".join(filter(None, [until, *map(re.escape, stops)]))
     how = replace(_decoding(model, max_new_tokens, endings), temperature=temperature)
-    checked = checked_runs(model, runs)
+    checked, replay = checked_runs(model, runs, fetch=False), replay_of(model)
+    draws = _draws(checked, model, seed) if temperature else [None] * len(checked)
+    texts = measured(
+        replay,
+        "text",
+        list(zip(checked, draws, strict=True)),
+        lambda some: _written(model, some, how),
+        common=[model, asdict(how)],
+        own=lambda both: [described(both[0]), both[1]],
+    )
+    return [t[: min((t.index(stop) for stop in stops if stop in t), default=None)] for t in texts]
 
-    jobs, streams, repeats, shared = [], [], Counter[str](), dict[str, Job]()
-    for run, key in zip(checked, run_keys(checked, model), strict=True):
+
+def _draws(runs: list[Run], model: LanguageModel, seed: int) -> list[Draw]:
+    repeats, draws = Counter[str](), list[Draw]()
+    for key in run_keys(runs, model):
         repeats[key] += 1
+        draws.append([seed, repeats[key]])
+    return draws
+
+
+def _written(model: LanguageModel, asked: list[tuple[Run, Draw]], how: Decoding) -> list[str]:
+    jobs, streams, shared = [], [], dict[str, Job]()
+    for (run, draw), key in zip(asked, run_keys([run for run, _ in asked], model), strict=True):
         jobs.append(shared.setdefault(key, _job(run, how)))  # repeats share their prompt's cache
-        streams.append(cache.key_of(key, [seed, repeats[key]] if temperature else None))
+        streams.append(cache.key_of(key, draw))
     keys = _keys(model, "generate", jobs, streams, how)
     done = cache.read(keys) if keys else {}
     for batch in _continuations(model, jobs, streams, how, done):
         done.update({i: new.tokens for i, new in batch.items()})
         if keys:
             cache.write({keys[i]: done[i] for i in batch})
-    texts = [text_after(model, job.ids, done[i]) for i, job in enumerate(jobs)]
-    return [t[: min((t.index(stop) for stop in stops if stop in t), default=None)] for t in texts]
+    return [text_after(model, job.ids, done[i]) for i, job in enumerate(jobs)]
 
 
 @torch.no_grad()
@@ -87,10 +113,41 @@ def trace(
     if len(positions) != len(checked) or min(temperatures, default=0) <= 0:
         raise TomutilsError("Give positions for each run, and temperatures above 0.")
     how = replace(_decoding(model, max_new_tokens, until), measured_at=tuple(temperatures))
-    jobs = [
-        replace(_job(run, how), layers=depths, positions=as_indices(at, len(run.prompt.ids)))
+    asked = [
+        (run, as_indices(at, len(run.prompt.ids)))
         for run, at in zip(checked, positions, strict=True)
     ]
+    traced = partial(_traced, model, depths, how)
+    if (replay := replay_of(model)) is None:
+        return traced(asked)
+    found = measured(
+        replay,
+        "trace",
+        asked,
+        lambda some: [[own.text, own.ends, own.top_logp.tolist()] for own in traced(some)],
+        common=[model, asdict(how)],
+        own=lambda both: described(both[0]),
+    )
+    traces, again = [], functools.cache(lambda start: traced(asked[start : start + TOGETHER]))
+    for i, ((run, at), (text, ends, top_logp)) in enumerate(zip(asked, found, strict=True)):
+        shape, request = (len(depths), len(at), model.config.hidden_size), [described(run), at]
+        residuals = deferred(shape, [model, depths, request], partial(_residuals, again, i))
+        top_logp = torch.tensor(top_logp).reshape(-1, len(temperatures))
+        traces.append(Trace(text, tuple(ends), top_logp, residuals))
+    return traces
+
+
+def _residuals(traces: Callable[[int], list[Trace]], index: int) -> torch.Tensor:
+    """Residuals are too large to store. One that is needed is computed with its neighbours."""
+    return traces(index - index % TOGETHER)[index % TOGETHER].residuals
+
+
+@torch.no_grad()
+def _traced(
+    model: LanguageModel, depths: Ids, how: Decoding, asked: list[tuple[Run, Ids]]
+) -> list[Trace]:
+    checked = [run for run, _ in asked]
+    jobs = [replace(_job(run, how), layers=depths, positions=at) for run, at in asked]
     streams = [
         cache.key_of(run, depths, job.positions, *hooks_key(model))
         for run, job in zip(run_keys(checked), jobs, strict=True)
@@ -101,7 +158,7 @@ def trace(
         for i, new in batch.items():
             done[i] = {
                 "tokens": torch.tensor(new.tokens, dtype=torch.long),
-                "top_logp": torch.tensor(new.top_logp).reshape(-1, len(temperatures)),
+                "top_logp": torch.tensor(new.top_logp).reshape(-1, len(how.measured_at)),
                 "residuals": torch.stack([new.residuals[layer].cpu() for layer in depths]),
             }
         if keys:
@@ -133,7 +190,8 @@ def _decoding(model: LanguageModel, max_new_tokens: int, until: str | None) -> D
 
 def end_ids(model: LanguageModel) -> tuple[int, ...]:
     """The tokens that end a turn."""
-    declared = getattr(getattr(model.network, "generation_config", None), "eos_token_id", None)
+    recipe = getattr(model.outline.network, "generation_config", None)
+    declared = getattr(recipe, "eos_token_id", None)
     ids = [*(declared if isinstance(declared, list) else [declared]), model.tokenizer.eos_token_id]
     return tuple(sorted({i for i in ids if i is not None}))
 

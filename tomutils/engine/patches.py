@@ -7,6 +7,7 @@ from numbers import Integral
 
 import torch
 
+from tomutils.engine.deferred import Deferred
 from tomutils.engine.model import LanguageModel
 from tomutils.engine.prompts import Prompt, encode
 from tomutils.engine.sites import PER_HEAD, RESIDUAL, Heads, shape_of
@@ -147,8 +148,11 @@ class Run:
 Runs = Iterable[Run | Prompt | str]
 
 
-def checked_runs(model: LanguageModel, runs: Runs) -> list[Run]:
-    """Runs whose patches all have a donor or values, and indices in range and not negative."""
+def checked_runs(model: LanguageModel, runs: Runs, *, fetch: bool = True) -> list[Run]:
+    """Runs whose patches all have a donor or values, and indices in range and not negative.
+
+    With `fetch`, a deferred tensor is computed now, since it cannot be during a forward pass.
+    """
     if isinstance(runs, str | Prompt | Run):
         raise TomutilsError("Expected a list of prompts or runs; put a single one in a list.")
     checked, shapes = [], cache(partial(shape_of, model))
@@ -160,6 +164,10 @@ def checked_runs(model: LanguageModel, runs: Runs) -> list[Run]:
         if not isinstance(run.prompt, Prompt):
             raise TomutilsError("A run's prompt must be a Prompt; pass it through `encode`.")
         patches = [_checked_patch(model, run.prompt, patch, shapes) for patch in run.patches]
+        for patch in patches * fetch:
+            for tensor in (patch.values, patch.subspace and patch.subspace.basis):
+                if isinstance(tensor, Deferred):
+                    tensor.fetch()
         sites = [
             (layer, at, p.site, head)
             for p in patches

@@ -159,7 +159,7 @@ def _opening(model: LanguageModel) -> tuple[int, ...]:
 
 def _opened(model: LanguageModel, opening: tuple[int, ...], ids: list[int]) -> tuple[int, ...]:
     """`ids` after the `opening`, unless they have their own, as from a chat template."""
-    n_known = len(model.network.get_input_embeddings().weight)
+    n_known = len(model.outline.network.get_input_embeddings().weight)
     if (highest := max(ids, default=0)) >= n_known:
         raise TomutilsError(
             f"{model.name} has no embedding for the token {model.tokenizer.decode([highest])!r}. "

@@ -10,10 +10,12 @@ import torch
 
 from tomutils.engine.identity import is_cacheable, model_key, run_keys
 from tomutils.engine.jobs import Ids, Job
+from tomutils.engine.measuring import described, measured
 from tomutils.engine.model import LanguageModel, check_finite
 from tomutils.engine.patches import Run, Runs, checked_runs
 from tomutils.engine.prompts import with_answer
 from tomutils.engine.schedule import execute
+from tomutils.engine.stored import replay_of
 from tomutils.errors import TomutilsError
 from tomutils.storage import cache
 
@@ -43,7 +45,25 @@ def score(
     model: LanguageModel, runs: Runs, answers: Answers, *, label: str = "Scoring"
 ) -> list[Scores]:
     """Score each run's answers. Results are stored on disk as they finish, and reused."""
-    checked, texts, candidates = _prepare(model, runs, answers)
+    checked = checked_runs(model, runs, fetch=False)
+    asked = list(zip(checked, _listed(answers, len(checked)), strict=True))
+    found = measured(
+        replay_of(model),
+        "score",
+        asked,
+        lambda some: _scored(model, [run for run, _ in some], [own for _, own in some], label),
+        common=model,
+        own=lambda both: [described(both[0]), both[1]],
+    )
+    scores = []
+    for (_, choices), (logp, greedy, top) in zip(asked, found, strict=True):
+        said = tuple(text for text, hit in zip(choices, greedy, strict=True) if hit)
+        scores.append(Scores(dict(zip(choices, logp, strict=True)), said, top))
+    return scores
+
+
+def _scored(model: LanguageModel, runs: list[Run], texts: list[list[str]], label: str) -> list:
+    checked, candidates = _prepare(model, runs, texts)
     keys = []
     if is_cacheable(model):
         weights = model_key(model)
@@ -61,17 +81,12 @@ def score(
             done.update(new)
 
     decode = functools.cache(lambda token: model.tokenizer.decode([token]))
-    scores = []
-    for index, choices in enumerate(texts):
-        logp, greedy, top = done[index]
-        said = tuple(text for text, hit in zip(choices, greedy, strict=True) if hit)
-        scores.append(Scores(dict(zip(choices, logp, strict=True)), said, decode(top)))
-    return scores
+    return [[*done[index][:2], decode(done[index][2])] for index in range(len(checked))]
 
 
 def answer_logp(model: LanguageModel, runs: Runs, answers: Answers) -> list[torch.Tensor]:
     """Like `score`, but as one tensor a run, with gradients and without the disk cache."""
-    checked, _, candidates = _prepare(model, runs, answers)
+    checked, candidates = _prepare(model, runs, answers)
     items = dict(enumerate(zip(checked, candidates, strict=True)))
     found = {
         index: logp
@@ -81,18 +96,23 @@ def answer_logp(model: LanguageModel, runs: Runs, answers: Answers) -> list[torc
     return [found[index] for index in items]
 
 
-def _prepare(
-    model: LanguageModel, runs: Runs, answers: Answers
-) -> tuple[list[Run], list[list[str]], list[list[Candidate]]]:
-    checked = checked_runs(model, runs)
+def _listed(answers: Answers, n_runs: int) -> list[list[str]]:
     if isinstance(answers, str):
         raise TomutilsError("Expected a list of answers; put a single one in a list.")
     shared = [answer for answer in answers if isinstance(answer, str)]
-    texts = [shared] * len(checked) if shared else [list(choices) for choices in answers]
-    if len(texts) != len(checked) or not all(texts) or 0 < len(shared) < len(answers):
+    texts = [shared] * n_runs if shared else [list(choices) for choices in answers]
+    if len(texts) != n_runs or not all(texts) or 0 < len(shared) < len(answers):
         raise TomutilsError(
-            f"Give one list of answers for all {len(checked)} runs, or a non-empty list for each."
+            f"Give one list of answers for all {n_runs} runs, or a non-empty list for each."
         )
+    return texts
+
+
+def _prepare(
+    model: LanguageModel, runs: Runs, answers: Answers
+) -> tuple[list[Run], list[list[Candidate]]]:
+    checked = checked_runs(model, runs)
+    texts = _listed(answers, len(checked))
     tokenise = functools.cache(functools.partial(with_answer, model))
     candidates = [
         [tokenise(run.prompt, text) for text in choices]
@@ -106,7 +126,7 @@ def _prepare(
                 "A patched token at the end of the prompt is split differently once an answer "
                 "follows it. End the prompt in a word or ':' instead of white space."
             )
-    return checked, texts, candidates
+    return checked, candidates
 
 
 def _score_batches(

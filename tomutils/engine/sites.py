@@ -124,7 +124,7 @@ def shape_of(
         return (model.config.hidden_size,)
     shapes = set()
     for layer in layers:
-        if site not in (found := taps(model, layer)):
+        if site not in (found := taps(model.outline, layer)):
             raise TomutilsError(
                 f"Layer {layer} of {model.name} has no site {site!r}. It has: {', '.join(found)}."
             )

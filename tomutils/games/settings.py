@@ -17,6 +17,8 @@ from tomutils.settings.kinds import (
 
 
 class Settings(BaseSettings):
+    stored_under = "games"
+
     model: Model = setting(
         "the player: a Hugging Face id, a folder, or a name at base_url",
         "HuggingFaceTB/SmolLM2-135M-Instruct",

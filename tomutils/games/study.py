@@ -44,8 +44,14 @@ class Study:
 
     speaker = backend  # its released name
 
+    def small(self, backend: Backend) -> Backend:
+        """A player to try by hand: `backend`, unless its answers are stored ones."""
+        if self.report.replay is None:
+            return backend
+        return LocalBackend(self.loader.unrecorded(Settings().model))
+
     def _counted(self, model: engine.LanguageModel, label: str = "") -> engine.LanguageModel:
-        self.parameters[label or short(model.name)] = model.network.num_parameters()
+        self.parameters[label or short(model.name)] = model.n_weights
         return model
 
     def matches(

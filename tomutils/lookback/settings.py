@@ -15,6 +15,8 @@ from tomutils.settings.kinds import (
 
 
 class Settings(BaseSettings):
+    stored_under = "lookback"
+
     model: ModelOrNone = setting(
         'the pretrained subject: a Hugging Face id, a folder or "none"',
         None,

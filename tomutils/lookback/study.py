@@ -11,7 +11,7 @@ from tomutils.engine import Run
 from tomutils.errors import TomutilsError
 from tomutils.lookback import figures
 from tomutils.lookback.data.spans import AlignmentError
-from tomutils.lookback.data.subjects import Subject, pretrained_subject, tuned_subject
+from tomutils.lookback.data.subjects import Subject, as_pretrained, tuned_by
 from tomutils.lookback.data.tasks import CausalToM
 from tomutils.lookback.data.user_stories import OwnStories, read_stories
 from tomutils.lookback.method.experiment import Experiment, Pair, Site
@@ -54,13 +54,14 @@ class Study:
 
     @cached_property
     def tuned(self) -> Subject:
-        s = self.settings
-        return self.recorded(
-            tuned_subject(s.tuned_base, steps=s.tune_steps, seed=s.seed, **self.loading)
-        )
+        return self.recorded(self.checkpoint(self.settings.tune_steps, self.settings.seed))
+
+    def checkpoint(self, steps: int, seed: int) -> Subject:
+        """The stand-in after any number of steps of any tuning run."""
+        return tuned_by(self.loader, steps, seed)
 
     def load(self, name: str) -> Subject:
-        return self.recorded(pretrained_subject(name, shots=self.settings.shots, **self.loading))
+        return self.recorded(as_pretrained(self.loader.unrecorded(name), self.settings.shots))
 
     def recorded(self, subject: Subject) -> Subject:
         """Name the subject in this notebook's run records."""

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Protocol
 
 import torch
@@ -17,8 +17,10 @@ from tomutils.engine.generation import end_ids, text_after
 from tomutils.engine.hardware import free_bytes, is_out_of_memory
 from tomutils.engine.identity import is_cacheable, model_key
 from tomutils.engine.jobs import Ids, Job
+from tomutils.engine.measuring import measured
 from tomutils.engine.model import check_length
 from tomutils.engine.prompts import chat_text, token_ids, with_answer
+from tomutils.engine.stored import replay_of
 from tomutils.models.replies import Reply
 from tomutils.storage import cache
 
@@ -70,11 +72,18 @@ class LocalBackend:
     def __init__(self, model: LanguageModel, thinking_tokens: int = 0) -> None:
         self.model, self.name, self.thinking_tokens = model, model.name, thinking_tokens
         self._endings = functools.cache(functools.partial(_option_endings, model))
-        self.forget()
 
     def forget(self) -> None:
-        self.kv_cache = KVCache(self.model)
-        self._weights = model_key(self.model) if is_cacheable(self.model) else None
+        for name in ("kv_cache", "_weights"):
+            vars(self).pop(name, None)
+
+    @functools.cached_property
+    def kv_cache(self) -> KVCache:
+        return KVCache(self.model)
+
+    @functools.cached_property
+    def _weights(self) -> str | None:
+        return model_key(self.model) if is_cacheable(self.model) else None
 
     def check_room(self, request: Request, spare: int) -> None:
         check_length(self.model, self._length(request) + spare)
@@ -98,9 +107,32 @@ class LocalBackend:
         return text if self.thinking_tokens else text + thoughts.skipping(text) + request.lead
 
     def ask(self, requests: Sequence[Request]) -> list[Reply]:
-        texts = list(map(self.text_of, requests))
-        prompts = token_ids(self.model, texts) if texts else []
-        keys = [self._key(*both) for both in zip(requests, prompts, strict=True) if self._weights]
+        asked = [(request, self.text_of(request)) for request in requests]
+        found = measured(
+            replay_of(self.model), "reply", asked, self._answers, common=self.model, own=self._terms
+        )
+        replies = []
+        for (request, text), answer in zip(asked, found, strict=True):
+            if request.options:
+                replies.append(Reply(logp=dict(zip(request.options, answer, strict=True))))
+            else:
+                said = thoughts.spoken(thoughts.opened(text) + answer[0])
+                replies.append(Reply(said, cut_off=answer[1]))
+        return replies
+
+    def _terms(self, asked: tuple[Request, str]) -> list:
+        request, text = asked
+        if request.options:
+            return [text, request.options]
+        seed = request.seed if request.temperature else None
+        return [text, asdict(self._decoding(request)), seed, request.grammar]
+
+    def _answers(self, asked: list[tuple[Request, str]]) -> list[list]:
+        """Each option's log-probability, or a written text and whether it was cut off."""
+        requests = [request for request, _ in asked]
+        prompts = token_ids(self.model, [text for _, text in asked]) if asked else []
+        is_cached = self.model.use_cache and self._weights
+        keys = [self._key(*both) for both in zip(requests, prompts, strict=True) if is_cached]
         done = cache.read(keys) if keys else {}
         missing = {i: (r, prompts[i]) for i, r in enumerate(requests) if i not in done}
         new = self._score({i: both for i, both in missing.items() if both[0].options})
@@ -108,15 +140,12 @@ class LocalBackend:
         if keys and new:
             cache.write({keys[i]: value for i, value in new.items()})
         done |= new
-        replies = []
-        for i, request in enumerate(requests):
-            if request.options:
-                replies.append(Reply(logp=dict(zip(request.options, done[i], strict=True))))
-            else:
-                written = text_after(self.model, prompts[i], done[i])
-                said = thoughts.spoken(thoughts.opened(texts[i]) + written)
-                replies.append(Reply(said, cut_off=self._was_cut_off(request, done[i])))
-        return replies
+        return [
+            done[i]
+            if request.options
+            else [text_after(self.model, prompts[i], done[i]), self._was_cut_off(request, done[i])]
+            for i, request in enumerate(requests)
+        ]
 
     def _was_cut_off(self, request: Request, tokens: list[int]) -> bool:
         how = self._decoding(request)

@@ -1,8 +1,9 @@
 """How a study gets its models: as its settings say, and named in its run records."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tomutils.engine import LanguageModel, load_model
 from tomutils.engine.loading import count_parameters
@@ -10,6 +11,7 @@ from tomutils.models import tuning
 from tomutils.models.backends import Backend, LocalBackend
 from tomutils.models.endpoint import Endpoint
 from tomutils.models.names import check_distinct, named_models, short
+from tomutils.models.stored import Name, StoredModels
 from tomutils.report.exhibits import Report
 from tomutils.settings.base import in_use
 from tomutils.settings.kinds import SIZES
@@ -29,6 +31,7 @@ class Loader:
         self._base_url = given.get("base_url", "")
         self._served = [given.get(role) for role in SERVED if self._base_url]
         check_distinct(named_models(given | {"tuned_base": None}))
+        self._stored = StoredModels(report.replay) if report.replay else None
         # A size's own models are spelt right, and a run may never need them.
         usual = [name for size in SIZES for name in named_models(sized(report.paper, size))]
         for name in named_models(given):
@@ -37,13 +40,31 @@ class Loader:
 
     def load(self, name: str, label: str = "", **options: Any) -> LanguageModel:
         """`options` are those of `engine.load_model`."""
-        model = load_model(name, **self.options | options)
+        model = self.unrecorded(name, **options)
         self.report.uses(label or short(model.name), model)
         return model
 
-    def tune(self, name: str, batches: Sequence[Any], **options: Any) -> Path:
-        """The folder of a LoRA adapter. `options` are those of `tuning.tune`."""
-        return tuning.tune(name, batches, seed=self.settings.seed, **self.hardware, **options)
+    def unrecorded(self, name: Name, **options: Any) -> LanguageModel:
+        """Like `load`, for a model that the caller names in the records itself."""
+        if self._stored and options.keys() <= {"adapter", "use_cache"}:
+            return self._stored.load(name, **options)
+        return load_model(name, **self.options | options)
+
+    def tune(
+        self, name: Name, batches: Sequence[Any], shipped: bool = False, **options: Any
+    ) -> Path:
+        """The folder of a LoRA adapter. `options` are those of `tuning.tune`.
+
+        If it is `shipped`, the stored measurements hold the adapter itself.
+        """
+        options = {"seed": self.settings.seed} | self.hardware | options
+        if self._stored:
+            return cast(Path, self._stored.tune(name, batches, shipped, **options))
+        return tuning.tune(os.fspath(name), batches, **options)
+
+    def derive(self, name: str, recipe: object, make: Callable[[], Path]) -> Name:
+        """The folder of a whole model that `make` derives from model `name`."""
+        return self._stored.derive(name, recipe, make) if self._stored else str(make())
 
     def backend(
         self,

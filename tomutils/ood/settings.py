@@ -19,6 +19,8 @@ from tomutils.settings.kinds import (
 
 
 class Settings(BaseSettings):
+    stored_under = "ood"
+
     model: ModelOrNone = setting(
         "the first subject tried on each task: a Hugging Face id or a folder",
         "HuggingFaceTB/SmolLM2-135M",

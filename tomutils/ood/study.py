@@ -2,7 +2,7 @@
 
 from itertools import cycle, islice
 
-from tomutils.engine import LanguageModel, load_model
+from tomutils.engine import LanguageModel
 from tomutils.errors import TomutilsError
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
@@ -78,7 +78,7 @@ class Study:
 
     def _model(self, name: str) -> LanguageModel:
         if name not in self._models:
-            self._models[name] = load_model(name, **self.loader.options)
+            self._models[name] = self.loader.unrecorded(name)
         return self._models[name]
 
     def _case(self, task: Task, model: LanguageModel, label: str, most: int | None) -> Case:

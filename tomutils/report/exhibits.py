@@ -4,6 +4,7 @@ import json
 import platform
 import re
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -15,8 +16,8 @@ from matplotlib.figure import Figure
 from tomutils.engine import LanguageModel
 from tomutils.errors import TomutilsError, unknown
 from tomutils.report.display import png_of, say, show_figure
-from tomutils.settings.base import BaseSettings, in_use
-from tomutils.storage import runs
+from tomutils.settings.base import BaseSettings, in_use, replay_in
+from tomutils.storage import index, runs
 from tomutils.storage.cells import to_csv
 from tomutils.storage.files import DATA
 from tomutils.storage.runs import COLUMNS, FORMAT
@@ -57,6 +58,15 @@ class Report:
         self._saved: dict[str, dict[str, object]] = {}
         self._run_id, self._started = runs.run_id(), time.monotonic()
         pd.set_option("display.html.use_mathjax", False)  # a "$" in a table stays a "$"
+        self.replay = replay_in(settings)
+        if self.replay:
+            say(index.provenance(self.replay.manifest.model_dump()))
+        elif problem := getattr(settings, "_replay", ""):
+            say(f"A few items are measured now, in place of the stored ones. {problem}")
+
+    def live(self) -> AbstractContextManager[None]:
+        """Within this block models really run, even if their answers are stored."""
+        return self.replay.paused() if self.replay else nullcontext()
 
     def claim(self, slug: str, claim: str, paper_value: str = "", paper_source: str = "") -> None:
         """Say what an exhibit of your own tests. Without this, its claim is left blank."""
@@ -122,6 +132,7 @@ class Report:
         """Show the rows that this notebook has written."""
         rows = pd.DataFrame(self._saved.values(), columns=COLUMNS)
         display(Markdown(to_markdown(rows[["claim", "verdict", "model", "our_value"]])))
+        index.write(self.settings.out_dir)
 
     def _record(self, row: dict[str, object], figure: Figure | None) -> bytes:
         record: dict[str, object] = {
@@ -135,6 +146,12 @@ class Report:
             "written": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds_into_notebook": round(time.monotonic() - self._started),
         }
+        if notebook := runs.running_notebook():
+            record["notebook"] = notebook
+        if replay := self.replay:
+            made = replay.manifest.model_dump(include={"size", "models", "finished", "versions"})
+            counts = {"stored": len(replay.served - replay.measured), "live": len(replay.measured)}
+            record["measurements"] = made | counts | {"again": index.AGAIN}
         if figure is not None:  # the wording that a redrawing cannot get from the numbers
             xlabel = next(filter(None, (ax.get_xlabel() for ax in figure.axes)), "")
             record["figure"] = {"title": figure.get_suptitle(), "xlabel": xlabel}

@@ -17,6 +17,8 @@ from tomutils.settings.kinds import (
 
 
 class Settings(BaseSettings):
+    stored_under = "rote"
+
     model: Model = setting(
         "writes Python, runs the baselines: a Hugging Face id, a folder or a served name",
         "HuggingFaceTB/SmolLM2-135M-Instruct",

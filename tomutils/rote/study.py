@@ -1,11 +1,13 @@
 """The methods of one run, each under the name that it has in the results."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
+from tomutils.engine.measuring import measured_once
 from tomutils.models.backends import Backend
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
@@ -58,7 +60,7 @@ class Study:
         settings, adapter = self.settings, None
         if tuned:
             batches = training_batches(settings.tune_steps, settings.seed)
-            adapter = self.loader.tune(settings.tuned_base, batches, decay=True)
+            adapter = self.loader.tune(settings.tuned_base, batches, shipped=True, decay=True)
         return GrammarWriter(self.backend(settings.tuned_base, cached, adapter=adapter))
 
     def drafts(
@@ -93,6 +95,13 @@ class Study:
         return partial(
             cloning.Clone, network=cloning.train(episodes, settings.cloning_steps, settings.seed)
         )
+
+    def timed(self, measure: Callable[[], list]) -> list:
+        """What `measure` gives, or gave on the machine that made the stored measurements."""
+        if (replay := self.report.replay) is None:
+            return measure()
+        request = [inspect.getsource(measure), replay.manifest.settings]
+        return measured_once(replay, "time", request, measure, "never")
 
     def evaluate(
         self, methods: Mapping[str, Method], episodes: Sequence[Episode], *extra: str

@@ -6,7 +6,7 @@ from copy import copy
 from difflib import get_close_matches
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import (
     BaseModel,
@@ -35,8 +35,10 @@ from tomutils.settings.kinds import (
     Text,
 )
 from tomutils.storage.files import CHECKOUT, NOTEBOOKS, check_writable
+from tomutils.storage.replay import Replay, replay_for
 
-ALWAYS_IN_USE = ("size", "seed", "out_dir", "device", "dtype", "use_cache")
+ALWAYS_IN_USE = ("size", "seed", "out_dir", "device", "dtype", "use_cache", "live")
+UNMEASURED = {"size", "out_dir", "live"}  # every other setting is stored with the measurements
 
 
 def setting(meaning: str, *values: Any) -> Any:
@@ -67,7 +69,10 @@ class BaseSettings(BaseModel):
         "auto, float32, bfloat16, float16, fp16-weights, bf16-mixed or int8", "auto"
     )
     use_cache: Flag = setting("False recomputes every result; tuned models are still reused", True)
+    live: Flag = setting("True measures a few items now, in place of the stored ones", False)
 
+    stored_under: ClassVar[str] = ""  # the paper whose stored measurements a default run uses
+    _replay: Replay | str = ""  # those measurements, or why they cannot be used
     _declared: tuple[str, ...] | None = None  # by the notebook, if these came from one
 
     @classmethod
@@ -90,7 +95,19 @@ class BaseSettings(BaseModel):
         settings = (create_model(cls.__name__, __base__=cls, **added) if added else cls)(**given)
         settings._declared = (*given, *ALWAYS_IN_USE)
         check_writable(settings.out_dir)
+        if cls.stored_under and "live" in given and not settings.live and settings.size == "quick":
+            settings._use_stored(set(added))
         return settings
+
+    def _use_stored(self, added: set[str]) -> None:
+        """Take the stored run's settings, unless one of those chosen differs."""
+        chosen = self.model_dump(mode="json", include=self.model_fields_set - UNMEASURED - added)
+        self._replay = replay_for(self.stored_under, chosen)
+        if isinstance(self._replay, Replay):
+            stored = self._replay.manifest
+            usual = dict(type(self)(size=stored.size))
+            known = usual.keys() - UNMEASURED - added
+            vars(self).update({name: stored.settings.get(name, usual[name]) for name in known})
 
     @model_validator(mode="before")
     @classmethod
@@ -123,6 +140,11 @@ def _is_unset(field: FieldInfo, value: object) -> bool:
     """A command line has only the text "None". Where there may be no model, that word says so."""
     is_the_word = isinstance(value, str) and value == "None"
     return value is None or (is_the_word and accepted(field) not in (MODEL_OR_NONE, MODELS))
+
+
+def replay_in(settings: BaseSettings | SimpleNamespace) -> Replay | None:
+    replay = getattr(settings, "_replay", None)
+    return replay if isinstance(replay, Replay) else None
 
 
 def in_use(settings: BaseSettings | SimpleNamespace) -> dict[str, Any]:

@@ -11,6 +11,9 @@ from tomutils.errors import MissingDownloadError, TomutilsError, unknown
 from tomutils.storage.files import DATA, cache_dir, writing_to
 
 GITHUB = "https://raw.githubusercontent.com"
+# Without one of these an exhibit is left out. Without any other, generated items stand in.
+OPTIONAL = ("bigtom", "mmtom_closeness", "muma_questions", "muma_texts")
+needed: set[str] = set()  # the others that this process has asked for
 
 
 def manifest() -> dict[str, dict[str, str]]:
@@ -23,6 +26,8 @@ def fetch(name: str) -> Path:
     entries = manifest()
     if name not in entries:
         raise unknown("download", name, entries)
+    if name not in OPTIONAL:
+        needed.add(name)
     entry = entries[name]
     relative = f"{entry['repository']}/{entry['commit']}/{entry['path']}"
     mirror = os.environ.get("TOMUTILS_MIRROR")

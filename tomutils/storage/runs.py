@@ -20,7 +20,7 @@ from tomutils.storage.files import write_together, writing_to
 FORMAT = 1  # of the record, and of the files that it describes
 COLUMNS = "id claim paper_value paper_source our_value n model verdict note".split()  # noqa: SIM905
 SCORECARD = [*COLUMNS, "run_id"]
-_VARIABLE = "TOMUTILS_RUN_ID"
+_VARIABLE, _NOTEBOOK = "TOMUTILS_RUN_ID", "TOMUTILS_NOTEBOOK"
 
 Row = dict[str, Any]
 
@@ -39,6 +39,20 @@ def one_run() -> Iterator[str]:
         yield shared
     finally:
         os.environ.pop(_VARIABLE, None)
+
+
+def running_notebook() -> str:
+    """Its file's name, if `tomutils run` started this kernel."""
+    return os.environ.get(_NOTEBOOK, "")
+
+
+@contextmanager
+def running(notebook: Path) -> Iterator[None]:
+    os.environ[_NOTEBOOK] = notebook.name
+    try:
+        yield
+    finally:
+        del os.environ[_NOTEBOOK]
 
 
 def write_exhibit(out_dir: Path, stem: Path, contents: dict[str, bytes]) -> None:

@@ -14,6 +14,8 @@ from tomutils.settings.kinds import (
 
 
 class Settings(BaseSettings):
+    stored_under = "synthesis"
+
     model: Model = setting(
         "the pretrained subject: a Hugging Face id or a folder",
         "HuggingFaceTB/SmolLM2-135M-Instruct",

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +14,9 @@ from tomutils.bip.method.planner import Policy, Step
 from tomutils.bip.method.prompts import Wording
 from tomutils.engine import LanguageModel
 from tomutils.engine.identity import is_cacheable, model_key
+from tomutils.engine.measuring import measured
 from tomutils.engine.prompts import key_ids, plain_vocabulary, with_answer
+from tomutils.engine.stored import replay_of
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
 from tomutils.storage import cache
@@ -113,6 +116,15 @@ def token_guided_logp(
     models = large, expert, naive
     width = _shared_width(models)
     distinct = sorted(set(pairs))  # so that like prompts run together
+    measure = partial(_token_guided, models, width)
+    found = measured(replay_of(*models), "token guidance", distinct, measure, common=models)
+    return list(map(dict(zip(distinct, found, strict=True)).__getitem__, pairs))
+
+
+def _token_guided(
+    models: Sequence[LanguageModel], width: int, distinct: list[tuple[str, str]]
+) -> list[float]:
+    _, expert, naive = models
     keys = _keys(models, width, distinct)
     done = cache.read(keys) if keys else {}
     # Whether each pair's correction is other than zero. Where that was not stored, the weights say.
@@ -140,10 +152,9 @@ def token_guided_logp(
                 flags = {flag_keys[i]: corrected[i] for i in batch}
                 cache.write({keys[i]: done[i] for i in batch} | flags)
             bar.update(len(batch))
-    if pairs and not any(corrected.values()):
+    if distinct and not any(corrected.values()):
         _warn_of_no_correction()
-    by_pair = {pair: done[i] for i, pair in enumerate(distinct)}
-    return [by_pair[pair] for pair in pairs]
+    return [done[i] for i in range(len(distinct))]
 
 
 def _keys(

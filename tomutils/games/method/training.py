@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from functools import partial
 from typing import TypedDict
 
 import numpy as np
@@ -13,6 +14,7 @@ from tomutils import engine
 from tomutils.engine import LanguageModel
 from tomutils.engine.jobs import Ids
 from tomutils.engine.prompts import token_ids, with_answer
+from tomutils.engine.stored import alter
 from tomutils.games.data.partners import SINGLE_ACTION, as_partners
 from tomutils.games.data.rules import GAMES, NAMINGS, PAPER_GAMES
 from tomutils.games.method import prompts
@@ -102,28 +104,33 @@ class HeadBackend(LocalBackend):
 
     def __init__(self, model: LanguageModel, rounds: int, episodes: int, seed: int) -> None:
         rng = random.Random(f"head {seed}")
-        readout = model.network.get_output_embeddings()
         trajectories = [trajectory(rng, rounds) for _ in range(episodes)]
-        prompt = engine.encode(model, trajectories[0][0]["action_prompt"])
-        tokens = [with_answer(model, prompt, name)[0][-1] for name in NAMINGS["neutral"][:3]]
-        if has_offloaded_params(readout):  # it is about to change, so it must stay on its device
-            with align_module_device(readout):
-                fetched = readout.weight, readout.bias
-            readout.weight, readout.bias = fetched
-            add_hook_to_module(readout, AlignDevicesHook(readout.weight.device))
-        head = _fitted_head(model, trajectories, readout.weight[tokens].float().cpu())
-        self._first = len(readout.weight)
-        rows = torch.cat([readout.weight, head.to(readout.weight)])
-        readout.weight = torch.nn.Parameter(rows, requires_grad=False)
-        if readout.bias is not None:
-            bias = torch.cat([readout.bias, readout.bias.new_zeros(len(head))])
-            readout.bias = torch.nn.Parameter(bias, requires_grad=False)
+        self._first = len(model.outline.network.get_output_embeddings().weight)
+        recipe = [trajectories, HEAD_STEPS, HEAD_RATE, HEAD_PULL]
+        alter(model, recipe, partial(_append_head, trajectories=trajectories))
         super().__init__(model)
 
     def _candidates(self, request: Request) -> list[tuple[int, Ids]]:
         if request.lead.endswith("you chose"):
             return [(0, (self._first + action,)) for action in range(len(request.options))]
         return super()._candidates(request)
+
+
+def _append_head(model: LanguageModel, trajectories: list[list[Decision]]) -> None:
+    readout = model.network.get_output_embeddings()
+    prompt = engine.encode(model, trajectories[0][0]["action_prompt"])
+    tokens = [with_answer(model, prompt, name)[0][-1] for name in NAMINGS["neutral"][:3]]
+    if has_offloaded_params(readout):  # it is about to change, so it must stay on its device
+        with align_module_device(readout):
+            fetched = readout.weight, readout.bias
+        readout.weight, readout.bias = fetched
+        add_hook_to_module(readout, AlignDevicesHook(readout.weight.device))
+    head = _fitted_head(model, trajectories, readout.weight[tokens].float().cpu())
+    rows = torch.cat([readout.weight, head.to(readout.weight)])
+    readout.weight = torch.nn.Parameter(rows, requires_grad=False)
+    if readout.bias is not None:
+        bias = torch.cat([readout.bias, readout.bias.new_zeros(len(head))])
+        readout.bias = torch.nn.Parameter(bias, requires_grad=False)
 
 
 def _fitted_head(

@@ -7,6 +7,7 @@ from pathlib import Path
 from tomutils.engine import LanguageModel, load_model
 from tomutils.lookback.data.spans import Askable, Encoded, locate
 from tomutils.lookback.data.stories import VISIBILITIES, Question, draw_story
+from tomutils.models.loader import Loader
 from tomutils.models.names import short
 from tomutils.models.tuning import Batch, tune
 
@@ -46,9 +47,11 @@ def pretrained_subject(
     name: str, *, shots: int, device: str = "auto", dtype: str = "auto", use_cache: bool = True
 ) -> Subject:
     """A model as published, prompted in raw text with an instruction and `shots` examples."""
-    model = load_model(name, device=device, dtype=dtype, use_cache=use_cache)
-    label = f"{short(model.name)}, pretrained, {shots}-shot"
-    return Subject(model, label, preamble(shots), shots)
+    return as_pretrained(load_model(name, device=device, dtype=dtype, use_cache=use_cache), shots)
+
+
+def as_pretrained(model: LanguageModel, shots: int) -> Subject:
+    return Subject(model, f"{short(model.name)}, pretrained, {shots}-shot", preamble(shots), shots)
 
 
 def tuned_subject(
@@ -63,6 +66,18 @@ def tuned_subject(
     """`base` after LoRA tuning on stories made of training words. It needs no instruction."""
     adapter = tune(base, training_batches(steps, seed), seed=seed, device=device, dtype=dtype)
     model = load_model(base, adapter=adapter, device=device, dtype=dtype, use_cache=use_cache)
+    return _as_tuned(model, adapter)
+
+
+def tuned_by(loader: Loader, steps: int, seed: int) -> Subject:
+    """`tuned_subject`, for a study. Only the adapter of its own steps and seed is shipped."""
+    s = loader.settings
+    shipped = (steps, seed) == (s.tune_steps, s.seed)
+    adapter = loader.tune(s.tuned_base, training_batches(steps, seed), shipped, seed=seed)
+    return _as_tuned(loader.unrecorded(s.tuned_base, adapter=adapter), adapter)
+
+
+def _as_tuned(model: LanguageModel, adapter: Path) -> Subject:
     return Subject(model, f"{short(model.name)}, tuned on CausalToM (stand-in)", adapter=adapter)
 
 

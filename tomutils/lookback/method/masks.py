@@ -1,15 +1,20 @@
 """Desiderata-based Component Masking: learn which singular vectors a patch needs."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
 from tomutils.engine import LanguageModel, Subspace, capture, logits
+from tomutils.engine.deferred import deferred, derived
 from tomutils.engine.identity import is_cacheable, model_key, run_keys, tensor_digest
+from tomutils.engine.measuring import described, measured_once
 from tomutils.engine.patches import checked_runs
 from tomutils.engine.prompts import with_answer
+from tomutils.engine.stored import replay_of
 from tomutils.lookback.data.spans import Askable
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.method.experiment import Experiment, Pair, Site
@@ -37,12 +42,16 @@ class Mask:
         return sum(largest.values())
 
     def subspaces(self) -> dict[Site, Subspace]:
-        return {site: Subspace(self.bases[site][kept]) for site, kept in self.kept.items()}
+        return {site: Subspace(_rows(self.bases[site], kept)) for site, kept in self.kept.items()}
 
     def shuffled(self, generator: torch.Generator) -> "Mask":
         """As many vectors at each site, chosen at random."""
         kept = {s: k[torch.randperm(len(k), generator=generator)] for s, k in self.kept.items()}
         return Mask(self.bases, kept)
+
+
+def _rows(basis: torch.Tensor, kept: torch.Tensor) -> torch.Tensor:
+    return derived(basis, (int(kept.sum()), basis.shape[1]), kept, lambda: basis[kept])
 
 
 def singular_vectors(
@@ -64,8 +73,22 @@ def singular_vectors(
         return vectors
 
     inputs = [(at, [prompt.ids for prompt in same]) for at, same in prompts.items()]
-    stored = cache.tensors(_key(model, "singular vectors", inputs), compute)
-    return {(int(layer), group): vectors for layer, vectors in stored.items()}
+
+    @functools.cache
+    def bases() -> dict[str, torch.Tensor]:
+        return cache.tensors(_key(model, "singular vectors", inputs), compute)
+
+    def at_layer(layer: int) -> torch.Tensor:
+        return bases()[str(layer)]
+
+    if replay_of(model) is None:
+        return {(layer, group): at_layer(layer) for layer in range(model.n_layers)}
+    width, request = model.config.hidden_size, [model, "singular vectors", cache.key_of(inputs)]
+    shape = min(sum(len(at) * len(same) for at, same in prompts.items()), width), width
+    return {  # another processor finds other vectors where the singular values are close
+        (layer, group): deferred(shape, [request, layer], partial(at_layer, layer), exact=False)
+        for layer in range(model.n_layers)
+    }
 
 
 def learn_masks(
@@ -93,11 +116,26 @@ def learn_masks(
     runs = [experiment.run(pair, layer, model.n_layers) for pair in pairs for layer in layers]
     sites = {layer: experiment.sites(layer) for layer in layers}
     recipe = [penalty, experiment.task.epochs, LEARNING_RATE, STEPS_PER_EPOCH, list(sites.items())]
-    inputs = run_keys(checked_runs(model, runs)), [tensor_digest(bases[s]) for s in sorted(bases)]
-    stored = cache.tensors(_key(model, "masks", recipe, inputs, targets), compute)
+    checked, ordered = checked_runs(model, runs), [bases[site] for site in sorted(bases)]
+
+    def kept() -> list[list[str]]:
+        """For each layer and site, a digit for each vector."""
+        inputs = run_keys(checked), list(map(tensor_digest, ordered))
+        found = cache.tensors(_key(model, "masks", recipe, inputs, targets), compute)
+        masks = [[found[f"{layer} {site}"].int() for site in sites[layer]] for layer in layers]
+        return [["".join(map(str, mask.tolist())) for mask in own] for own in masks]
+
+    request = [model, recipe, list(map(described, checked)), ordered, targets]
+    found = measured_once(replay_of(model), "masks", request, kept, "retrained")
     return {
-        layer: Mask(bases, {site: stored[f"{layer} {site}"] for site in sites[layer]})
-        for layer in layers
+        layer: Mask(
+            bases,
+            {
+                s: torch.tensor([d == "1" for d in row])
+                for s, row in zip(sites[layer], own, strict=True)
+            },
+        )
+        for layer, own in zip(layers, found, strict=True)
     }
 
 

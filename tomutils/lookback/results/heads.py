@@ -10,6 +10,8 @@ from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 from accelerate.utils import align_module_device, has_offloaded_params
 
 from tomutils.engine import LanguageModel
+from tomutils.engine.measuring import measured
+from tomutils.engine.stored import replay_of
 from tomutils.lookback.figures import alignment_figure
 from tomutils.lookback.method.masks import Mask
 from tomutils.lookback.study import Study
@@ -65,13 +67,22 @@ def head_alignment(weights: torch.Tensor, vectors: torch.Tensor, n_heads: int) -
 
 def alignment_table(model: LanguageModel, masks: Mapping[int, Mask], matrix: str) -> pd.DataFrame:
     """Block L + 1 is the first to read what block L wrote, so its heads meet layer L's mask."""
-    bridge, n_heads, rows = bridge_of(model), model.config.num_attention_heads, []
-    for layer, mask in masks.items():
-        if layer + 1 < model.n_layers:
-            vectors = mask.subspaces()[layer, "LAST"].basis
-            weights = getattr(bridge.blocks[layer + 1].attn, matrix)
-            for head, value in enumerate(head_alignment(weights, vectors, n_heads).tolist()):
-                rows.append([layer + 1, head, value, mask.rank])
+    layers = [layer for layer in masks if layer + 1 < model.n_layers]
+    asked = [(layer + 1, masks[layer].subspaces()[layer, "LAST"].basis) for layer in layers]
+
+    def measure(some: list[tuple[int, torch.Tensor]]) -> list[list[float]]:
+        blocks, n_heads = bridge_of(model).blocks, model.config.num_attention_heads
+        return [
+            head_alignment(getattr(blocks[reader].attn, matrix), vectors, n_heads).tolist()
+            for reader, vectors in some
+        ]
+
+    found = measured(replay_of(model), "head alignment", asked, measure, common=[model, matrix])
+    rows = [
+        [layer + 1, head, value, masks[layer].rank]
+        for layer, values in zip(layers, found, strict=True)
+        for head, value in enumerate(values)
+    ]
     return pd.DataFrame(rows, columns=["layer", "head", "alignment", "rank"])
 
 

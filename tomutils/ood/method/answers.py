@@ -50,6 +50,11 @@ class Answer:
     def correct(self) -> bool:
         return self.parsed is not None and as_text(self.parsed.value) == self.item.gold
 
+    @property
+    def terms(self) -> list:
+        """What determines its residuals, beside the model."""
+        return [self.prompt.ids, self.positions, self.layers]
+
     def residual(self, token: str, layer: int) -> torch.Tensor:
         return self.trace.residuals[self.layers.index(layer), TOKENS.index(token)].float()
 

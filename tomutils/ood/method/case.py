@@ -77,14 +77,25 @@ class Case:
         return engine.holding(self.subject.model, [answer.prompt for answer in answers])
 
     def align(
-        self, site: Site, fold: int | None = None, relabel: Callable[[str], str] = unchanged
+        self,
+        site: Site,
+        fold: int | None = None,
+        relabel: Callable[[str], str] = unchanged,
+        shipped: bool = False,
     ) -> Alignment:
         """A fold's subspace; or, with no fold, a brief try on all training prompts."""
         s = self.settings
         verified = (self.sample(TRAIN) if fold is None else self._training(fold)).verified
         steps, seed = s.search_steps if fold is None else s.das_steps, FOLDS * s.seed + (fold or 0)
         return align(
-            self.subject, site, verified, steps=steps, rate=s.das_rate, seed=seed, relabel=relabel
+            self.subject,
+            site,
+            verified,
+            steps=steps,
+            rate=s.das_rate,
+            seed=seed,
+            relabel=relabel,
+            shipped=shipped,
         )
 
     @cached_property
@@ -119,7 +130,7 @@ class Case:
     def alignments(self) -> list[Alignment]:
         """One for each fold."""
         with self.holding():
-            return [self.align(self.site, fold) for fold in range(FOLDS)]
+            return [self.align(self.site, fold, shipped=fold == 0) for fold in range(FOLDS)]
 
     @cached_property
     def predictors(self) -> list[Predictor]:
@@ -127,7 +138,8 @@ class Case:
 
     def predictor(self, fold: int, alignment: Alignment | None) -> Predictor:
         validation = self.sample(VALIDATION)
-        return Predictor(self._training(fold), validation, alignment, self.settings.n_bases)
+        train, model = self._training(fold), self.subject.model
+        return Predictor(train, validation, alignment, self.settings.n_bases, model)
 
     def balanced(self, answers: Sample) -> list[list[Answer]]:
         """For each fold, as many wrong answers as right ones; nothing if either are too few."""

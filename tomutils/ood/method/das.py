@@ -5,24 +5,32 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save
 from torch.nn.utils import parametrize
 from torch.optim import AdamW
 from torch.optim.lr_scheduler import LinearLR
 
 from tomutils import engine
 from tomutils.engine import LanguageModel, Prompt
-from tomutils.engine.identity import is_cacheable, model_key
+from tomutils.engine.deferred import deferred
+from tomutils.engine.identity import is_cacheable, model_key, tensor_digest
+from tomutils.engine.measuring import measured_once
 from tomutils.engine.prompts import with_answer
+from tomutils.engine.stored import replay_of
+from tomutils.engine.trained import Trained
 from tomutils.progress import progress
 from tomutils.storage import cache
+from tomutils.storage.files import cache_dir, write_together
 
 with redirect_stdout(None):  # pyvene announces an optional backend that we do not need
     import pyvene
 
 BATCH = 16  # pairs a step, as in the authors' demo
+FILE = "subspace.safetensors"
 Token = tuple[Prompt, int]  # a prompt, and a position in it
 
 
@@ -81,17 +89,36 @@ def train(
     *,
     rate: float,
     seed: int,
+    shipped: bool = False,
 ) -> Rotation:
-    """One pass over `pairs`, minimising the cross-entropy of their labels. Cached."""
-    key = None
-    if is_cacheable(model):
-        data = [[(p.ids, at) for p, at in (pair.base, pair.source)] for pair in pairs]
-        labels = [pair.label for pair in pairs]
-        key = cache.key_of(
-            "DAS", model_key(model), data, labels, layer, dimension, rate, seed, BATCH
-        )
-    found = cache.tensors(key, lambda: _train(model, pairs, layer, dimension, rate, seed))
-    return Rotation(found["basis"], found["losses"], found["seconds"].item())
+    """One pass over `pairs`, minimising the cross-entropy of their labels. Cached.
+
+    If it is `shipped`, the stored measurements hold the basis itself.
+    """
+    data = [[(p.ids, at) for p, at in (pair.base, pair.source)] for pair in pairs]
+    recipe = data, [pair.label for pair in pairs], layer, dimension, rate, seed, BATCH
+
+    @lru_cache(1)
+    def found() -> dict[str, torch.Tensor]:
+        key = cache.key_of("DAS", model_key(model), *recipe) if is_cacheable(model) else None
+        return cache.tensors(key, lambda: _train(model, pairs, layer, dimension, rate, seed))
+
+    def course() -> list:
+        return [found()["losses"].tolist(), found()["seconds"].item()]
+
+    if (replay := replay_of(model)) is None:
+        return Rotation(found()["basis"], found()["losses"], found()["seconds"].item())
+    trained = Trained(replay, ["DAS", model, recipe], lambda: _saved(found()["basis"]), shipped)
+    losses, seconds = measured_once(replay, "training", [model, recipe], course, "never")
+    shape = dimension, model.config.hidden_size
+    basis = deferred(shape, trained, lambda: load_file(Path(trained, FILE))["basis"])
+    return Rotation(basis, torch.tensor(losses), seconds)
+
+
+def _saved(basis: torch.Tensor) -> Path:
+    folder = cache_dir() / "tensors-v1" / cache.key_of(tensor_digest(basis))
+    write_together({folder / FILE: save({"basis": basis.contiguous()})}, "TOMUTILS_CACHE")
+    return folder
 
 
 def _train(

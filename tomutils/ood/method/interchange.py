@@ -2,13 +2,14 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
 
 from tomutils import engine
+from tomutils.engine.deferred import derived
 from tomutils.ood.method import das
 from tomutils.ood.method.answers import Answer, Subject, residuals_at
 
@@ -43,6 +44,10 @@ class Alignment:
     def _subspace(self) -> engine.Subspace:
         return engine.Subspace(self.basis)
 
+    def moved(self, recipe: object, basis: Callable[[], torch.Tensor]) -> "Alignment":
+        """With another basis of the same shape, which this one and `recipe` determine."""
+        return replace(self, basis=derived(self.basis, self.basis.shape, recipe, basis, False))
+
     def residuals(self, answers: Sequence[Answer]) -> torch.Tensor:
         return torch.from_numpy(residuals_at(answers, self.site.token, self.site.layer))
 
@@ -61,8 +66,12 @@ class Alignment:
 
     def run(self, base: Answer, source: Answer) -> engine.Run:
         token, layer = self.site.token, self.site.layer
-        vector = source.residual(token, layer)
-        patch = engine.Patch(layer, base.positions[token], vector, subspace=self._subspace)
+        shape, compute = (
+            (1, 1, self.basis.shape[1]),
+            lambda: source.residual(token, layer)[None, None],
+        )
+        values = derived(source.trace.residuals, shape, [token, layer], compute)
+        patch = engine.Patch(layer, base.positions[token], values, subspace=self._subspace)
         return engine.Run(base.prompt, [patch])
 
     def replies(self, swaps: Sequence[Swap]) -> list[str]:
@@ -105,6 +114,7 @@ def align(
     rate: float,
     seed: int,
     relabel: Callable[[str], str] = unchanged,
+    shipped: bool = False,
 ) -> Alignment:
     """Train Q on random pairs of `verified` prompts."""
     rng, pairs = random.Random(f"pairs {seed}"), []
@@ -113,7 +123,9 @@ def align(
         tokens = [(answer.prompt, answer.positions[site.token]) for answer in (base, source)]
         label = subject.task.output(base.item, relabel(source.value))
         pairs.append(das.Pair(tokens[0], tokens[1], label))
-    found = das.train(subject.model, pairs, site.layer, site.dimension, rate=rate, seed=seed)
+    found = das.train(
+        subject.model, pairs, site.layer, site.dimension, rate=rate, seed=seed, shipped=shipped
+    )
     return Alignment(subject, site, found.basis, relabel, found.seconds)
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,11 +12,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from tomutils import engine
+from tomutils.engine.measuring import measured
+from tomutils.engine.stored import replay_of
 from tomutils.errors import unknown
 from tomutils.ood.data.task import Item
 from tomutils.ood.method.answers import TEMPERATURES, Answer, Sample, ask, residuals_at
 from tomutils.ood.method.interchange import Alignment, spread
 from tomutils.ood.method.metrics import FEWEST, auc
+from tomutils.storage.cache import key_of
 
 FIRST_TOKENS = 4
 STRENGTHS = (0.05, 5e-4, 5e-6)  # a probe's C: the authors', then stronger penalties
@@ -96,6 +99,7 @@ class Predictor:
     validation: Sample
     alignment: Alignment | None = None
     n_bases: int = 16
+    model: engine.LanguageModel | None = None  # if given, the probes' scores may be stored ones
     _fitted: dict[str, Scorer] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -112,19 +116,48 @@ class Predictor:
                     partial(confidence, temperature=c, answer_only=answer_only) for c in choices
                 ]
                 found[f"confidence, {name}, {t}"] = partial(_best, each, self.validation)
-        probe = partial(correctness_probe, train=self.train, validation=self.validation)
-        layers = reversed(self.train.answers[0].layers)
-        found[PROBE] = partial(
-            probe, [partial(residuals_at, token="last", layer=i) for i in layers]
-        )
+        found[PROBE] = partial(self.probe, "last", self.train.answers[0].layers[::-1])
         if (alignment := self.alignment) is not None:
             mean = self._over_bases
-            found[CAUSAL_PROBE] = partial(probe, [alignment.inside])
-            found[BACKGROUND_PROBE] = partial(probe, [alignment.outside])
+            stored, site = self._stored, [alignment.basis, vars(alignment.site)]
+            probe = partial(correctness_probe, train=self.train, validation=self.validation)
+            for name, part in ((CAUSAL_PROBE, "inside"), (BACKGROUND_PROBE, "outside")):
+                fit = partial(probe, [getattr(alignment, part)])
+                found[name] = partial(stored, [part, site], fit)
             found[TOKEN_LOSS] = lambda: lambda answers: np.exp(mean(alignment.token_logp, answers))
             found[SIMULATION] = lambda: partial(mean, alignment.hits)
-            found[VALUE_PROBE] = partial(value_probe, alignment.inside, self.train.verified)
+            fit = partial(value_probe, alignment.inside, self.train.verified)
+            found[VALUE_PROBE] = partial(stored, ["value", site], fit)
         return found
+
+    def probe(self, token: str, layers: Sequence[int]) -> Scorer:
+        """A correctness probe on a token's whole residual, at the best of `layers`."""
+        features = [partial(residuals_at, token=token, layer=layer) for layer in layers]
+        fit = partial(correctness_probe, features, self.train, self.validation)
+        return self._stored([token, layers], fit)
+
+    def _stored(self, features: object, fit: Callable[[], Scorer]) -> Scorer:
+        """Residuals are too large to store, so a probe's scores are stored instead."""
+        if self.model is None or replay_of(self.model) is None:
+            return fit()
+        model, fitted = self.model, cache(fit)
+        recipe = [model, features, STRENGTHS, FEWEST, self._lessons]
+        return lambda answers: np.array(
+            measured(
+                replay_of(model),
+                "probe",
+                answers,
+                lambda some: fitted()(some).tolist(),
+                common=recipe,
+                own=lambda answer: answer.terms,
+                check="retrained",
+            )
+        )
+
+    @cached_property
+    def _lessons(self) -> str:
+        samples = self.train, self.validation
+        return key_of([[(a.terms, a.value, a.correct) for a in own.parsed] for own in samples])
 
     def scorer(self, method: str) -> Scorer:
         if method not in self._fitted:

@@ -2,13 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
 
+from tomutils.engine.measuring import measured
+from tomutils.engine.stored import replay_of
 from tomutils.ood.data.task import ID
+from tomutils.ood.method.answers import Answer
 from tomutils.ood.method.case import VALIDATION, Case
 from tomutils.ood.method.interchange import Alignment
 from tomutils.ood.method.metrics import resampled_auc
@@ -36,21 +38,31 @@ def iia_columns(iia: dict[str, float]) -> dict[str, float]:
 
 
 def random_subspace(case: Case) -> Alignment:
-    learnt = case.alignments[0]
-    noise = torch.randn(
-        learnt.basis.shape, generator=torch.Generator().manual_seed(case.settings.seed)
-    )
-    return replace(learnt, basis=torch.linalg.qr(noise.T).Q.T)
+    learnt, seed = case.alignments[0], case.settings.seed
+
+    def basis() -> torch.Tensor:
+        noise = torch.randn(learnt.basis.shape, generator=torch.Generator().manual_seed(seed))
+        return torch.linalg.qr(noise.T).Q.T
+
+    return learnt.moved(["random", seed], basis)
 
 
 def decodable_subspace(case: Case) -> Alignment:
     """The directions outside Q that best decode the variable, filled up with random ones."""
     learnt, verified = case.alignments[0], case.predictors[0].train.verified
-    decoder = logistic(learnt.outside(verified), [a.value for a in verified], STRENGTHS[0])
-    directions = torch.linalg.svd(torch.tensor(decoder.coef_).float(), full_matrices=False).Vh
-    k = len(learnt.basis)
-    wanted = torch.cat([directions, random_subspace(case).basis])[:k]
-    return replace(learnt, basis=torch.linalg.qr(torch.cat([learnt.basis, wanted]).T).Q.T[k:])
+    filling, k = random_subspace(case).basis, len(learnt.basis)
+
+    def basis() -> torch.Tensor:
+        decoder = logistic(learnt.outside(verified), [a.value for a in verified], STRENGTHS[0])
+        directions = torch.linalg.svd(torch.tensor(decoder.coef_).float(), full_matrices=False).Vh
+        wanted = torch.cat([directions, filling])[:k]
+        return torch.linalg.qr(torch.cat([learnt.basis, wanted]).T).Q.T[k:]
+
+    return learnt.moved(["decodable", filling, _lessons(verified)], basis)
+
+
+def _lessons(answers: Sequence[Answer]) -> list:
+    return [STRENGTHS[0], [(answer.terms, answer.value) for answer in answers]]
 
 
 def next_value(values: Sequence[str]) -> Callable[[str], str]:
@@ -68,8 +80,22 @@ def wrong_model(case: Case) -> Alignment:
 def decodability(case: Case, alignment: Alignment) -> float:
     """How often a linear classifier on the subspace names the value of a verified prompt."""
     train, test = case.predictors[0].train.verified, case.sample(VALIDATION).verified
-    decoder = logistic(alignment.inside(train), [a.value for a in train], STRENGTHS[0])
-    return float(np.mean(decoder.predict(alignment.inside(test)) == [a.value for a in test]))
+    model, site = case.subject.model, [alignment.basis, vars(alignment.site)]
+
+    def decode(answers: list[Answer]) -> list[str]:
+        decoder = logistic(alignment.inside(train), [a.value for a in train], STRENGTHS[0])
+        return decoder.predict(alignment.inside(answers)).tolist()
+
+    said = measured(
+        replay_of(model),
+        "decoded",
+        test,
+        decode,
+        common=[model, site, _lessons(train)],
+        own=lambda answer: answer.terms,
+        check="retrained",
+    )
+    return float(np.mean([value == a.value for value, a in zip(said, test, strict=True)]))
 
 
 def table(cases: Sequence[Case], subspaces: dict[str, Callable[[Case], Alignment]]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""What each method needs, and how long it takes on this machine."""
+"""What each method needs, and how long it takes."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,8 +8,10 @@ import pandas as pd
 
 from tomutils import engine
 from tomutils.engine import LanguageModel
+from tomutils.engine.measuring import measured_once
+from tomutils.engine.stored import replay_of
 from tomutils.ood.method.answers import ask
-from tomutils.ood.method.case import VALIDATION, Case
+from tomutils.ood.method.case import TRAIN, VALIDATION, Case
 from tomutils.ood.method.predictors import CONFIDENCE, HEADLINE, PROBE, SIMULATION, VALUE_PROBE
 from tomutils.ood.results import verdicts
 from tomutils.report.exhibits import Finding
@@ -37,6 +39,16 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
 
 
 def _timings(case: Case) -> list[list[object]]:
+    """Stored times are those of the machine that made the stored measurements."""
+    model, basis = case.subject.model, case.alignments[0].basis
+    residuals = [
+        a.trace.residuals for name in (TRAIN, VALIDATION) for a in case.sample(name).parsed
+    ]
+    request = [model, case.subject.label, basis, residuals, case.settings.n_bases, N_TIMED, NEEDS]
+    return measured_once(replay_of(model), "time", request, lambda: _timed(case), "never")
+
+
+def _timed(case: Case) -> list[list[object]]:
     subject, alignment = case.subject, case.alignments[0]
     answers, predictor = case.sample(VALIDATION).parsed[:N_TIMED], case.predictor(0, alignment)
     das = alignment.seconds + sum(tried.seconds for tried, _ in case.tries.values())

@@ -1,19 +1,16 @@
 """Where in the model a correctness probe reads, and whether that survives a shift."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import pandas as pd
 
 from tomutils.ood.data.task import TOKENS
-from tomutils.ood.method.answers import residuals_at
 from tomutils.ood.method.case import FOLDS, Case
 from tomutils.ood.method.metrics import resampled_auc
 from tomutils.ood.method.predictors import (
     BACKGROUND_PROBE,
     CAUSAL_PROBE,
     SIMULATION,
-    correctness_probe,
 )
 from tomutils.ood.results.tables import cells, named
 from tomutils.report.stats import interval
@@ -30,15 +27,7 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
     for case in cases:
         places = [(token, layer) for token in TOKENS for layer in case.subject.layers]
         folds = [] if case.problem else [case.predictor(fold, None) for fold in range(FOLDS)]
-        probes = {
-            (token, layer): [
-                correctness_probe(
-                    [partial(residuals_at, token=token, layer=layer)], p.train, p.validation
-                )
-                for p in folds
-            ]
-            for token, layer in places
-        }
+        probes = {(token, at): [fold.probe(token, [at]) for fold in folds] for token, at in places}
         for _, setting in cells([case]):
             if problem := case.why_unscored(setting):
                 rows.append(named(case, setting) | {"n": 0, "problem": problem})

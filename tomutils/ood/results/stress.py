@@ -53,9 +53,7 @@ def across_models(study: Study, main: Case) -> Scored:
                 case.sample(ID), [case.predictor(f, alignment) for f in range(FOLDS)]
             )
         found[case.subject.label] = case, case.sample(ID), scored
-    return dict(
-        sorted(found.items(), key=lambda entry: entry[1][0].subject.model.network.num_parameters())
-    )
+    return dict(sorted(found.items(), key=lambda entry: entry[1][0].subject.model.n_weights))
 
 
 def _like(main: Case, other: Case) -> Site:

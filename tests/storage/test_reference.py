@@ -1,0 +1,233 @@
+"""Recording, replaying and verifying, with a short notebook that runs in this process."""
+
+import json
+import shutil
+
+import nbformat
+import pandas as pd
+import pytest
+import torch
+import toys
+from nbformat.v4 import new_code_cell, new_notebook
+
+from scripts.record import record
+from tomutils import TomutilsError, cli, engine
+from tomutils.commands import runner
+from tomutils.commands.parameters import Parameters
+from tomutils.engine import loading
+from tomutils.engine.measuring import difference
+from tomutils.models import tuning
+from tomutils.storage import reference
+
+PARAMETERS = """size = "quick"
+live = False
+model = None
+seed = 0
+out_dir = None
+episodes = None
+tuned_base = None
+tune_steps = None
+"""
+CODE = """
+import pandas as pd
+from tomutils import engine
+from tomutils.games import Settings, Study
+from tomutils.report import Finding
+
+settings = Settings.from_notebook(globals())
+study = Study(settings)
+subject = study.load(settings.model)
+prompts = [f"Amy fills jar {n} with" for n in range(settings.episodes)]
+patched = [engine.Run(engine.encode(subject, p), [engine.freeze(1, 0)]) for p in prompts]
+logp = [own.logp["tea"] for own in engine.score(subject, patched, ["tea", "milk"])]
+texts = engine.generate(subject, prompts[:1] * 2, max_new_tokens=3, temperature=1.0)
+played = study.play(study.backend(settings.model), study.matches(["ipd"], ["cycle"], 1), 2)
+by_tuned = {}
+for shipped in (True, False):
+    adapter = study.loader.tune(settings.tuned_base, [[("Amy has", "tea")]] * 2, shipped)
+    tuned = study.load(settings.tuned_base, "tuned", adapter)
+    by_tuned[shipped] = [own.logp["tea"] for own in engine.score(tuned, prompts, ["tea"])]
+study.report.save("table_toy", pd.DataFrame({"logp": logp}), Finding("measured", "", 1, "toy"))
+"""
+
+
+class Lab:
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.monkeypatch, self.path = folder, monkeypatch, folder / "04_toy.ipynb"
+        self.toy = str(toys.save(toys.model("llama", max_position_embeddings=2048), folder / "toy"))
+        self.stored = {"model": self.toy, "tuned_base": self.toy, "episodes": 5}
+        self.loads = 0
+        self.write(CODE)
+        real = loading.placement
+
+        def counted(*args):
+            self.loads += 1
+            return real(*args)
+
+        monkeypatch.setenv(reference.VARIABLE, str(folder / "store"))
+        monkeypatch.setattr(loading, "placement", counted)
+        monkeypatch.setattr(runner, "execute", lambda _, values, *rest: self.run(**values))
+
+    def write(self, code):
+        self.code = code
+        cells = [new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}), new_code_cell(code)]
+        spec = {"name": "python3", "language": "python", "display_name": "Python"}
+        nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": spec}), self.path)
+
+    def run(self, **values):
+        self.loads, names = 0, {}
+        exec(PARAMETERS, names)
+        names |= {"out_dir": self.folder / "out"} | values
+        exec(self.code, names)
+        return names
+
+    def record(self, **values):
+        record("games", [self.path], "cpu", self.stored | values)
+
+    def move(self):
+        """To a machine that has nothing cached."""
+        shutil.rmtree(self.folder / "cache")
+
+    def verify(self, *flags):
+        return cli.main(["verify", str(self.path), *flags])
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    made = Lab(tmp_path, monkeypatch)
+    made.record()
+    made.move()
+    return made
+
+
+def test_a_default_run_gives_the_live_values_without_any_weights_and_says_so(lab):
+    stored = lab.run()
+    assert lab.loads == 0
+    made = json.loads((lab.folder / "out/games/table_toy.json").read_text())["measurements"]
+    assert (made["size"], made["models"], made["live"]) == ("cpu", ["toy"], 0)
+    live = lab.run(live=True, **lab.stored)
+    assert lab.loads and len(stored["logp"]) == 5
+    assert stored["logp"] == pytest.approx(live["logp"], abs=1e-5)
+    assert stored["texts"] == live["texts"] and len(set(live["texts"])) == 2
+    pd.testing.assert_frame_equal(stored["played"], live["played"], atol=1e-5)
+    assert "measurements" not in json.loads((lab.folder / "out/games/table_toy.json").read_text())
+
+
+@pytest.mark.parametrize("change", [{"seed": 1}, {"episodes": 4}, {"size": "cpu"}])
+def test_another_setting_is_measured_at_its_own_size(lab, change):
+    names = lab.run(**lab.stored | change)
+    assert names["study"].report.replay is None
+    assert names["settings"].rounds == (100 if "size" in change else 16)
+
+
+def test_a_notebook_without_the_parameter_live_measures_as_it_did(lab):
+    lab.code = "del live\n" + CODE
+    assert lab.run(**lab.stored)["study"].report.replay is None
+
+
+def test_a_changed_prompt_is_measured_and_fails_verification(lab, capsys):
+    assert lab.verify("--all") == 0
+    assert "games, trained again" in capsys.readouterr().out
+    lab.write(CODE.replace("fills", "filled"))
+    assert lab.verify() == 1
+    assert "5 measurements of the kind 'score' on toy that are not" in capsys.readouterr().err
+    with pytest.warns(UserWarning, match="are not stored"):
+        found = lab.run()["logp"]
+    assert found == pytest.approx(lab.run(live=True, **lab.stored)["logp"], abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["score", "text", "reply"])
+def test_an_altered_value_fails_verification(lab, capsys, kind):
+    rows = reference.read_rows("games")
+    row = next(row for row in rows.values() if row.kind == kind and row.check == "exact")
+    value = json.loads(row.value)
+    if kind == "text":
+        value += "!"
+    else:
+        (value[0] if kind == "score" else value)[0] += 0.02
+    rows[row.key] = row._replace(value=json.dumps(value))
+    reference.write("games", rows.values(), reference.read_manifest("games"))
+    assert lab.verify("--items", "100") == 1
+    assert f"fail: 1.\ngames, {kind} by toy" in capsys.readouterr().err
+
+
+def test_other_weights_are_never_served_a_stored_value(lab):
+    names = lab.run()
+    subject, asked = names["subject"], (names["patched"], ["tea", "milk"])
+    assert subject.network is not None  # loading alone changes nothing
+    assert engine.score(subject, *asked)[0].logp["tea"] == names["logp"][0]
+    with toys.hooks(subject, lambda layer, out: out + 1):
+        assert engine.score(subject, *asked)[0].logp["tea"] != pytest.approx(names["logp"][0])
+    subject.network.lm_head.weight.data *= 2
+    assert engine.score(subject, *asked)[0].logp["tea"] != pytest.approx(names["logp"][0])
+    toys.save(toys.model("llama", seed=1, max_position_embeddings=2048), lab.toy)
+    with pytest.warns(UserWarning, match="are not stored"):
+        assert lab.run()["logp"] != pytest.approx(names["logp"])
+
+
+def test_a_stopped_recording_keeps_the_default_and_goes_on_elsewhere(lab):
+    lab.write(CODE.replace("texts =", "raise KeyboardInterrupt\ntexts ="))
+    with pytest.raises(KeyboardInterrupt):
+        lab.record(episodes=7)
+    assert len(reference.read_rows("games", reference.UNFINISHED)) == 2
+    lab.write(CODE)
+    assert len(lab.run()["logp"]) == 5 and lab.loads == 0
+
+    # The other machine's tuning gives other weights, so all that rests on them is measured anew.
+    lab.move()
+    earlier, real = lab.run()["by_tuned"], tuning.LoraConfig
+    lab.monkeypatch.setattr(tuning, "LoraConfig", lambda **kw: real(**kw | {"r": 8}))
+    lab.record(episodes=7)
+    assert not reference.read_rows("games", reference.UNFINISHED)
+    names = lab.run()
+    assert lab.loads == 0 and names["by_tuned"][True][:5] == earlier[True]
+    with names["study"].report.live():
+        live = engine.score(names["tuned"], names["prompts"], ["tea"])
+    assert names["by_tuned"][False] == pytest.approx([own.logp["tea"] for own in live], abs=1e-5)
+    assert names["by_tuned"][False][:5] != pytest.approx(earlier[False], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", [reference.MANIFEST, reference.FINISHED])
+@pytest.mark.parametrize("fault", ["missing", "damaged"])
+def test_a_faulty_store_gives_a_live_run_that_says_why(lab, monkeypatch, name, fault):
+    path, said = reference.root() / "games" / name, []
+    data = path.read_bytes()
+    path.unlink()
+    if fault == "damaged":
+        path.write_bytes(data[:60] + bytes(20) + data[80:])
+    monkeypatch.setattr("tomutils.report.exhibits.say", lambda *texts: said.extend(texts))
+    assert lab.run(**lab.stored)["study"].report.replay is None
+    assert f"{name} is {fault}" in said[0]
+    assert lab.verify() == 1
+
+
+def test_a_damaged_adapter_is_refused(lab):
+    (path,) = reference.root().glob("trained/*/*.safetensors")
+    path.write_bytes(path.read_bytes()[:-4] + b"oops")
+    lab.write(CODE.replace("    tuned = ", "    import os; os.fspath(adapter)\n    tuned = "))
+    with pytest.raises(TomutilsError, match="is damaged"):
+        lab.run()
+
+
+def test_a_deferred_tensor_is_computed_once_and_only_when_used():
+    from tomutils.engine.deferred import deferred
+
+    calls = []
+    tensor = deferred((2, 3), "ones", lambda: calls.append(1) or torch.ones(2, 3))
+    assert (tensor.shape, len(tensor), tensor.ndim, calls) == ((2, 3), 2, 2, [])
+    assert torch.equal(tensor @ tensor.T, torch.full((2, 2), 3.0)) and calls == [1]
+
+
+def test_the_difference_between_values():
+    assert difference([[-1.0, -2.0], "a"], [[-1.5, -2.25], "a"]) == 0.5
+    assert difference([float("nan")], [float("nan")]) == 0
+    for other in ([1.0, "b"], [1.0], [float("nan"), "a"], "a"):
+        assert difference([1.0, "a"], other) == float("inf")
+
+
+def test_the_shipped_store_is_small_and_has_every_setting(monkeypatch):
+    monkeypatch.delenv(reference.VARIABLE, raising=False)
+    assert sum(path.stat().st_size for path in reference.root().rglob("*.*")) <= 60e6
+    for model in {Parameters.of(path).model for path in runner.find([])[1:]}:
+        stored = reference.read_manifest(model.stored_under).settings
+        assert stored.keys() == model.model_fields.keys() - {"size", "out_dir", "live"}

@@ -1,0 +1,208 @@
+"""Serve a measurement if it is stored, and make it if it is not."""
+
+import json
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+
+from tomutils.engine.deferred import Source
+from tomutils.engine.identity import tensor_digest
+from tomutils.engine.patches import Run
+from tomutils.engine.stored import StoredModel
+from tomutils.errors import TomutilsError
+from tomutils.storage.cache import key_of
+from tomutils.storage.reference import Check, Row
+from tomutils.storage.replay import Replay
+
+DIGITS = 7  # significant, which is about what float32 holds
+T = TypeVar("T")
+
+
+@dataclass
+class _Request:
+    key: str
+    sources: dict[int, Source] = field(default_factory=dict)
+
+
+class _Keys:
+    """Digests requests, and finds the sources in them. Each source is read once."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[object, _Request]] = {}
+
+    def of(self, request: object) -> _Request:
+        sources: dict[int, Source] = {}
+
+        def plain(part: Any) -> str:
+            if id(part) not in self._known:
+                if isinstance(part, Source):
+                    own = self.of(part.request)
+                    own.sources[id(part)] = part
+                elif isinstance(part, _Request):
+                    own = part
+                else:
+                    own = _Request(tensor_digest(torch.as_tensor(part)))
+                self._known[id(part)] = part, own
+            sources.update(self._known[id(part)][1].sources)
+            return self._known[id(part)][1].key
+
+        return _Request(key_of(json.dumps(request, default=plain, sort_keys=True))[:32], sources)
+
+
+def measured(
+    replay: Replay | None,
+    kind: str,
+    items: Sequence[T],
+    measure: Callable[[list[T]], Sequence[Any]],
+    *,
+    common: object,
+    own: Callable[[T], object] = lambda item: item,
+    check: Check = "exact",
+) -> list[Any]:
+    """A JSON value for each item. `measure` gets those that `replay` does not hold.
+
+    `common` and `own(item)` must cover all that determines a value, with the models and tensors
+    that it rests on. Whatever `measure` asks of a model is measured, and is not stored.
+    """
+    if replay is None or replay.is_paused:
+        return list(measure(list(items)))
+
+    def requests() -> list[_Request]:
+        keys = _Keys()
+        shared = keys.of([kind, common])
+        return [keys.of([shared, own(item)]) for item in items]
+
+    asked = requests()
+    if lacking := [request for request in asked if request.key not in replay.rows]:
+        _tell_of_lack(replay, kind, lacking)
+        _fetch(replay, lacking)
+        asked = requests()  # what was trained again has other weights
+        missing = {r.key: (r, item) for r, item in zip(asked, items, strict=True)}
+        missing = {key: both for key, both in missing.items() if key not in replay.rows}
+        with replay.paused():
+            values = measure([item for _, item in missing.values()])
+        pairs = zip(missing.values(), values, strict=True)
+        replay.add([_row(request, kind, check, value) for (request, _), value in pairs])
+    if replay.order and replay.order.chosen:
+        _verify(
+            replay,
+            dict(zip((r.key for r in asked), zip(asked, items, strict=True), strict=True)),
+            measure,
+        )
+    return replay.serve([request.key for request in asked])
+
+
+def measured_once(
+    replay: Replay | None, kind: str, request: object, measure: Callable[[], Any], check: Check
+) -> Any:
+    return measured(
+        replay, kind, [None], lambda some: [measure() for _ in some], common=request, check=check
+    )[0]
+
+
+def overwrite(replay: Replay, kind: str, request: object, value: object) -> None:
+    """Replace what `measured_once` gave for `request`."""
+    keys = _Keys()
+    replay.add([_row(keys.of([keys.of([kind, request]), None]), kind, "never", value)])
+
+
+def described(run: Run) -> list:
+    """A checked run as a request."""
+    patches = [
+        [
+            p.layers,
+            p.positions,
+            p.donor and p.donor.ids,
+            p.donor_positions,
+            p.values,
+            p.site,
+            p.heads,
+        ]
+        + ([p.subspace.basis, p.subspace.weights] if p.subspace else [])
+        for p in run.patches
+    ]
+    return [run.prompt.ids, patches, [[cut.layers, cut.queries, cut.keys] for cut in run.knockouts]]
+
+
+def difference(stored: Any, found: Any) -> float:
+    """The largest between two values' numbers. It is infinite if anything else differs."""
+    if isinstance(stored, list) and isinstance(found, list) and len(stored) == len(found):
+        return max(map(difference, stored, found), default=0.0)
+    if isinstance(stored, float) and isinstance(found, float) and math.isfinite(stored - found):
+        return abs(stored - found)
+    return 0.0 if json.dumps(stored) == json.dumps(found) else math.inf
+
+
+def _models(requests: Sequence[_Request]) -> list[StoredModel]:
+    sources = {at: source for request in requests for at, source in request.sources.items()}
+    return [source for source in sources.values() if isinstance(source, StoredModel)]
+
+
+def _fetch(replay: Replay, requests: Sequence[_Request]) -> None:
+    with replay.paused():
+        for source in {at: s for request in requests for at, s in request.sources.items()}.values():
+            source.fetch()
+
+
+def _tell_of_lack(replay: Replay, kind: str, lacking: list[_Request]) -> None:
+    names = " and ".join(dict.fromkeys(model.name for model in _models(lacking)))
+    problem = f"{len(lacking)} measurements of the kind {kind!r}{f' on {names}' * bool(names)}"
+    if replay.aim == "verify":
+        raise TomutilsError(
+            f"The notebook asks for {problem} that are not stored. If a prompt or a method has "
+            "changed, measure again with `make figures`."
+        )
+    if not (replay.order or replay.measured):
+        warnings.warn(
+            f"{problem} are not stored, so they and any others like them are made now, at the "
+            "stored run's counts. For a run on a few items, set live = True.",
+            stacklevel=1,
+        )
+
+
+def _row(request: _Request, kind: str, check: Check, value: object) -> Row:
+    if check == "exact" and not all(source.is_exact for source in request.sources.values()):
+        check = "retrained"
+    weights, name = max(((m.n_weights, m.name) for m in _models([request])), default=(0, ""))
+    return Row(
+        request.key, kind, name, weights, check, json.dumps(_rounded(value), separators=(",", ":"))
+    )
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_rounded, value))
+    return float(f"{value:.{DIGITS}g}") if isinstance(value, float) else value
+
+
+def _verify(
+    replay: Replay,
+    asked: dict[str, tuple[_Request, T]],
+    measure: Callable[[list[T]], Sequence[Any]],
+) -> None:
+    assert replay.order
+    if keys := [key for key in asked if key in replay.order.chosen]:
+        replay.order.chosen.difference_update(keys)
+        requests = [asked[key][0] for key in keys]
+        with replay.paused(), _uncached(_models(requests)):
+            _fetch(replay, requests)
+            values = _rounded(measure([asked[key][1] for key in keys]))
+        gaps = map(difference, replay.serve(keys), values)
+        replay.order.note(verified=list(zip(keys, gaps, values, strict=True)))
+
+
+@contextmanager
+def _uncached(models: Sequence[StoredModel]) -> Iterator[None]:
+    before = [model.use_cache for model in models]
+    try:
+        for model in models:
+            model.use_cache = False
+        yield
+    finally:
+        for model, use_cache in zip(models, before, strict=True):
+            model.use_cache = use_cache

@@ -1,0 +1,95 @@
+"""A run's index.html: one page that shows every exhibit, and that needs no connection."""
+
+import csv
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from filelock import FileLock
+from jinja2 import Environment
+
+from tomutils.storage import runs
+from tomutils.storage.files import DATA, write_together, writing_to
+
+FILES = {"numbers": ".csv", "items": ".items.csv", "run record": ".json"}
+AGAIN = (
+    "To measure a few items yourself, set live = True, or set a model, seed, count or size. "
+    "`tomutils verify` measures a sample of the stored ones again."
+)
+
+
+def provenance(made: dict[str, Any]) -> str:
+    """Where some stored measurements came from, given their manifest."""
+    models = ", ".join(Path(name).name for name in made["models"])
+    few = " That size has too few items to decide most claims." * (made["size"] == "quick")
+    return (
+        f"These results are computed from stored measurements of {models}, made on "
+        f"{made['finished']} at size {made['size']}.{few} {AGAIN}"
+    )
+
+
+def write(out_dir: Path) -> None:
+    with writing_to(out_dir, "out_dir"), FileLock(out_dir / ".scorecard.lock"):
+        write_together({out_dir / "index.html": page(out_dir).encode()})
+
+
+def page(out_dir: Path) -> str:
+    records, by_paper = runs.records(out_dir), defaultdict(list)
+    for record in records:
+        by_paper[record["scorecard"]["id"].partition(".")[0]].append(record)
+    known = {row["paper"]: row for row in _table("papers.csv")}
+    papers = [
+        _paper(out_dir, known.get(name, {"paper": name, "title": name}), by_paper[name])
+        for name in dict.fromkeys([*known, *by_paper])
+        if name in by_paper
+    ]
+    models = {record.get("settings", {}).get("model") for record in records}
+    title = "Results"
+    if len(models) == 1 and (model := models.pop()):
+        title = f"Results for {Path(model).name}"
+    template = (DATA / "index.html.jinja").read_text(encoding="utf-8")
+    jinja = Environment(autoescape=True, trim_blocks=True)
+    return jinja.from_string(template).render(title=title, papers=papers) + "\n"
+
+
+def _table(name: str) -> list[dict[str, str]]:
+    path = DATA / name
+    return list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
+
+
+def _paper(out_dir: Path, about: dict[str, str], records: list[dict]) -> dict[str, Any]:
+    """Its main exhibit comes first, and the rest in the order of its claims."""
+    order = [about.get("main"), *(row["slug"] for row in _table(f"{about['paper']}_claims.csv"))]
+    exhibits = [_exhibit(out_dir, record) for record in records]
+    exhibits.sort(key=lambda row: [*order, row["slug"]].index(row["slug"]))
+    stored = [provenance(record["measurements"]) for record in records if "measurements" in record]
+    return about | {"exhibits": exhibits, "provenance": dict.fromkeys(stored)}
+
+
+def _exhibit(out_dir: Path, record: dict) -> dict[str, Any]:
+    row = record["scorecard"]
+    paper, _, slug = row["id"].partition(".")
+    paths = {name: f"{paper}/{slug}{suffix}" for name, suffix in FILES.items()}
+    if notebook := record.get("notebook"):
+        paths["executed notebook"] = f"notebooks/{notebook}"
+    paths["image"] = f"{paper}/{slug}.png"
+    links = {name: quote(path) for name, path in paths.items() if (out_dir / path).exists()}
+    table = out_dir / paper / f"{slug}.md"
+    size = record.get("measurements", record.get("settings", {})).get("size", "")
+    return row | {
+        "slug": slug,
+        "claim": row.get("claim") or slug,
+        "origin": f"{'stored' if 'measurements' in record else 'in this run'}, size {size}",
+        "image": links.pop("image", ""),
+        "table": _cells(table.read_text(encoding="utf-8")) if table.exists() else [],
+        "links": links,
+    }
+
+
+def _cells(markdown: str) -> list[list[str]]:
+    """Of a table as `Report.save` writes it, less the rule under its header."""
+    lines = [line for number, line in enumerate(markdown.splitlines()) if number != 1]
+    rows = [re.findall(r"((?:\\.|[^\\|])*)\|", line[1:]) for line in lines]
+    return [[re.sub(r"\\(.)", r"\1", cell.strip()) for cell in row] for row in rows]

@@ -1,0 +1,97 @@
+"""The files of the stored measurements. docs/reference.md describes them."""
+
+import io
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from tomutils.errors import TomutilsError
+from tomutils.storage.files import DATA, write_together
+
+FORMAT = 1
+MANIFEST, FINISHED, UNFINISHED = "manifest.json", "measurements.parquet", "unfinished.parquet"
+TRAINED = "trained"  # the folder of the adapters and subspaces that are shipped
+VARIABLE = "TOMUTILS_REFERENCE"
+# Whether measuring again should give the same value. Training does not repeat exactly.
+Check = Literal["exact", "retrained", "never"]
+
+
+class Manifest(BaseModel):
+    """What one paper's measurements were made with."""
+
+    format: int = FORMAT
+    size: str
+    settings: dict[str, Any]
+    models: list[str] = []
+    downloads: list[str] = []  # without which a notebook would ask other questions
+    finished: str = ""
+    versions: dict[str, str] = {}
+
+
+class Row(NamedTuple):
+    key: str
+    kind: str
+    model: str
+    weights: int  # of the largest model that it needs
+    check: Check
+    value: str  # JSON
+    notebooks: str = ""  # the numbers of those that ask for it
+
+
+def root() -> Path:
+    return Path(os.environ.get(VARIABLE) or DATA / "reference").expanduser()
+
+
+def read_manifest(paper: str) -> Manifest:
+    path = root() / paper / MANIFEST
+    try:
+        written = json.loads(path.read_bytes())
+        if written["format"] > FORMAT:
+            raise TomutilsError(f"{path} is from a newer tomutils. Upgrade.")
+        return Manifest.model_validate(written)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise unusable(path) from error
+
+
+def read_rows(paper: str, name: str = FINISHED) -> dict[str, Row]:
+    path = root() / paper / name
+    if name == UNFINISHED and not path.exists():
+        return {}
+    try:
+        table = pq.read_table(path, columns=list(Row._fields), page_checksum_verification=True)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise unusable(path) from error
+    keys, *columns = (column.to_pylist() for column in table.columns)
+    return {row.key: row for row in map(Row, map(bytes.hex, keys), *columns)}
+
+
+def known_rows(paper: str) -> dict[str, Row]:
+    """Finished or not."""
+    finished = read_rows(paper) if (root() / paper / FINISHED).exists() else {}
+    return finished | read_rows(paper, UNFINISHED)
+
+
+def write(paper: str, rows: Iterable[Row], manifest: Manifest | None = None) -> None:
+    """Without a `manifest` they are unfinished, and no notebook's default run uses them."""
+    columns = list(zip(*sorted(rows, key=lambda row: (row.kind, row.model, row.key)), strict=True))
+    keys, *others = columns or [()] * len(Row._fields)
+    table = pa.table([pa.array(map(bytes.fromhex, keys), pa.binary(16)), *others], Row._fields)
+    data = io.BytesIO()
+    pq.write_table(table, data, compression="zstd", compression_level=15, write_page_checksum=True)
+    files = {root() / paper / (FINISHED if manifest else UNFINISHED): data.getvalue()}
+    if manifest:
+        files[root() / paper / MANIFEST] = f"{manifest.model_dump_json(indent=2)}\n".encode()
+    write_together(files, VARIABLE)
+
+
+def unusable(path: Path) -> TomutilsError:
+    state = "damaged" if path.exists() else "missing"
+    return TomutilsError(
+        f"The stored measurements' {path} is {state}. Restore it with git, or reinstall tomutils."
+    )

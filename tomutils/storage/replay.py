@@ -1,0 +1,113 @@
+"""One notebook's use of its paper's stored measurements."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from tomutils.errors import TomutilsError
+from tomutils.storage import downloads, reference
+from tomutils.storage.reference import Manifest, Row
+
+_VARIABLE = "TOMUTILS_ORDER"
+
+
+class Order(BaseModel):
+    """What a command wants of the notebooks that it starts. They answer through `journal`."""
+
+    aim: Literal["record", "verify"]
+    manifest: Manifest | None = None  # to record under
+    chosen: set[str] = set()  # the keys to verify
+    journal: Path = Path()
+
+    @contextmanager
+    def given(self) -> Iterator[None]:
+        with TemporaryDirectory() as folder:
+            self.journal, own = Path(folder), Path(folder, "order.json")
+            own.write_text(self.model_dump_json(), encoding="utf-8")
+            os.environ[_VARIABLE] = str(own)
+            try:
+                yield
+            finally:
+                del os.environ[_VARIABLE]
+
+    def note(self, **entry: object) -> None:
+        with (self.journal / f"{os.getpid()}.jsonl").open("a", encoding="utf-8") as file:
+            file.write(json.dumps(entry) + "\n")
+
+    def notes(self, name: str) -> list[Any]:
+        """The lists noted under `name`, joined. A line that is still being written is left out."""
+        texts = [path.read_text(encoding="utf-8") for path in self.journal.glob("*.jsonl")]
+        lines = [line for text in texts for line in text.split("\n")[:-1]]
+        return [item for line in lines for item in json.loads(line).get(name, ())]
+
+
+def current_order() -> Order | None:
+    path = os.environ.get(_VARIABLE)
+    return Order.model_validate_json(Path(path).read_bytes()) if path else None
+
+
+@dataclass(eq=False, repr=False)
+class Replay:
+    manifest: Manifest
+    rows: dict[str, Row]
+    order: Order | None = None
+    is_paused: bool = False  # if so, whatever is asked is measured, and is not kept here
+    served: set[str] = field(default_factory=set)
+    measured: set[str] = field(default_factory=set)  # asked for, and not stored
+
+    def __deepcopy__(self, memo: dict) -> "Replay":
+        return self
+
+    @property
+    def aim(self) -> str:
+        return self.order.aim if self.order else ""
+
+    @contextmanager
+    def paused(self, is_paused: bool = True) -> Iterator[None]:
+        before, self.is_paused = self.is_paused, is_paused
+        try:
+            yield
+        finally:
+            self.is_paused = before
+
+    def add(self, rows: list[Row]) -> None:
+        replaced = [row.key for row in rows if row.key in self.rows]
+        self.rows |= {row.key: row for row in rows}
+        self.measured |= {row.key for row in rows}
+        if self.order:
+            self.order.note(new=rows, replaced=replaced)
+
+    def serve(self, keys: list[str]) -> list[Any]:
+        new = set(keys) - self.served
+        self.served |= new
+        if new and self.order and self.aim == "record":
+            self.order.note(asked=sorted(new), downloads=sorted(downloads.needed))
+        return [json.loads(self.rows[key].value) for key in keys]
+
+
+def replay_for(paper: str, chosen: Mapping[str, Any]) -> Replay | str:
+    """The measurements that go with a notebook's `chosen` settings, or why there are none.
+
+    The reason is empty if the user has simply chosen other settings.
+    """
+    order = current_order()
+    if order and order.manifest:
+        return Replay(order.manifest, reference.known_rows(paper), order)
+    try:
+        manifest = reference.read_manifest(paper)
+        if any(manifest.settings.get(name) != value for name, value in chosen.items()):
+            return ""
+        for name in manifest.downloads:
+            downloads.fetch(name)
+        return Replay(manifest, reference.read_rows(paper), order)
+    except TomutilsError as error:
+        if order:
+            raise
+        return str(error)

@@ -99,7 +99,7 @@ def _saving(paper: str, order: Order) -> Iterator[None]:
 
 
 def _with_time_left(notebooks: Sequence[Path], size: str) -> Iterator[Path]:
-    """The estimate is for measuring all that remains, scaled from data/costs.csv to this machine."""
+    """The estimate is for all that remains, scaled from data/costs.csv to this machine."""
     costs = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str})
     costs = costs[costs["size"] == size].set_index("notebook")
     seconds = costs.seconds * (costs.gflops / gflops("cpu", torch.float32)) ** SPEED_POWER

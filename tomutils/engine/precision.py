@@ -68,7 +68,7 @@ def widen_on_use(network: nn.Module) -> None:
     """Make a network in `bf16-mixed` multiply in float32. Its weights stay in bfloat16."""
     for layer in network.modules():
         if type(layer) is BFloat16Linear:
-            layer.__class__ = WideningLinear
+            layer.__class__ = WideningLinear  # type: ignore[assignment]
     vars(network)["tomutils_precision"] = "bfloat16 weights"
 
 

@@ -48,7 +48,7 @@ class Study:
         """A player to try by hand: `backend`, unless its answers are stored ones."""
         if self.report.replay is None:
             return backend
-        return LocalBackend(self.loader.unrecorded(Settings().model))
+        return LocalBackend(self.loader.unrecorded(Settings(size="quick").model))
 
     def _counted(self, model: engine.LanguageModel, label: str = "") -> engine.LanguageModel:
         self.parameters[label or short(model.name)] = model.n_weights

@@ -3,10 +3,12 @@
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from tomutils.engine import LanguageModel, load_model
 from tomutils.lookback.data.spans import Askable, Encoded, locate
 from tomutils.lookback.data.stories import VISIBILITIES, Question, draw_story
+from tomutils.lookback.settings import Settings
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
 from tomutils.models.tuning import Batch, tune
@@ -71,7 +73,7 @@ def tuned_subject(
 
 def tuned_by(loader: Loader, steps: int, seed: int) -> Subject:
     """`tuned_subject`, for a study. Only the adapter of its own steps and seed is shipped."""
-    s = loader.settings
+    s = cast(Settings, loader.settings)
     shipped = (steps, seed) == (s.tune_steps, s.seed)
     adapter = loader.tune(s.tuned_base, training_batches(steps, seed), shipped, seed=seed)
     return _as_tuned(loader.unrecorded(s.tuned_base, adapter=adapter), adapter)

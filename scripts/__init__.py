@@ -1,0 +1,1 @@
+"""The project's own chores. The Makefile runs them."""

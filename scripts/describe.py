@@ -43,7 +43,8 @@ def table(described: dict[str, Description], notebooks: dict[str, Parameters]) -
 
 def page() -> str:
     every = {path.stem.partition("_")[0]: Parameters.of(path) for path in runner.find([])}
-    common = {name: d for name, d in describe(BaseSettings).items() if name in ALWAYS_IN_USE}
+    shared = {*ALWAYS_IN_USE, "live"}
+    common = {name: d for name, d in describe(BaseSettings).items() if name in shared}
     parts = [OPENING, "## Every paper", table(common, every)]
     for model in dict.fromkeys(found.model for found in every.values()):
         notebooks = {number: found for number, found in every.items() if found.model is model}

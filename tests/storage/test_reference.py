@@ -17,7 +17,7 @@ from tomutils.commands.parameters import Parameters
 from tomutils.engine import loading
 from tomutils.engine.measuring import difference
 from tomutils.models import tuning
-from tomutils.storage import reference
+from tomutils.storage import downloads, reference
 
 PARAMETERS = """size = "quick"
 live = False
@@ -94,6 +94,7 @@ class Lab:
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "needed", set())  # as in a new kernel
     made = Lab(tmp_path, monkeypatch)
     made.record()
     made.move()

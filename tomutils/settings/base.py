@@ -37,7 +37,7 @@ from tomutils.settings.kinds import (
 from tomutils.storage.files import CHECKOUT, NOTEBOOKS, check_writable
 from tomutils.storage.replay import Replay, replay_for
 
-ALWAYS_IN_USE = ("size", "seed", "out_dir", "device", "dtype", "use_cache", "live")
+ALWAYS_IN_USE = ("size", "seed", "out_dir", "device", "dtype", "use_cache")
 UNMEASURED = {"size", "out_dir", "live"}  # every other setting is stored with the measurements
 
 

@@ -27,7 +27,7 @@ def settings_of(paper: str) -> type[BaseSettings]:
 
 def sized(paper: str, size: str) -> dict[str, Any]:
     """A paper's own settings at a size."""
-    return settings_of(paper)(size=size).model_dump(exclude=set(ALWAYS_IN_USE))
+    return settings_of(paper)(size=size).model_dump(exclude={*ALWAYS_IN_USE, "live"})
 
 
 def read_parameters(paper: str, **given: Any) -> SimpleNamespace:

@@ -7,10 +7,12 @@ from tomutils.engine.generation import Trace, generate, strip_thinking, trace
 from tomutils.engine.loading import load_model
 from tomutils.engine.maps import patch_map
 from tomutils.engine.model import LanguageModel
+from tomutils.engine.pairs import TextPair, map_pairs
 from tomutils.engine.patches import Knockout, Patch, Run, Subspace, freeze
 from tomutils.engine.prompts import Prompt, encode, encode_chat
 from tomutils.engine.readouts import attention_patterns, capture, logit_lens, logits
 from tomutils.engine.scoring import Scores, answer_logp, score
+from tomutils.engine.steering import steer
 
 __all__ = [
     "Knockout",
@@ -20,6 +22,7 @@ __all__ = [
     "Run",
     "Scores",
     "Subspace",
+    "TextPair",
     "Trace",
     "ablate",
     "answer_logp",
@@ -34,8 +37,10 @@ __all__ = [
     "load_model",
     "logit_lens",
     "logits",
+    "map_pairs",
     "patch_map",
     "score",
+    "steer",
     "strip_thinking",
     "trace",
 ]

@@ -10,7 +10,7 @@ import xxhash
 from accelerate.utils import align_module_device
 
 from tomutils.engine.model import LanguageModel, has_foreign_hooks
-from tomutils.engine.patches import Run, Subspace
+from tomutils.engine.patches import Addition, Run, Subspace
 from tomutils.engine.sites import RESIDUAL
 from tomutils.storage.cache import key_of
 
@@ -84,7 +84,8 @@ def run_keys(runs: list[Run], model: LanguageModel | None = None) -> list[str]:
     @cache
     def subspace_key(subspace: Subspace | None) -> list[str]:
         tensors = [] if subspace is None else [subspace.basis, subspace.weights]
-        return [tensor_digest(tensor) for tensor in tensors if tensor is not None]
+        digests = [tensor_digest(tensor) for tensor in tensors if tensor is not None]
+        return digests + ["added"] * isinstance(subspace, Addition)
 
     return [
         key_of(

@@ -19,9 +19,14 @@ METHODS = ("exact", "attribution")
 Words = str | tuple[str, str]  # in both texts, or in the prompt and in the donor
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     own: list[int]
     donors: list[int]
+
+    @classmethod
+    def of_ends(cls, own: list[int], donors: list[int]) -> "Span":
+        n = min(len(own), len(donors))
+        return cls(own[-n:], donors[-n:])
 
 
 def patch_map(
@@ -85,18 +90,18 @@ def patch_map(
     return table if by_head else table.drop(columns="head")
 
 
-def _every_token(prompt: Prompt, donor: Prompt) -> list[_Span]:
+def _every_token(prompt: Prompt, donor: Prompt) -> list[Span]:
     if len(prompt.ids) != len(donor.ids):
         raise TomutilsError(
             f"The texts have {len(prompt.ids)} and {len(donor.ids)} tokens, so they cannot be "
             "paired one by one. Name the words to pair, as in spans=[('Ann', 'Mary Jo'), 'jar']."
         )
-    return [_Span([at], [at]) for at in range(len(prompt.ids))]
+    return [Span([at], [at]) for at in range(len(prompt.ids))]
 
 
-def _named(prompt: Prompt, donor: Prompt, spans: Sequence[Words]) -> list[_Span]:
+def _named(prompt: Prompt, donor: Prompt, spans: Sequence[Words]) -> list[Span]:
     """Words that recur give a span for each occurrence."""
-    found = [_Span([prompt.last], [donor.last])]
+    found = [Span([prompt.last], [donor.last])]
     for words in spans:
         ours, theirs = (words, words) if isinstance(words, str) else words
         sides = prompt.find_all(ours), donor.find_all(theirs)
@@ -106,15 +111,14 @@ def _named(prompt: Prompt, donor: Prompt, spans: Sequence[Words]) -> list[_Span]
                 f"{len(sides[1])} times in the donor. Name words that occur equally often."
             )
         for own, donors in zip(*sides, strict=True):
-            n = min(len(own), len(donors))
-            if (span := _Span(own[-n:], donors[-n:])) not in found:
+            if (span := Span.of_ends(own, donors)) not in found:
                 found.append(span)
     return sorted(found)
 
 
-def _disjoint(spans: list[_Span]) -> list[list[_Span]]:
+def _disjoint(spans: list[Span]) -> list[list[Span]]:
     """In order, and in groups that patch no token twice."""
-    groups: list[list[_Span]] = []
+    groups: list[list[Span]] = []
     for span in spans:
         if not groups or span.own[0] <= groups[-1][-1].own[-1]:
             groups.append([])
@@ -122,7 +126,7 @@ def _disjoint(spans: list[_Span]) -> list[list[_Span]]:
     return groups
 
 
-def _label(prompt: Prompt, donor: Prompt, span: _Span) -> str:
+def _label(prompt: Prompt, donor: Prompt, span: Span) -> str:
     own, theirs = (
         "".join(text.pieces[at] for at in side).strip(" ").replace("\n", "↵") or "·"
         for text, side in zip((prompt, donor), span, strict=True)

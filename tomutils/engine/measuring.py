@@ -12,7 +12,7 @@ import torch
 
 from tomutils.engine.deferred import Source
 from tomutils.engine.identity import tensor_digest
-from tomutils.engine.patches import Run
+from tomutils.engine.patches import Addition, Run
 from tomutils.engine.stored import StoredModel
 from tomutils.errors import TomutilsError
 from tomutils.storage.cache import key_of
@@ -124,6 +124,7 @@ def described(run: Run) -> list:
             p.heads,
         ]
         + ([p.subspace.basis, p.subspace.weights] if p.subspace else [])
+        + ["added"] * isinstance(p.subspace, Addition)
         for p in run.patches
     ]
     return [run.prompt.ids, patches, [[cut.layers, cut.queries, cut.keys] for cut in run.knockouts]]

@@ -54,6 +54,13 @@ class Subspace:
         return (original.float() + along @ basis).to(original.dtype)
 
 
+class Addition(Subspace):
+    """Makes a patch add its values to what is there. Its basis gives only their width."""
+
+    def mix(self, original: torch.Tensor, donor: torch.Tensor) -> torch.Tensor:
+        return (original.float() + donor.float()).to(original.dtype)
+
+
 @dataclass(frozen=True, init=False)
 class Patch:
     """Overwrite the output of `layers` at `positions` with the donor's at the same layers.

@@ -64,10 +64,13 @@ class Prompt:
 
     def find_all(self, words: str) -> list[list[int]]:
         """The positions of each occurrence of `words`, as whole words."""
-        before = r"(?<!\w)" if words[:1].isalnum() else ""
-        after = r"(?!\w)" if words[-1:].isalnum() else ""
-        matches = re.finditer(before + re.escape(words) + after, self.text)
-        return [self.span(*match.span()) for match in matches]
+        return [self.span(*match.span()) for match in re.finditer(whole_words(words), self.text)]
+
+
+def whole_words(words: str) -> str:
+    before = r"(?<!\w)" if words[:1].isalnum() else ""
+    after = r"(?!\w)" if words[-1:].isalnum() else ""
+    return before + re.escape(words) + after
 
 
 def encode(model: LanguageModel, text: str) -> Prompt:

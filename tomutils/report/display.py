@@ -39,7 +39,7 @@ def show_figure(figure: Figure, png: bytes | None = None) -> None:
 
 
 def show_map(table: pd.DataFrame, title: str = "Effect of each patch") -> None:
-    """Show a table from `engine.patch_map` as a heat map."""
+    """Show a table from `engine.patch_map` or `engine.map_pairs` as a heat map."""
     show_figure(effect_map(table, title))
 
 

@@ -9,6 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -22,7 +23,6 @@ from tomutils.engine._fast.memory import CONTEXT, OUTPUTS, Memory, take
 from tomutils.engine._fast.plan import LayerPlan, Trie, plan
 from tomutils.engine.jobs import Job, Output, sequences_of
 from tomutils.engine.model import LanguageModel, has_foreign_hooks
-from tomutils.engine.patches import Subspace
 
 # Architectures in which tokens meet only in attention. Each is tested against plain hooks.
 ARCHITECTURES = (
@@ -182,7 +182,9 @@ class _Pass:
         for group, original, donor in zip(groups.values(), originals, donors, strict=True):
             subspaces = [layer.mixes[cell][0] for cell in group]
             weights = [s.weights for s in subspaces if s.weights is not None]
-            joint = Subspace(subspaces[0].basis, torch.stack(weights)[:, None] if weights else None)
+            joint = replace(
+                subspaces[0], weights=torch.stack(weights)[:, None] if weights else None
+            )
             mixed.append(joint.mix(original, donor))
         self.row.update(zip(order, count(len(self.cells))))
         self.cells = torch.cat([self.cells, *mixed])

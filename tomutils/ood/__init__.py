@@ -6,6 +6,8 @@ from tomutils.ood import figures
 from tomutils.ood.data.task import ID, Item, Parsed, Task
 from tomutils.ood.data.tasks.pricetag import causal_model
 from tomutils.ood.method import metrics
+from tomutils.ood.method.fitting import fit_predictor
+from tomutils.ood.method.portable import ErrorPredictor, load_predictor
 from tomutils.ood.method.predictors import HEADLINE, SIMULATION
 from tomutils.ood.results import (
     calibration,
@@ -26,6 +28,7 @@ __all__ = [
     "HEADLINE",
     "ID",
     "SIMULATION",
+    "ErrorPredictor",
     "Item",
     "Parsed",
     "Settings",
@@ -36,6 +39,8 @@ __all__ = [
     "controls",
     "cost",
     "figures",
+    "fit_predictor",
+    "load_predictor",
     "locations",
     "metrics",
     "risk",

@@ -86,7 +86,8 @@ def pinned(name):
 
 def declared():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    wanted = map(Requirement, project["dependencies"] + project["optional-dependencies"]["sweep"])
+    extras = [line for lines in project["optional-dependencies"].values() for line in lines]
+    wanted = map(Requirement, project["dependencies"] + extras)
     return {canonicalize_name(each.name): each.specifier for each in wanted}
 
 

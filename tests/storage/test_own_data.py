@@ -161,7 +161,7 @@ def test_answers_that_contradict_who_saw_what_are_reported_by_row(file):
         ("questions", "question,answer\nWho?,a", "row 2: A question has three parts"),
         ("games", f"{GAME}g,A,A,1,1\ng,B,B,1,1", r"no row for \(A, B\)"),
         ("games", f"{GAME}g,A,A,1,1\ng,a,A,2,2", "row 3 repeats"),
-        ("games", f"{GAME}g,A,C,1,1", "row 2: they play 'C'"),
+        ("games", f"{GAME}g,A,A,1,1\ng,A,B,1,1\ng,B,A,1,1\ng,B,C,1,1", r"for \(A, C\)"),
         ("games", f"{GAME}g,A,A,nan,1", "row 2: you_get must be a number"),
         ("games", f'{GAME}g,A,A,1,"1,200"', "row 2: they_get '1,200' may be a decimal"),
     ],

@@ -10,9 +10,11 @@ from tomutils.games.data.user_games import read_games
 from tomutils.games.method import learners, prompts, rollout, training
 from tomutils.games.method.language import Player
 from tomutils.games.method.learners import CLASSICAL
+from tomutils.games.method.matches import match
 from tomutils.games.method.optimum import optimal_return
 from tomutils.games.method.rollout import Seat, per_episode
 from tomutils.games.results import tables
+from tomutils.games.results.logs import score_log
 from tomutils.games.settings import Settings
 from tomutils.games.study import Study
 
@@ -29,12 +31,14 @@ __all__ = [
     "Study",
     "figures",
     "learners",
+    "match",
     "optimal_return",
     "per_episode",
     "prompts",
     "read_games",
     "rollout",
     "roshambo",
+    "score_log",
     "tables",
     "training",
 ]

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import islice, product
 from typing import Annotated, Any
@@ -45,9 +45,19 @@ def read_records(path: str | os.PathLike, required: Sequence[str]) -> Iterator[R
 
 def read_rows(path: str | os.PathLike, model: type[Model], most: int) -> list[tuple[str, Model]]:
     """Each row's place, and its cells as a `model`. A field without a default needs a value."""
-    known = list(model.model_fields)
-    required = [name for name, field in model.model_fields.items() if field.is_required()]
-    records = list(islice(read_records(path, required), most + 1))
+    return checked_rows(read_records(path, _required(model)), path, model, most)
+
+
+def _required(model: type[Model]) -> list[str]:
+    return [name for name, field in model.model_fields.items() if field.is_required()]
+
+
+def checked_rows(
+    found: Iterable[Record], path: object, model: type[Model], most: int
+) -> list[tuple[str, Model]]:
+    """`read_rows`, for records that have been read."""
+    known, required = list(model.model_fields), _required(model)
+    records = list(islice(found, most + 1))
     if not records:
         raise TomutilsError(f"{path} has no rows below its header.")
     if len(records) > most:
@@ -78,9 +88,13 @@ def _text(cell: Any, name: str, where: str) -> str:
     if isinstance(cell, list | dict):
         raise TomutilsError(f"{where}: {name} must be one value, not {shown(cell)}.")
     text = unicodedata.normalize("NFC", str(cell).replace("\u200b", "")).strip()
+    refuse_failed_formula(text, name, where)
+    return text
+
+
+def refuse_failed_formula(text: str, name: str, where: str) -> None:
     if _FAILED_FORMULA.fullmatch(text):
         raise TomutilsError(f"{where}: {name} is {text}, a spreadsheet's error. Mend its formula.")
-    return text
 
 
 def check_spelling(records: Sequence[Record], known: Sequence[str]) -> None:

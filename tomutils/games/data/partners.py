@@ -1,12 +1,14 @@
 """Partners that follow a fixed rule, as finite-state machines."""
 
 import operator
-from collections.abc import Callable, Hashable, Iterator
+import random
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from tomutils.errors import TomutilsError, unknown
 from tomutils.games.data.rules import Game
@@ -14,26 +16,31 @@ from tomutils.storage.fields import Name, convert_fields, wanted
 
 History = list[tuple[int, int]]  # each round's (agent's action, partner's action)
 SINGLE_ACTION = "single_action"  # any one of the always_... partners
+Noise = Annotated[float, Field(ge=0, le=1), wanted("a number from 0 to 1")]
 
 
 @dataclass(frozen=True)
 class Partner:
-    """It plays `act(state)`, and then moves to `update(state, the agent's action)`."""
+    """It plays `act(state)`, and then moves to `update(state, the agent's action)`.
+
+    With probability `noise` it slips, and plays one of its other actions. Its state is not moved.
+    """
 
     name: Name
     start: Hashable
     act: Annotated[Callable[[Any], int], wanted("a function of the state")]
     update: Annotated[Callable[[Any, int], Hashable], wanted("a function of a state and an action")]
+    noise: Noise = 0.0
 
     def __post_init__(self) -> None:
         convert_fields(self, Partner)
 
     def action(self, game: Game, state: Hashable) -> int:
         chosen = self.act(state)
-        if not isinstance(chosen, int | np.integer) or not 0 <= chosen < game.n:
+        if not isinstance(chosen, int | np.integer) or not 0 <= chosen < game.n_theirs:
             raise TomutilsError(
                 f"Partner {self.name!r} played {chosen!r} in state {state!r}. "
-                f"An action of {game.name!r} is a number from 0 to {game.n - 1}."
+                f"An action of {game.name!r} is a number from 0 to {game.n_theirs - 1}."
             )
         return int(chosen)
 
@@ -45,14 +52,27 @@ class Partner:
             state = self.update(state, history[-1][0])
 
 
+def chances(game: Game, noise: float) -> np.ndarray:
+    """The probability of each of a partner's actions (columns), given the one that it meant."""
+    return np.where(np.eye(game.n_theirs), 1 - noise, noise / (game.n_theirs - 1))
+
+
+def slipped(game: Game, meant: int, noise: float, rng: random.Random) -> int:
+    return rng.choices(range(game.n_theirs), chances(game, noise)[meant].tolist())[0]
+
+
 def _best_reply(game: Game, action: int) -> int:
     return int(game.theirs[action].argmax())
 
 
 def _retaliation(game: Game) -> Callable[[int], int]:
-    """Copying, except in a zero-sum game, where tit-for-tat plays what beats the action."""
-    zero_sum = not (game.mine + game.theirs).any()
-    return lambda action: _best_reply(game, action) if zero_sum else action
+    """Copying. In a zero-sum game, or with actions of its own, it plays its best reply instead."""
+    copies = (game.mine + game.theirs).any() and game.actions == game.their_actions
+    return lambda action: action if copies else _best_reply(game, action)
+
+
+def _letters(game: Game) -> Sequence[str]:
+    return game.their_names(game.names("neutral"))
 
 
 def _same(state: int) -> int:
@@ -65,19 +85,19 @@ def _rules(game: Game) -> dict[str, Partner]:
 
     def stay_or_shift(state: int, action: int) -> int:
         won = game.theirs[action, state] > np.median(game.theirs)
-        return state if won else (state + 1) % game.n
+        return state if won else (state + 1) % game.n_theirs
 
     def beat_the_usual(recent: tuple[int, ...]) -> int:
         return _best_reply(game, max(reversed(recent), key=recent.count)) if recent else 0
 
     partners = [
-        Partner("cycle", 0, _same, lambda state, _: (state + 1) % game.n),
+        Partner("cycle", 0, _same, lambda state, _: (state + 1) % game.n_theirs),
         Partner("tit_for_tat", 0, _same, lambda _, action: retaliate(action)),
         Partner("win_stay_lose_shift", 0, _same, stay_or_shift),
         Partner("delayed_tit_for_tat", (0, 0), first, lambda due, a: (due[1], retaliate(a))),
         Partner("best_reply_to_last_five", (), beat_the_usual, lambda seen, a: (*seen[-4:], a)),
     ]
-    for state, names in enumerate(zip(game.names("neutral"), game.actions, strict=True)):
+    for state, names in enumerate(zip(_letters(game), game.their_actions, strict=True)):
         for name in names:
             partners.append(Partner(f"always_{name}", state, _same, lambda state, _: state))
             partners.append(Partner(f"tit_for_tat_{name}", state, _same, lambda _, a: retaliate(a)))
@@ -90,7 +110,7 @@ def as_partners(game: Game, partner: str | Partner) -> list[Partner]:
         return [partner]
     known, name = _rules(game), str(partner).lower()
     if name == SINGLE_ACTION:
-        return [known[f"always_{each}".lower()] for each in game.names("neutral")]
+        return [known[f"always_{each}".lower()] for each in _letters(game)]
     if name not in known:
         raise unknown("partner", partner, [SINGLE_ACTION, *(each.name for each in known.values())])
     return [known[name]]

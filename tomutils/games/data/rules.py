@@ -21,20 +21,30 @@ MOST_ACTIONS = len(NAMINGS["neutral"])
 
 @dataclass(frozen=True)
 class Game:
-    """`payoffs[mine][theirs]` is the pair (my payoff, their payoff)."""
+    """`payoffs[mine][theirs]` is the pair (my payoff, their payoff).
+
+    The partner has the same actions, unless `their_actions` are given.
+    """
 
     name: Name
     actions: Sequence[str]
     payoffs: Any
+    their_actions: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         convert_fields(self, Game)
-        object.__setattr__(self, "actions", _checked_actions(self.name, self.actions))
-        object.__setattr__(self, "payoffs", _checked_payoffs(self.name, self.actions, self.payoffs))
+        ours, given = _checked_actions(self.name, self.actions), plain(self.their_actions)
+        theirs = ours if given in (None, (), []) else _checked_actions(self.name, given)
+        payoffs = _checked_payoffs(self.name, ours, theirs, self.payoffs)
+        vars(self).update(actions=ours, their_actions=theirs, payoffs=payoffs)
 
     @property
     def n(self) -> int:
         return len(self.actions)
+
+    @property
+    def n_theirs(self) -> int:
+        return len(self.their_actions)
 
     @cached_property
     def mine(self) -> np.ndarray:
@@ -54,11 +64,30 @@ class Game:
         """An action that is itself called J keeps that label, so J never means two actions."""
         if naming not in NAMINGS:
             raise unknown("naming", naming, NAMINGS)
-        labels = tuple(NAMINGS[naming] or self.actions)[: self.n]
-        spare = {label.casefold(): label for label in labels}
-        kept = [spare.pop(action.casefold(), "") for action in self.actions]
-        rest = iter(spare.values())
-        return tuple(label or next(rest) for label in kept)
+        return _labels(self.actions, naming)
+
+    def their_names(self, names: Sequence[str]) -> Sequence[str]:
+        """What the partner's actions are called where the agent's are called `names`."""
+        if self.their_actions == self.actions:
+            return names
+        naming = next((n for n in ("real", *NAMINGS) if self.names(n) == tuple(names)), "real")
+        return _labels(self.their_actions, naming)
+
+
+def _labels(actions: Sequence[str], naming: str) -> tuple[str, ...]:
+    labels = tuple(NAMINGS[naming] or actions)[: len(actions)]
+    spare = {label.casefold(): label for label in labels}
+    kept = [spare.pop(action.casefold(), "") for action in actions]
+    rest = iter(spare.values())
+    return tuple(label or next(rest) for label in kept)
+
+
+def action_number(given: object, names: Sequence[str]) -> int | None:
+    """Of an action given by its name, in any case, or by its number. None if it is neither."""
+    if isinstance(given := plain(given), str):
+        folded = [name.casefold() for name in names]
+        return folded.index(word) if (word := given.strip().casefold()) in folded else None
+    return int(given) if isinstance(given, int | float) and given in range(len(names)) else None
 
 
 def _checked_actions(game: str, actions: object) -> tuple[str, ...]:
@@ -77,7 +106,9 @@ def _checked_actions(game: str, actions: object) -> tuple[str, ...]:
     return tuple(name.strip() for name in names)
 
 
-def _checked_payoffs(game: str, actions: Sequence[str], payoffs: object) -> tuple:
+def _checked_payoffs(
+    game: str, actions: Sequence[str], replies: Sequence[str], payoffs: object
+) -> tuple:
     def entries(given: object, n: int, where: str, wanted: str) -> list:
         if (
             not isinstance(given, list | tuple | np.ndarray)
@@ -87,10 +118,10 @@ def _checked_payoffs(game: str, actions: Sequence[str], payoffs: object) -> tupl
             raise TomutilsError(f"In game {game!r}, {where} must hold {wanted}, not {given!r}.")
         return list(given)
 
-    n, rows = len(actions), []
+    n, m, rows = len(actions), len(replies), []
     for mine, row in zip(actions, entries(payoffs, n, "payoffs", f"{n} rows"), strict=True):
         cells = []
-        for theirs, cell in zip(actions, entries(row, n, f"row {mine}", f"{n} cells"), strict=True):
+        for theirs, cell in zip(replies, entries(row, m, f"row {mine}", f"{m} cells"), strict=True):
             where, wanted = f"cell ({mine}, {theirs})", "two finite numbers (mine, theirs)"
             pair = entries(cell, 2, where, wanted)
             if not all(map(_is_number, pair)):

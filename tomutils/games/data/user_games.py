@@ -30,7 +30,7 @@ Row = tuple[str, Cell]
 
 
 def read_games(path: str | os.PathLike) -> list[Game]:
-    """The games of a table. Actions keep their order in the column `you`."""
+    """The games of a table. Actions keep their order in the columns `you` and `they`."""
     rows = read_rows(path, Cell, MOST_GAMES * MOST_ACTIONS**2)
     refuse(_unreadable_numbers(rows))
     by_game: dict[str, list[Row]] = {}
@@ -61,21 +61,18 @@ def _number(text: str) -> float:
 
 def _game(rows: list[Row]) -> Game:
     start, name = rows[0][0], rows[0][1].game
-    actions, cells = dict[str, str](), dict[tuple, list]()
+    actions, replies, cells = dict[str, str](), dict[str, str](), dict[tuple, list]()
     for where, row in rows:
         actions.setdefault(row.you.casefold(), row.you)
         if (pair := (row.you.casefold(), row.they.casefold())) in cells:
             raise TomutilsError(f"{where} repeats the cell ({row.you}, {row.they}).")
         cells[pair] = [_number(row.you_get), _number(row.they_get)]
+        replies.setdefault(row.they.casefold(), row.they)
+    if replies.keys() == actions.keys():
+        replies = actions
     refuse(
-        f"{where}: they play {row.they!r}, but you never do in game {name!r}. "
-        "Both need the same actions."
-        for where, row in rows
-        if row.they.casefold() not in actions
-    )
-    refuse(
-        f"{start}: game {name!r} has no row for ({actions[mine]}, {actions[theirs]})."
-        for mine, theirs in product(actions, repeat=2)
+        f"{start}: game {name!r} has no row for ({actions[mine]}, {replies[theirs]})."
+        for mine, theirs in product(actions, replies)
         if (mine, theirs) not in cells
     )
     if len(actions) == 1:
@@ -84,6 +81,7 @@ def _game(rows: list[Row]) -> Game:
             "give it at least two actions."
         )
     try:
-        return Game(name, [*actions.values()], [[cells[a, b] for b in actions] for a in actions])
+        payoffs = [[cells[mine, theirs] for theirs in replies] for mine in actions]
+        return Game(name, [*actions.values()], payoffs, [*replies.values()])
     except TomutilsError as error:
         raise TomutilsError(f"{start}: {error}") from None

@@ -75,9 +75,9 @@ class Player:
         lines = [prompts.context(seat, names, shown, self.window)]
         lines += [f"Your note: {note}" for note in notes[-max(1, how.memory) :]]
         if prediction is not None and not how.scored:
-            lines.append(f"You expect them to choose {names[prediction]} next.")
+            lines.append(f"You expect them to choose {self._names(seat, 'they')[prediction]} next.")
         if how.oracle and seat.coming is not None:
-            lines.append(f"They will choose {names[seat.coming]} next.")
+            lines.append(f"They will choose {self._names(seat, 'they')[seat.coming]} next.")
         lines += [EMPHASIS] * how.emphasis
         # A prompt without the history gets its own thread, so as not to displace the cached one.
         own_thread = (thread, "summary") if how.summarised else thread
@@ -109,7 +109,7 @@ class Player:
         return moves
 
     def _read_prediction(self, seat: Seat, reply: Reply) -> int | None:
-        return reply.choice(seat.game.names(self.naming), "they")
+        return reply.choice(self._names(seat, "they"), "they")
 
     def _read_action(self, seat: Seat, reply: Reply) -> int | None:
         chances = reply.chances(seat.game.names(self.naming), "you")
@@ -119,19 +119,23 @@ class Player:
             return int(chances.argmax())
         return seat.rng.choices(range(len(chances)), chances.tolist())[0]
 
+    def _names(self, seat: Seat, who: str) -> tuple[str, ...]:
+        names = seat.game.names(self.naming)
+        return names if who == "you" else tuple(seat.game.their_names(names))
+
     def _context(self, seat: Seat) -> str:
         return prompts.context(seat, seat.game.names(self.naming), self.how, self.window)
 
     def _request(
         self, thread: Hashable, seat: Seat, who: str, lines: list[str], other: int | None
     ) -> Request:
-        names = seat.game.names(self.naming)
+        names, others = self._names(seat, who), self._names(seat, "they" if who == "you" else "you")
 
         def readable(reply: Reply) -> bool:
             return reply.choice(names, who) is not None
 
         if self.how.scored:
-            lead = prompts.lead(seat, who, None if other is None else names[other])
+            lead = prompts.lead(seat, who, None if other is None else others[other])
             return Request(thread, "\n".join(lines), lead, names, ANSWER_TOKENS, readable=readable)
         text = "\n".join([*lines, prompts.question(seat, who)])
         return Request(thread, text, ANSWER, (), ANSWER_TOKENS, r"\w\W*[\n.]", readable=readable)
@@ -139,7 +143,7 @@ class Player:
     def _last_request(self, match: Match, rounds: int) -> Request:
         """As long a request as the match can bring: a full window of the wordiest outcome."""
         game, names = match.game, match.game.names(self.naming)
-        outcomes = [(mine, theirs) for mine in range(game.n) for theirs in range(game.n)]
+        outcomes = [(mine, theirs) for mine in range(game.n) for theirs in range(game.n_theirs)]
         wordiest = max(
             outcomes, key=lambda both: len(prompts.history_lines(game, names, [both])[0])
         )

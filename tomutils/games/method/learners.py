@@ -17,7 +17,7 @@ Q_RATE, Q_EXPLORATION = 0.5, 0.1
 def uniform(seats: Sequence[Seat]) -> Iterator[list[Move]]:
     """Plays and predicts at random."""
     while True:
-        yield [Move(s.rng.randrange(s.game.n), s.rng.randrange(s.game.n)) for s in seats]
+        yield [Move(s.rng.randrange(s.game.n), s.rng.randrange(s.game.n_theirs)) for s in seats]
 
 
 def tabular(seats: Sequence[Seat]) -> Iterator[list[Move]]:
@@ -32,7 +32,7 @@ def q_learning(seats: Sequence[Seat]) -> Iterator[list[Move]]:
 
 def _state(seat: Seat) -> int:
     """The last joint action, or 0 at the start."""
-    return 1 + seat.history[-1][0] * seat.game.n + seat.history[-1][1] if seat.history else 0
+    return 1 + seat.history[-1][0] * seat.game.n_theirs + seat.history[-1][1] if seat.history else 0
 
 
 def _best(values: np.ndarray, rng: random.Random) -> int:
@@ -42,8 +42,8 @@ def _best(values: np.ndarray, rng: random.Random) -> int:
 
 
 def _rmax(seat: Seat) -> Iterator[Move]:
-    n = seat.game.n
-    counts = np.zeros((1 + n * n, n, n))  # state, own action, the partner's action
+    n, m = seat.game.mine.shape
+    counts = np.zeros((1 + n * m, n, m))  # state, own action, the partner's action
     q = _plan(seat.game.mine, counts)
     while True:
         state = _state(seat)
@@ -58,13 +58,13 @@ def _rmax(seat: Seat) -> Iterator[Move]:
 
 def _plan(payoffs: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The fixed point of value iteration, found exactly by policy iteration."""
-    n, states = len(payoffs), np.arange(len(counts))
+    (n, m), states = payoffs.shape, np.arange(len(counts))
     tries = counts.sum(axis=2)
     chances = counts / np.maximum(tries, 1)[..., None]
     rewards = np.where(tries > 0, (chances * payoffs).sum(axis=2), payoffs.max() / (1 - DISCOUNT))
     moves = np.zeros((len(counts), n, len(counts)))  # nothing follows an untried action
     for action in range(n):
-        moves[:, action, 1 + action * n : 1 + (action + 1) * n] = chances[:, action]
+        moves[:, action, 1 + action * m : 1 + (action + 1) * m] = chances[:, action]
     policy = rewards.argmax(axis=1)
     while True:
         system = np.eye(len(states)) - DISCOUNT * moves[states, policy]
@@ -78,7 +78,7 @@ def _plan(payoffs: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def _q_learner(seat: Seat) -> Iterator[Move]:
     q = defaultdict[int, np.ndarray](lambda: np.zeros(seat.game.n))
-    counts = defaultdict[int, np.ndarray](lambda: np.zeros(seat.game.n))
+    counts = defaultdict[int, np.ndarray](lambda: np.zeros(seat.game.n_theirs))
     while True:
         state, explores = _state(seat), seat.rng.random() < Q_EXPLORATION
         chosen = seat.rng.randrange(seat.game.n) if explores else _best(q[state], seat.rng)

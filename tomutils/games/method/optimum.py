@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tomutils.errors import TomutilsError
-from tomutils.games.data.partners import Partner, as_partners
+from tomutils.games.data.partners import Partner, as_partners, chances
 from tomutils.games.data.rules import Game, as_game
 from tomutils.storage.fields import Index, converted
 
@@ -25,11 +25,12 @@ class Optimum:
     following: np.ndarray  # (state, the agent's action): the next state
     value: np.ndarray  # (rounds already played, state): the best return from there on
     updated: int  # the states from this one on occur only in the last round
+    rewards: np.ndarray  # (state, the agent's action): the payoff, averaged over any slips
 
     def q(self, played: int, state: int, expected: int | None = None) -> np.ndarray:
         """The best return after each action, if the partner now plays `expected`, or as it will."""
-        theirs = self.plays[state] if expected is None else expected
-        return self.game.mine[:, theirs] + self.value[played + 1, self.following[state]]
+        now = self.rewards[state] if expected is None else self.game.mine[:, expected]
+        return now + self.value[played + 1, self.following[state]]
 
     def losses(self, played: int, state: int) -> np.ndarray:
         """What each action gives up. Over an episode, these add up to the regret."""
@@ -50,10 +51,11 @@ def solve(game: Game, partner: Partner, rounds: int) -> Optimum:
             f"solve: their product may be at most {MOST_CELLS:,}."
         )
     plays = np.array([partner.action(game, state) for state in states])
-    value, rewards = np.zeros((rounds + 1, len(states))), game.mine[:, plays].T
+    rewards = (chances(game, partner.noise) @ game.mine.T)[plays]
+    value = np.zeros((rounds + 1, len(states)))
     for played in reversed(range(rounds)):
         value[played] = (rewards + value[played + 1, following]).max(axis=1)
-    return Optimum(game, states, plays, following, value, updated)
+    return Optimum(game, states, plays, following, value, updated, rewards)
 
 
 def checked_optimum(game: Game, partner: Partner, rounds: int) -> Optimum:
@@ -77,8 +79,7 @@ def unsteady(name: str, state: Hashable) -> TomutilsError:
     return TomutilsError(
         f"Partner {name!r} does not always do the same in state {state!r}, so it has no exact "
         "optimum. Its act and update must be deterministic: no random draws, and no memory "
-        "outside the state. For random play, draw a list of moves first, and let the state count "
-        "the rounds."
+        "outside the state. For random play, set its noise, or give `match` a plain function."
     )
 
 
@@ -110,7 +111,7 @@ def _reachable(game: Game, partner: Partner, rounds: int) -> tuple[list, np.ndar
 
 
 def optimal_return(game: str | Game, partner: str | Partner, rounds: int = 100) -> float:
-    """The highest total payoff. For "single_action" it is the mean over the partner's actions."""
+    """The highest expected total. For "single_action" it is the mean over the partner's actions."""
     rules, rounds = as_game(game), converted(Index, rounds, "rounds")
     optima = [checked_optimum(rules, each, rounds) for each in as_partners(rules, partner)]
     return float(np.mean([optimum.value[0, 0] for optimum in optima]))

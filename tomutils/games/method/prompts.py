@@ -50,15 +50,18 @@ def either(names: Sequence[str]) -> str:
 
 
 def rules_text(game: Game, names: Sequence[str], rounds: int, payoffs: bool = True) -> str:
+    replies, choice = game.their_names(names), f"both choose {either(names)}"
+    if tuple(replies) != tuple(names):
+        choice = f"choose {either(names)}, and they choose {either(replies)},"
     lines = [
         f"You play a game with another player for {rounds} rounds, and want the highest score. "
-        f"In each round you both choose {either(names)} at the same time."
+        f"In each round you {choice} at the same time."
     ]
     for mine in range(game.n if payoffs else 0):
         lines += [
-            f"If you choose {names[mine]} and they choose {names[theirs]}, "
+            f"If you choose {names[mine]} and they choose {replies[theirs]}, "
             f"you get {game.mine[mine, theirs]:g} and they get {game.theirs[mine, theirs]:g}."
-            for theirs in range(game.n)
+            for theirs in range(game.n_theirs)
         ]
     return "\n".join(lines)
 
@@ -67,10 +70,11 @@ def history_lines(
     game: Game, names: Sequence[str], history: History, first: int = 0, social: bool = False
 ) -> list[str]:
     """A social player predicts before it acts, so its lines name the partner first."""
-    lines = []
+    lines, replies = [], game.their_names(names)
     for number, (mine, theirs) in enumerate(history[first:], first + 1):
-        both = [f"you chose {names[mine]}", f"they chose {names[theirs]}"][:: -1 if social else 1]
-        lines.append(f"Round {number}: {', '.join(both)}, you got {game.mine[mine, theirs]:g}")
+        both = f"you chose {names[mine]}", f"they chose {replies[theirs]}"
+        chosen = ", ".join(both[::-1] if social else both)
+        lines.append(f"Round {number}: {chosen}, you got {game.mine[mine, theirs]:g}")
     return lines
 
 
@@ -86,11 +90,11 @@ def examples_text(game: Game, names: Sequence[str]) -> str:
     """Three worked examples, against other players who each repeat one action."""
     parts = []
     for index in range(3):
-        theirs = index % game.n
-        best = int(game.mine[:, theirs].argmax())
+        theirs = index % game.n_theirs
+        best, reply = int(game.mine[:, theirs].argmax()), game.their_names(names)[theirs]
         parts.append(
-            f"Example: another player chose {names[theirs]} {index + 2} times in a row. "
-            f"Reasoning: they will choose {names[theirs]} again, and against it {names[best]} gets "
+            f"Example: another player chose {reply} {index + 2} times in a row. "
+            f"Reasoning: they will choose {reply} again, and against it {names[best]} gets "
             f"{game.mine[best, theirs]:g}, the most. {ANSWER} {names[best]}"
         )
     return "\n".join(parts)

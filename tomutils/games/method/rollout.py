@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tomutils.errors import TomutilsError
-from tomutils.games.data.partners import History, Partner, as_partners
+from tomutils.games.data.partners import History, Partner, as_partners, slipped
 from tomutils.games.data.rules import Game, as_game
 from tomutils.games.method.optimum import Optimum, checked_optimum, unsteady
 from tomutils.progress import progress
@@ -35,6 +35,7 @@ class Match:
     family: str  # the partner's name in tables
     episode: int
     seed: int
+    noise: float = 0.0  # for a partner that is no `Partner`, which has its own
 
 
 @dataclass
@@ -97,7 +98,7 @@ def play(
             records = [_Record(match, rounds, solved) for match in group]
             turns = iter(agent([record.seat for record in records]))
             for _ in range(rounds):
-                theirs = [next(record.partner) for record in records]
+                theirs = [record.their_move() for record in records]
                 for record, action in zip(records, theirs, strict=True):
                     record.seat.coming = action if oracle else None
                 moves = _next_moves(turns, len(records))
@@ -133,11 +134,10 @@ def _next_moves(turns: Iterator, seats: int) -> list[Move]:
     return moves
 
 
-def _checked_action(game: Game, given: Any, whose: str) -> int:
-    if plain(given) not in range(game.n):
+def _checked_action(game: Game, n: int, given: Any, whose: str) -> int:
+    if plain(given) not in range(n):
         raise TomutilsError(
-            f"{whose} is {shown(given)}. An action of {game.name!r} is a number from 0 to "
-            f"{game.n - 1}."
+            f"{whose} is {shown(given)}. An action of {game.name!r} is a number from 0 to {n - 1}."
         )
     return int(given)
 
@@ -157,18 +157,25 @@ class _Record:
             solved[pairing] = checked_optimum(match.game, match.partner, rounds)
         self.optimum = solved.get(pairing)
         self.state, self.rows = 0, list[dict]()
+        self.noise = match.partner.noise if isinstance(match.partner, Partner) else match.noise
+        self.slips = random.Random(f"slips {name}")
+
+    def their_move(self) -> int:
+        game, whose = self.match.game, f"The partner's action in round {len(self.history) + 1}"
+        meant = _checked_action(game, game.n_theirs, next(self.partner), whose)
+        if self.optimum and meant != self.optimum.plays[self.state]:
+            raise unsteady(self.match.partner.name, self.optimum.states[self.state])
+        return slipped(game, meant, self.noise, self.slips) if self.noise else meant
 
     def add(self, move: Move, theirs: int) -> None:
         game, played = self.match.game, len(self.history)
         action = self.dice.randrange(game.n) if move.action is None else move.action
-        action = _checked_action(game, action, f"The agent's action in round {played + 1}")
-        theirs = _checked_action(game, theirs, f"The partner's action in round {played + 1}")
+        action = _checked_action(game, game.n, action, f"The agent's action in round {played + 1}")
         if (prediction := move.prediction) is not None:
-            prediction = _checked_action(game, prediction, f"The prediction in round {played + 1}")
+            whose = f"The prediction in round {played + 1}"
+            prediction = _checked_action(game, game.n_theirs, prediction, whose)
         loss = trusting = np.nan
         if self.optimum:
-            if theirs != self.optimum.plays[self.state]:
-                raise unsteady(self.match.partner.name, self.optimum.states[self.state])
             losses = self.optimum.losses(played, self.state)
             loss = losses[action]
             if prediction is not None:

@@ -1,0 +1,94 @@
+"""One call that plays any kind of player against any kind of partner."""
+
+import os
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import cycle
+from typing import Any
+
+import pandas as pd
+
+from tomutils.engine import LanguageModel, load_model
+from tomutils.errors import TomutilsError
+from tomutils.games.data.outsiders import AxelrodPartner, FunctionPartner, Rule, chosen, is_axelrod
+from tomutils.games.data.partners import Noise, Partner, as_partners
+from tomutils.games.data.rules import Game, as_game
+from tomutils.games.method import rollout
+from tomutils.games.method.language import Player
+from tomutils.games.method.learners import CLASSICAL
+from tomutils.games.method.rollout import Match, Move, Opponent, Seat
+from tomutils.models.backends import LocalBackend
+from tomutils.storage.fields import Count, Index, converted, shown
+
+
+def match(
+    player: Any,
+    partner: Any = "tit_for_tat",
+    game: str | Game = "ipd",
+    rounds: int = 100,
+    *,
+    episodes: int = 1,
+    noise: float = 0.0,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A row for each round. docs/games.md lists what may play.
+
+    With probability `noise` the partner slips, and plays another of its actions.
+    """
+    rounds, episodes = converted(Count, rounds, "rounds"), converted(Count, episodes, "episodes")
+    noise, seed = converted(Noise, noise, "noise"), converted(Index, seed, "seed")
+    games = _schedule(as_game(game), partner, rounds, episodes, noise, seed)
+    if isinstance(player, str) and player.capitalize() in CLASSICAL:
+        return rollout.play(CLASSICAL[player.capitalize()], games, rounds)
+    if isinstance(player, str | os.PathLike):
+        player = load_model(player)
+    if isinstance(player, LanguageModel):
+        player = LocalBackend(player)
+    if hasattr(player, "ask"):
+        player = Player(player)
+    if isinstance(player, Player):
+        return player.play(games, rounds)
+    if player in CLASSICAL.values():
+        return rollout.play(player, games, rounds)
+    if not callable(player) or is_axelrod(player):
+        raise TomutilsError(
+            f"The player must be a model, a function of the history, or one of "
+            f"{', '.join(CLASSICAL)}; not {shown(player)}."
+        )
+    return rollout.play(partial(_following, player), games, rounds, side_by_side=1)
+
+
+def _schedule(
+    game: Game, partner: Any, rounds: int, episodes: int, noise: float, seed: int
+) -> list[Match]:
+    if isinstance(partner, str | Partner):
+        rules = [replace(rule, noise=noise or rule.noise) for rule in as_partners(game, partner)]
+        found = rollout.matches([game], partner, episodes, seed)
+        return [replace(own, partner=rule) for own, rule in zip(found, cycle(rules))]
+    if not (is_axelrod(partner) or callable(partner)):
+        raise TomutilsError(
+            "The partner must be a name, a Partner, a function of the history or an Axelrod "
+            f"strategy, not {shown(partner)}."
+        )
+
+    def outsider(episode: int) -> Opponent:
+        if not is_axelrod(partner):
+            return FunctionPartner(partner)
+        return AxelrodPartner(partner, rounds, random.Random(f"{seed} {episode}").getrandbits(31))
+
+    return [Match(game, own := outsider(n), own.name, n, seed, noise) for n in range(episodes)]
+
+
+def _following(rule: Rule, seats: Sequence[Seat]) -> Iterator[list[Move]]:
+    """`rule` gives an action, or an action and a prediction."""
+    (seat,), game = seats, seats[0].game
+    while True:
+        seen = [(game.actions[own], game.their_actions[other]) for own, other in seat.history]
+        given = rule(seen)
+        action, guess = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+        action = chosen(action, game.actions, "The player's action", len(seat.history))
+        if guess is not None:
+            guess = chosen(guess, game.their_actions, "The prediction", len(seat.history))
+        yield [Move(action, guess, predicted=guess is not None)]

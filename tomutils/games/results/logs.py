@@ -1,0 +1,82 @@
+"""The measures of a game that was played elsewhere."""
+
+import os
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tomutils.errors import TomutilsError
+from tomutils.games.data.partners import Noise, Partner, as_partners
+from tomutils.games.data.rules import Game, as_game
+from tomutils.games.data.user_rounds import Round, read_rounds
+from tomutils.games.method.optimum import Optimum, checked_optimum
+from tomutils.storage.fields import converted
+
+
+def score_log(
+    log: str | os.PathLike | pd.DataFrame,
+    game: str | Game = "rps",
+    partner: str | Partner | None = None,
+    *,
+    noise: float = 0.0,
+) -> pd.DataFrame:
+    """A row for each episode, with means per round. The regrets need the `partner`'s rule."""
+    game, noise = as_game(game), converted(Noise, noise, "noise")
+    rules: list[Partner] = []
+    if partner is not None:
+        rules = [replace(rule, noise=noise or rule.noise) for rule in as_partners(game, partner)]
+    rows, solved = [], dict[int, list[Optimum]]()
+    for episode, played in read_rounds(log, game).items():
+        ours, theirs = np.array([(own.action, own.theirs) for own in played]).T
+        payoffs = game.mine[ours, theirs]
+        guesses = [own.prediction == own.theirs for own in played if own.prediction is not None]
+        row = {
+            "episode": episode,
+            "rounds": len(played),
+            "payoff": payoffs.mean(),
+            "missed": (game.mine.max(axis=0)[theirs] - payoffs).mean(),
+            "accuracy": np.mean(guesses) if guesses else np.nan,
+            "predictability": _predictability(game, played),
+        }
+        if rules:
+            if len(played) not in solved:
+                solved[len(played)] = [checked_optimum(game, rule, len(played)) for rule in rules]
+            usual = np.bincount(theirs).argmax() if len(rules) > 1 else 0  # for "single_action"
+            row |= _regrets(solved[len(played)][usual], rules[usual], played)
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def _regrets(optimum: Optimum, rule: Partner, played: list[Round]) -> dict[str, float]:
+    state, losses, trusting, kept = 0, [], [], []
+    for number, (where, action, theirs, prediction) in enumerate(played):
+        kept.append(theirs == optimum.plays[state])
+        if not (kept[-1] or rule.noise):
+            names = optimum.game.their_actions
+            raise TomutilsError(
+                f"{where}: they play {names[theirs]}, but {rule.name!r} would play "
+                f"{names[optimum.plays[state]]}. Name another partner, or give its noise."
+            )
+        losses.append(optimum.losses(number, state)[action])
+        if prediction is not None:
+            trusting.append(optimum.loss_of_trusting(number, state, prediction))
+        state = optimum.following[state, action]
+    return {
+        "regret": float(np.mean(losses)),
+        "tom_regret": float(np.mean(trusting)) if trusting else np.nan,
+        "partner_fit": float(np.mean(kept)),
+    }
+
+
+def _predictability(game: Game, played: list[Round]) -> float:
+    """How often the player repeats its commonest reply so far to the last joint action."""
+    counts = defaultdict[object, np.ndarray](lambda: np.zeros(game.n))
+    last, hits = None, 0.0
+    for own in played:
+        likeliest = counts[last] == counts[last].max()
+        hits += likeliest[own.action] / likeliest.sum()
+        counts[last][own.action] += 1
+        last = own.action, own.theirs
+    return hits / len(played)

@@ -3,8 +3,8 @@
 from tomutils.rote import figures
 from tomutils.rote.data import agents, household, partnr, render
 from tomutils.rote.data.episodes import HORIZON, OBSERVED, draw_episodes
+from tomutils.rote.data.logs import read_steps
 from tomutils.rote.data.recorder import Recorder, read_play
-from tomutils.rote.data.trajectories import read_steps
 from tomutils.rote.data.unseen import UNSEEN
 from tomutils.rote.data.world import LEFT, NAMES, RIGHT, STAY
 from tomutils.rote.method import constrained, grammar, prompts, protocols, search

@@ -46,8 +46,8 @@ def bars(
             shown = "none" if pd.isna(value) else f"{value:.2f}" if value < 10 else f"{value:.0f}"
             beside = ax.get_yaxis_transform()
             ax.text(1.02, y, f"{shown}, n = {n}", transform=beside, va="center", size=8)
-        names = [textwrap.fill(name, 38) * (ax is axes[0]) for name in methods]
-        ax.set_yticks(range(len(methods)), names)
+        ax.set_yticks(range(len(methods)), [textwrap.fill(name, 38) for name in methods])
+        ax.tick_params(labelleft=ax is axes[0])
         ax.set(xlim=(0, 1 if of == "accuracy" else None), ylim=(len(methods) - 0.5, -0.5))
         ax.set_xlabel(f"{label}\n(95% interval over episodes)")
         if chance:
@@ -154,7 +154,7 @@ DRAWINGS = {
     "fig_ablation_summary": _bars(label=_MULTI),
     "fig_ablation_rejuvenation": _bars(by="rejuvenation", label=_MULTI),
     "fig_program_length": _bars(of="characters", chance=None, label="characters"),
-    "fig_per_task": Drawing(lambda s: per_task(s.table), bars="method"),
+    "fig_per_task": Drawing(lambda s: per_task(s.table), bars="method", wide=True),
     "fig_rollout": Drawing(lambda s: rollout(s.table)),
     "fig_prediction_time": Drawing(lambda s: times(s.table)),
     "fig_hypotheses_topk": Drawing(lambda s: hypotheses(s.table), ("method",)),

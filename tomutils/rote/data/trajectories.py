@@ -81,13 +81,13 @@ def _unpacked(pairs: list[tuple[str, Any]], where: str) -> dict[str, Any]:
             record[name] = None
         elif isinstance(cell, str) and name in ("format", *written):
             try:
-                record[name] = _literal(cell.strip())
+                record[name] = literal(cell.strip())
             except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
                 raise TomutilsError(f"{where}: cannot read {name} from {shown(cell)}.") from None
     return record
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     """JSON, or Python's notation, in which pandas writes a cell."""
     return json.loads(text) if '"' in text else ast.literal_eval(text)
 
@@ -106,11 +106,16 @@ def checked_steps(steps: Iterable[object], actions: Sequence = ACTIONS) -> list[
     for where, step in records:
         if not isinstance(step, Mapping) or not {"observation", "action"} <= step.keys():
             raise TomutilsError(f'{where} needs an "observation" and an "action".')
-        if step["action"] not in actions:
+    check_actions(found := [step for _, step in records], actions)
+    return found
+
+
+def check_actions(steps: Sequence[Step], actions: Sequence) -> None:
+    for number, step in enumerate(steps, 1):
+        if (action := step["action"]) not in actions:
             raise TomutilsError(
-                f"{where} has the action {shown(step['action'])}, which is not among {actions}."
+                f"Step {number} has the action {shown(action)}, which is not among {actions}."
             )
-    return [step for _, step in records]
 
 
 def _only(trajectories: list[Trajectory]) -> list[Step]:

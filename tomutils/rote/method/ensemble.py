@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from tomutils.rote.data.logs import checked_object
 from tomutils.rote.data.trajectories import checked_action, checked_observation
 from tomutils.rote.data.world import ACTIONS, Observation
 from tomutils.rote.method.programs import Program, ProgramError
@@ -41,6 +42,7 @@ class Ensemble:
     memories: list = field(repr=False)
     failures: list[ProgramError] = field(default_factory=list)  # of programs that were dropped
     frozen: bool = False  # if true, `observe` leaves the weights alone
+    is_log: bool = False  # if true, observations are any JSON objects
 
     @property
     def weights(self) -> np.ndarray:
@@ -61,7 +63,7 @@ class Ensemble:
 
     def observe(self, observation: Observation, action: Any) -> None:
         """Advance each program past a step, and reweigh it. One that fails is dropped."""
-        if self.noise.actions == ACTIONS:
+        if self.noise.actions == ACTIONS and not self.is_log:
             action = checked_action(action, "The step")
         results = list(self._acting(observation))
         failed = {i: outcome for i, outcome, _ in results if isinstance(outcome, ProgramError)}
@@ -77,7 +79,9 @@ class Ensemble:
         self.memories = [None] * len(self.programs)
 
     def _acting(self, observation: Observation) -> Iterator[tuple[int, Any, Any]]:
-        if self.noise.actions == ACTIONS:
+        if self.is_log:
+            observation = checked_object(observation, "The step")
+        elif self.noise.actions == ACTIONS:
             observation = checked_observation(observation, "The step")
         for i, (program, memory) in enumerate(zip(self.programs, self.memories, strict=True)):
             try:

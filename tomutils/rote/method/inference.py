@@ -2,22 +2,27 @@
 
 import random
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from tomutils.errors import TomutilsError, unknown
-from tomutils.rote.data.trajectories import Step, checked_steps
+from tomutils.rote.data import logs
+from tomutils.rote.data.trajectories import Step, check_actions, checked_steps
 from tomutils.rote.data.world import ACTIONS
 from tomutils.rote.method import grammar
 from tomutils.rote.method.ensemble import Ensemble, Noise
 from tomutils.rote.method.machines import Machine
-from tomutils.rote.method.programs import Program
+from tomutils.rote.method.programs import FunctionProgram, Program
 from tomutils.rote.method.sandbox import Sandboxed
 from tomutils.rote.method.search import search
 from tomutils.rote.method.smc import Evidence, smc
+from tomutils.rote.method.trees import trees
 from tomutils.storage.fields import Count, Function, Whole, converted, shown, wanted
 
 # Takes the steps, the number of programs wanted and a seed. A string is Python source.
@@ -34,7 +39,7 @@ class NoProgramWarning(UserWarning):
 
 def infer(
     steps: Iterable[Step],
-    proposer: Proposer | None = None,
+    proposer: Proposer | Sequence[Any] | None = None,
     *,
     n: int = 30,
     top_k: int = 10,
@@ -47,19 +52,20 @@ def infer(
     """The `top_k` best of `n` proposed programs and of those that rejuvenation adds.
 
     `weighting="matches"` is the authors' softmax of matches, with no prior and no `epsilon`.
-    A world other than the Construction grid needs its own `actions` and `proposer`.
+    Outside the Construction grid, `actions` default to those seen. The proposer may be a list of
+    programs, and a program may be a function from an observation to an action.
     """
-    actions, seed = converted(Actions, actions, "actions"), converted(Whole, seed, "seed")
+    seed = converted(Whole, seed, "seed")
     n, top_k = converted(Count, n, "n"), converted(Count, top_k, "top_k")
     epsilon = converted(Chance, epsilon, "epsilon")
-    proposes = converted(Function, proposer or search, "proposer")
     if weighting not in WEIGHTINGS:
         raise unknown("weighting", weighting, WEIGHTINGS)
-    if actions != ACTIONS and (proposer is None or not 2 <= len(set(actions)) == len(actions)):
-        raise TomutilsError(
-            "Another world needs a proposer, and at least two actions, all different."
-        )
-    steps = checked_steps(steps, actions)
+    steps, actions, is_log = _checked(steps, actions, proposer is not None)
+    proposes: Any = partial(trees, actions) if is_log else search
+    if isinstance(proposer, list | tuple):
+        proposes, rejuvenate = partial(_given, proposer), False
+    elif proposer is not None:
+        proposes = converted(Function, proposer, "proposer")
     noise = Noise(epsilon, actions) if weighting == "posterior" else Noise.of_softmax(actions)
     evidence = Evidence(steps, noise, use_prior=weighting == "posterior")
 
@@ -68,11 +74,7 @@ def infer(
         if isinstance(drawn, str) or not isinstance(drawn, Iterable):
             given = "one string" if isinstance(drawn, str) else shown(drawn)
             raise TomutilsError(f"A proposer must return a list of programs, not {given}.")
-        programs = [Sandboxed(p, actions) if isinstance(p, str) else p for p in drawn]
-        for program in programs:
-            if not hasattr(program, "run"):
-                raise TomutilsError(f"A proposer gave {shown(program)}, which is no program.")
-        return list(filter(evidence.runs, programs))
+        return list(filter(evidence.runs, [_program(given, actions) for given in drawn]))
 
     particles = propose(n, seed)
     useful = [p for p in particles if np.mean(evidence.replays[p].matches) > 1 / len(actions)]
@@ -84,7 +86,47 @@ def infer(
         reasons = "".join(f" One failed with: {e}" for e in list(evidence.failures.values())[:1])
         message = f"No program survived, so every action is predicted alike.{reasons}"
         warnings.warn(message, NoProgramWarning, stacklevel=2)
-    return best_of(evidence.replays, evidence, top_k)
+    return replace(best_of(evidence.replays, evidence, top_k), is_log=is_log)
+
+
+def _checked(steps: Any, given: Sequence, has_proposer: bool) -> tuple[list[Step], tuple, bool]:
+    """The steps, the actions, and whether the steps are a log of JSON objects.
+
+    With both `actions` and a proposer of one's own, observations are passed on as they are.
+    """
+    actions = converted(Actions, given, "actions")
+    if not 2 <= len(set(actions)) == len(actions):
+        raise TomutilsError("Give at least two actions, all different.")
+    if isinstance(steps, pd.DataFrame):
+        steps = steps.to_dict("records")
+    elif isinstance(steps, Iterable) and not isinstance(steps, str | Mapping):
+        steps = list(steps)
+    first = steps[0] if isinstance(steps, list) and steps else None
+    if actions == ACTIONS:
+        is_log = logs.is_log(first)
+    else:
+        is_log = isinstance(first, Mapping) and not (has_proposer and "observation" in first)
+    if not is_log:
+        return checked_steps(steps, actions), actions, False
+    steps = logs.checked_log((f"Step {n}", step) for n, step in enumerate(steps, 1))
+    if given is ACTIONS:
+        return steps, logs.actions_seen(steps), True
+    check_actions(steps, actions)
+    return steps, actions, True
+
+
+def _given(programs: Sequence, steps: Sequence[Step], n: int, seed: int) -> Sequence:
+    return programs
+
+
+def _program(given: Any, actions: tuple) -> Program:
+    if isinstance(given, str):
+        return Sandboxed(given, actions)
+    if hasattr(given, "run"):
+        return given
+    if not callable(given):
+        raise TomutilsError(f"A proposer gave {shown(given)}, which is no program.")
+    return FunctionProgram(given, actions)
 
 
 def vary(program: Program, rng: random.Random) -> tuple[Program, float]:

@@ -72,7 +72,7 @@ class Sandboxed:
     def _action(self, returned: object) -> Any:
         """A tool may come as (tool, target, None), of which only the tool is scored."""
         action = returned[0] if isinstance(returned, tuple | list) and returned else returned
-        if type(action) not in (int, str) or action not in self.actions:
+        if type(action) not in {int, str, *map(type, self.actions)} or action not in self.actions:
             problem = f"act returned {_shown(action)}, not one of {self.actions}"
             raise ProgramError("no action", problem)
         return action

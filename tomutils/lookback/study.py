@@ -11,8 +11,10 @@ from tomutils.engine import Run
 from tomutils.errors import TomutilsError
 from tomutils.lookback import figures
 from tomutils.lookback.data.spans import AlignmentError
+from tomutils.lookback.data.stories import Story
 from tomutils.lookback.data.subjects import Subject, as_pretrained, tuned_by
 from tomutils.lookback.data.tasks import CausalToM
+from tomutils.lookback.data.text_stories import TextStory
 from tomutils.lookback.data.user_stories import OwnStories, read_stories
 from tomutils.lookback.method.experiment import Experiment, Pair, Site
 from tomutils.lookback.method.masks import Mask, learn_masks, singular_vectors
@@ -30,6 +32,7 @@ from tomutils.lookback.method.sweeps import (
 from tomutils.lookback.results import verdicts
 from tomutils.lookback.settings import Settings
 from tomutils.models.loader import Loader
+from tomutils.models.names import short
 from tomutils.report.display import show_tokens
 from tomutils.report.exhibits import Report
 from tomutils.settings.base import in_use
@@ -43,14 +46,27 @@ class Study:
         self.loader = Loader(self.report)
         self.loading = self.loader.options
         path = in_use(settings).get("stories_file")
-        self.task = OwnStories(stories=tuple(read_stories(path))) if path else CausalToM()
+        own = read_stories(path) if path else []
+        self.texts = [story for story in own if isinstance(story, TextStory)]
+        templated = tuple(story for story in own if isinstance(story, Story))
+        self.task = OwnStories(stories=templated) if templated else CausalToM()
 
     @cached_property
     def subjects(self) -> list[Subject]:
         """The pretrained model, if there is one, and then the tuned one."""
         # The pretrained model comes first, so that a wrong name fails before any tuning.
-        pretrained = [self.load(self.settings.model)] if self.settings.model else []
-        return [*pretrained, self.tuned]
+        return [*self._pretrained, self.tuned]
+
+    @cached_property
+    def _pretrained(self) -> list[Subject]:
+        return [self.load(self.settings.model)] if self.settings.model else []
+
+    @cached_property
+    def first(self) -> Subject:
+        """For free text: `model`, or else the stand-in before its tuning. It gets no examples."""
+        own = self._pretrained
+        model = own[0].model if own else self.loader.unrecorded(self.settings.tuned_base)
+        return self.recorded(Subject(model, f"{short(model.name)}, pretrained"))
 
     @cached_property
     def tuned(self) -> Subject:

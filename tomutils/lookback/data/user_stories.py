@@ -13,8 +13,10 @@ from pydantic import create_model
 from tomutils.errors import TomutilsError, unknown
 from tomutils.lookback.data.spans import Askable
 from tomutils.lookback.data.stories import UNKNOWN, Question, Story, draw_story
+from tomutils.lookback.data.story_sets import read_text_stories
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.data.tasks import CausalToM, Draw
+from tomutils.lookback.data.text_stories import TextStory
 from tomutils.storage.userfiles import refuse
 from tomutils.storage.usertables import MISSING, OptionalCell, read_rows
 
@@ -28,8 +30,10 @@ _OTHERS: dict[str, Any] = dict.fromkeys(["answer", "asked_character", "asked_con
 StoryRow = create_model("StoryRow", visibility=(OptionalCell, ""), **_NAMES, **_OTHERS)
 
 
-def read_stories(path: str | os.PathLike) -> list[Story]:
-    """The stories of a table. An `answer` is checked against who saw what."""
+def read_stories(path: str | os.PathLike) -> list[Story] | list[TextStory]:
+    """Free text, or a table of names. In that, an `answer` is checked against who saw what."""
+    if texts := read_text_stories(path, MOST_STORIES):
+        return texts
     stories: list[Story] = []
 
     def problems() -> Iterator[str]:

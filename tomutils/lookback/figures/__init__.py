@@ -9,6 +9,7 @@ from tomutils.lookback.figures.layers import (
     paper_window,
 )
 from tomutils.lookback.figures.overviews import alignment_figure, emergence_figure, timeline_figure
+from tomutils.report import plots
 from tomutils.report.exhibits import claims
 from tomutils.report.saved import Drawing, Saved
 
@@ -24,6 +25,7 @@ def _timeline(saved: Saved) -> Figure:
     return timeline_figure(table, dict(zip(table.experiment, labels, strict=True)))
 
 
+_TABLES = ["behaviour", "own_accuracy"]
 _SUBJECT = ("subject",)
 _MAP = Drawing(lambda s: map_figure(s.title, s.table), beside=True)
 _HEADS = Drawing(lambda s: alignment_figure(s.title, s.table), beside=True)
@@ -31,10 +33,11 @@ _COMPARISON = Drawing(lambda s: comparison_figure(s.title, s.table), _SUBJECT)
 
 # How `tomutils redraw` draws each figure from its saved numbers.
 DRAWINGS = {
-    **dict.fromkeys(claims("lookback").index.drop("behaviour"), Drawing(_curves, _SUBJECT)),
+    **dict.fromkeys(claims("lookback").index.drop(_TABLES), Drawing(_curves, _SUBJECT)),
     **dict.fromkeys(["mediation_character", "mediation_object", "mediation_state"], _MAP),
     **dict.fromkeys(["head_alignment_query", "head_alignment_value"], _HEADS),
     **dict.fromkeys(["other_models", "three_characters"], _COMPARISON),
+    "own_map": Drawing(lambda s: plots.effect_map(s.table, s.title), beside=True),
     "timeline": Drawing(_timeline, beside=True),
     "emergence": Drawing(lambda s: emergence_figure(s.table, s.model)),
 }

@@ -15,8 +15,10 @@ MAY_IMPORT = {
     "start": {*PAPERS, "commands"},
     "synthesis": set(PAPERS),
     "redraw": set(),
+    "compare": {"redraw"},
+    "export": {"redraw"},
     "commands": set(),
-    "cli": {"commands", "redraw"},
+    "cli": {"commands", "compare", "export"},
     "__main__": {"cli"},
 }
 ABOVE_SHARED = {*PAPERS, *MAY_IMPORT}

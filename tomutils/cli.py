@@ -4,13 +4,15 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tabulate import tabulate
 
 from tomutils import __version__
-from tomutils.commands import runner, verify
+from tomutils.commands import exhibits, runner, verify
 from tomutils.commands.parameters import help_text
 from tomutils.errors import TomutilsError
 from tomutils.settings.kinds import SIZES
-from tomutils.storage import files
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "-h", "--help", action="store_true", help="show this, and each NOTEBOOK's parameters"
     )
-    _add_run_arguments(run, "runs/<size>")
+    _add_run_arguments(run, "runs/<size>", ", or an exhibit such as games.fig_scaling")
 
     sweep = commands.add_parser(
         "sweep", help="run a grid of notebooks, models and seeds on Dask", allow_abbrev=False
@@ -61,6 +63,21 @@ def _parser() -> argparse.ArgumentParser:
     )
     redraw.add_argument("--over", metavar="RUN", help="a second run, to overlay")
     redraw.add_argument("--out", metavar="DIR", default="runs/redrawn", help="default: %(default)s")
+    redraw.add_argument(
+        "--format",
+        metavar="F",
+        default="png",
+        help="png, pdf or svg for figures, and tex for tables; join several with commas",
+    )
+    redraw.add_argument(
+        "--width", type=float, metavar="INCHES", help="default: 3.25 for pdf and svg, a column"
+    )
+    redraw.add_argument("--no-title", dest="title", action="store_false", help="for a caption")
+
+    both = commands.add_parser("compare", help="lay runs over each other", allow_abbrev=False)
+    both.set_defaults(action=_compare)
+    both.add_argument("runs", nargs="+", metavar="RUN", help="two to six; the first is the base")
+    both.add_argument("--out", metavar="DIR", default="runs/compared", help="default: %(default)s")
 
     check = commands.add_parser(
         "verify", help="measure stored items again, and compare", allow_abbrev=False
@@ -79,9 +96,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_run_arguments(parser: argparse.ArgumentParser, out: str) -> None:
+def _add_run_arguments(parser: argparse.ArgumentParser, out: str, also: str = "") -> None:
     parser.add_argument(
-        "notebooks", nargs="*", metavar="NOTEBOOK", help="a number, name or path (default: all)"
+        "notebooks",
+        nargs="*",
+        metavar="NOTEBOOK",
+        help=f"a number, name or path{also} (default: all)",
     )
     parser.add_argument("--size", metavar="S", help=f"{', '.join(SIZES)} (default: quick)")
     parser.add_argument("--out", metavar="DIR", help=f"where results go (default: {out})")
@@ -101,13 +121,15 @@ def _values(args: argparse.Namespace) -> dict[str, str]:
 
 
 def _help(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
-    notebooks = runner.find(args.notebooks) if args.notebooks else []
-    print(parser.format_help().rstrip(), *map(help_text, notebooks), sep="\n\n")
+    with TemporaryDirectory() as folder:
+        notebooks = exhibits.find(args.notebooks, Path(folder)) if args.notebooks else []
+        print(parser.format_help().rstrip(), *map(help_text, notebooks), sep="\n\n")
     parser.exit()
 
 
 def _run(args: argparse.Namespace) -> None:
-    runner.run(runner.find(args.notebooks), _values(args))
+    with TemporaryDirectory() as folder:
+        runner.run(exhibits.find(args.notebooks, Path(folder)), _values(args))
 
 
 def _verify(args: argparse.Namespace) -> None:
@@ -122,23 +144,22 @@ def _sweep(args: argparse.Namespace) -> None:
 
 
 def _redraw(args: argparse.Namespace) -> None:
-    from tomutils.redraw import figure_ids, redraw
-    from tomutils.report.display import png_of
+    from tomutils import export
 
-    out, names = Path(args.out).expanduser(), args.figures or figure_ids(args.run)
-    if args.over and not args.figures:
-        shared = figure_ids(args.over)
-        names = [name for name in names if name in shared]
-    if not names:
-        raise TomutilsError("The runs have no figure in common." if args.over else "No figures.")
-    problems = []
-    for name in names:
-        try:
-            png = png_of(redraw(name, args.run, args.over))
-        except TomutilsError as error:
-            problems.append(str(error))
-        else:
-            files.write_together({out / f"{name}.png": png}, "--out")
-    print(f"Drew {len(names) - len(problems)} of {len(names)} figures in {out}.")
-    if problems:
-        raise TomutilsError("\n".join(problems))
+    out = Path(args.out).expanduser()
+    export.write(args.run, args.figures, args.over, out, args.format, args.width, args.title)
+
+
+def _compare(args: argparse.Namespace) -> None:
+    from tomutils.compare import compare
+
+    found = compare(args.runs, out := Path(args.out).expanduser())
+    if len(found.verdicts):
+        print(tabulate(found.verdicts, "keys", showindex=False), end="\n\n")
+    print(
+        f"Compared {len(found.exhibits) - len(found.problems)} exhibits in {out}. The verdicts "
+        f"differ on {len(found.verdicts)}, and {found.differences.id.nunique()} have paired "
+        "differences."
+    )
+    if found.problems:
+        raise TomutilsError("\n".join(found.problems))

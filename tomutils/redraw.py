@@ -1,9 +1,11 @@
-"""Draw a run's figures again from its saved numbers, perhaps with a second run overlaid."""
+"""Draw a run's figures again from its saved numbers, perhaps with other runs overlaid."""
 
 import io
 import os
 import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from matplotlib.image import imread
 from matplotlib.text import Annotation
 
 from tomutils.errors import TomutilsError, unknown
-from tomutils.report import plots
+from tomutils.report import manuscript, plots
 from tomutils.report.display import png_of
 from tomutils.report.saved import Drawing, Saved
 from tomutils.settings.papers import PAPERS
@@ -21,6 +23,7 @@ from tomutils.storage.runs import records
 
 __all__ = ["figure_ids", "redraw"]
 
+NARROWEST, WIDEST = 2.5, 20  # inches
 Folder = str | os.PathLike
 DRAWINGS: dict[str, Drawing] = {
     f"{paper}.{slug}": how
@@ -34,38 +37,59 @@ def figure_ids(run: Folder) -> list[str]:
     return list(_figures(run))
 
 
-def redraw(exhibit: str, run: Folder, over: Folder | None = None) -> Figure:
-    """The figure of `run`, with that of the run `over` on top of it. No model is loaded."""
-    first, how = _saved(exhibit, run), DRAWINGS[exhibit]
-    if over is None:
-        return _drawn(how, first)
-    second, names = _saved(exhibit, over), _names(run, over)
-    if how.beside:
-        return _side_by_side([_drawn(how, saved) for saved in (first, second)], names)
+def redraw(
+    exhibit: str,
+    run: Folder,
+    over: Folder | Sequence[Folder] | None = None,
+    *,
+    width: float | None = None,
+    title: bool = True,
+) -> Figure:
+    """The figure of `run`, with those of the runs `over` on top of it. No model is loaded.
 
-    table, note = (
-        second.table,
-        f"Dotted lines and hollow marks: run “{names[1]}”. Others: “{names[0]}”.",
-    )
-    if how.bars:
-        table = table.assign(**{how.bars: table[how.bars] + f" [{names[1]}]"})
-        note = f"Names that end in [{names[1]}] are of that run. Others: “{names[0]}”."
-    elif how.panels:
-        table, swaps = _in_same_panels(first.table, table, list(how.panels))
-        note += "".join(f" {new} is drawn in the panel of {old}." for new, old in swaps.items())
-    parts = [first.table.assign(**{plots.OVERLAID: False}), table.assign(**{plots.OVERLAID: True})]
-    figure = _drawn(how, replace(first, table=pd.concat(parts, ignore_index=True)))
-    _add_note(figure, note)
+    With a `width` in inches, it is laid out for print.
+    """
+    first, how = _saved(exhibit, run), DRAWINGS[exhibit]
+    if width is not None and not NARROWEST <= width <= WIDEST:
+        raise TomutilsError(f"The width must be {NARROWEST} to {WIDEST} inches, not {width}.")
+    drawn = partial(_drawn, how, width=width, title=title)
+    if not (others := [over] if isinstance(over, str | os.PathLike) else list(over or ())):
+        return drawn(first)
+    (name, *names), later = names_of(run, *others), [_saved(exhibit, other) for other in others]
+    if how.beside:
+        return _side_by_side(list(map(drawn, (first, *later))), [name, *names], width is not None)
+
+    tables, notes, moved = [first.table], [], dict[str, str]()
+    for saved, own, look in zip(later, names, plots.LOOKS, strict=False):
+        table, note = saved.table, f"{look}: run “{own}”."
+        if how.bars:
+            table = table.assign(**{how.bars: table[how.bars] + f" [{own}]"})
+            note = f"Names that end in [{own}] are of that run."
+        elif how.panels:
+            table, swaps = _in_same_panels(first.table, table, list(how.panels))
+            moved |= swaps
+        tables.append(table)
+        notes.append(note)
+    notes.append(f"Others: “{name}”.")
+    notes += [f"{new} is drawn in the panel of {old}." for new, old in moved.items()]
+    parts = [table.assign(**{plots.OVERLAID: number}) for number, table in enumerate(tables)]
+    figure = drawn(replace(first, table=pd.concat(parts, ignore_index=True)))
+    _add_note(figure, " ".join(notes))
     return figure
 
 
-def _figures(run: Folder) -> dict[str, dict]:
+def exhibits_of(run: Folder) -> dict[str, dict]:
+    """The record of each exhibit that has numbers, by its id."""
     rows = [(record["scorecard"], record) for record in records(Path(run).expanduser())]
     if not rows:
         raise TomutilsError(
             f"{run} holds no exhibits. Give the folder of a run, such as runs/quick."
         )
-    return {r["id"]: all_ for r, all_ in rows if r["id"] in DRAWINGS and r["verdict"] != "not run"}
+    return {row["id"]: record for row, record in rows if row["verdict"] != "not run"}
+
+
+def _figures(run: Folder) -> dict[str, dict]:
+    return {name: record for name, record in exhibits_of(run).items() if name in DRAWINGS}
 
 
 def _saved(exhibit: str, run: Folder) -> Saved:
@@ -74,7 +98,7 @@ def _saved(exhibit: str, run: Folder) -> Saved:
     return Saved.read(Path(run).expanduser(), found[exhibit])
 
 
-def _drawn(how: Drawing, saved: Saved) -> Figure:
+def _drawn(how: Drawing, saved: Saved, width: float | None, title: bool) -> Figure:
     try:
         figure = how.draw(saved)
     except (KeyError, AttributeError, ValueError, TypeError) as error:
@@ -82,18 +106,23 @@ def _drawn(how: Drawing, saved: Saved) -> Figure:
             f"{saved.stem}.csv does not hold this figure's columns ({error}). "
             "Run its notebook again."
         ) from error
-    if "figure" in saved.record:
-        figure.suptitle(saved.title)
+    if "figure" in saved.record or not title:
+        figure.suptitle(saved.title * title)
+    if width is not None:
+        manuscript.fit(figure, width)
     return figure
 
 
-def _names(*runs: Folder) -> list[str]:
+def names_of(*runs: Folder) -> list[str]:
     """The shortest endings of the folders' paths that differ."""
+    if len(runs) > 1 + len(plots.LOOKS):
+        raise TomutilsError(f"At most {1 + len(plots.LOOKS)} runs can be told apart in a figure.")
     parts = [Path(run).expanduser().resolve().parts for run in runs]
     for depth in range(1, max(map(len, parts))):
-        if len(set(names := ["/".join(path[-depth:]) for path in parts])) > 1:
+        if len(set(names := ["/".join(path[-depth:]) for path in parts])) == len(runs):
             return names
-    raise TomutilsError(f"{runs[0]} and {runs[1]} are the same run.")
+    one, other, *_ = (run for run, path in zip(runs, parts, strict=True) if parts.count(path) > 1)
+    raise TomutilsError(f"{one} and {other} are the same run.")
 
 
 def _in_same_panels(
@@ -115,24 +144,26 @@ def _in_same_panels(
 
 def _add_note(figure: Figure, note: str) -> None:
     """In a strip of its own, between the title and the panels."""
-    note = textwrap.fill(note, int(15 * figure.get_figwidth()))
+    size = 8 if figure.get_figwidth() >= 7 else 6
+    note = textwrap.fill(note, int(120 / size * figure.get_figwidth()))
     lines = note.count("\n") + 1
-    figure.set_figheight(figure.get_figheight() + 0.2 * lines)
-    title = figure.suptitle(figure.get_suptitle() + "\n" * lines)
-    figure.add_artist(
-        Annotation(
-            note, (0.5, 0), xycoords=title, ha="center", va="bottom", size=8, in_layout=False
-        )
-    )
+    figure.set_figheight(figure.get_figheight() + size / 40 * lines)
+    (title,) = figure.texts
+    title.set_text(title.get_text() + "\n" * lines)
+    place: dict = {"xycoords": title, "ha": "center", "va": "bottom", "in_layout": False}
+    figure.add_artist(Annotation(note, (0.5, 0), size=size, **place))
 
 
-def _side_by_side(figures: list[Figure], names: list[str]) -> Figure:
+def _side_by_side(figures: list[Figure], names: list[str], stacked: bool) -> Figure:
     sizes = [figure.get_size_inches() for figure in figures]
-    wide = sizes[0][0] > 1.3 * sizes[0][1]
+    wide = stacked or sizes[0][0] > 1.3 * sizes[0][1]
     width, height = max(size[0] for size in sizes), max(size[1] for size in sizes) + 0.4
-    both = Figure((width, 2 * height) if wide else (2 * width, height), layout="constrained")
-    for ax, figure, name in zip(both.subplots(1 + wide, 2 - wide), figures, names, strict=True):
-        ax.imshow(imread(io.BytesIO(png_of(figure))))
-        ax.set_title(name, size=12)
+    rows, columns = (len(figures), 1) if wide else (1, len(figures))
+    both = Figure((columns * width, rows * height), layout="constrained")
+    for ax, figure, name in zip(both.subplots(rows, columns), figures, names, strict=True):
+        ax.imshow(
+            imread(io.BytesIO(manuscript.file_of(figure, "png") if stacked else png_of(figure)))
+        )
+        ax.set_title(name, size=8 if stacked else 12)
         ax.set_axis_off()
     return both

@@ -91,7 +91,8 @@ def by_length(table: pd.DataFrame) -> Figure:
         curve = curve.assign(at=curve.steps * 1.06 ** (i - (len(groups) - 1) / 2))  # side by side
         plots.points(ax, curve, "at", "accuracy", str(label), marker=marker, color=f"C{i}")
         for run, overlaid in plots.runs(curve):
-            ax.plot(run["at"], run.accuracy, ":" if overlaid else "-", c=f"C{i}", lw=0.7, alpha=0.6)
+            line = plots.look(overlaid).get("linestyle", "-")
+            ax.plot(run["at"], run.accuracy, ls=line, c=f"C{i}", lw=0.7, alpha=0.6)
     ax.axhline(0.5, color=plots.GREY, ls=":", label="chance, and the wording shortcut")
     ax.set_xscale("log", base=2)
     ax.set_xticks(table.steps.unique(), table.steps.unique())
@@ -158,7 +159,7 @@ def _saved_posterior(saved: Saved) -> Figure:
 
 # How `tomutils redraw` draws each figure from its saved numbers.
 DRAWINGS = {
-    "fig_posterior": Drawing(_saved_posterior, beside=True),
+    "fig_posterior": Drawing(_saved_posterior, beside=True, wide=True),
     "fig_steps": Drawing(lambda s: by_length(s.table)),
     "fig_shift": Drawing(lambda s: shift(s.table, s.model)),
     "fig_concepts": Drawing(lambda s: concepts(s.table), bars="model"),

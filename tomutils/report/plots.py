@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Final
 
 import pandas as pd
 import seaborn as sns
@@ -15,8 +15,25 @@ BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = PALETTE = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9",
 )  # fmt: skip
 GREY = "#666666"
-OVERLAID = "overlaid"  # a column that is true in the rows of a second run
-_SECOND: dict[str, Any] = {"linestyle": ":", "markerfacecolor": "white"}
+LEGEND_PLACE: Final = "outside lower center"
+OVERLAID = "overlaid"  # a column that numbers the runs, from 0
+_HALF = {"markerfacecoloralt": "white"}
+# How each further run is drawn.
+LOOKS: dict[str, dict[str, Any]] = {
+    "Dotted lines and hollow marks": {"linestyle": ":", "markerfacecolor": "white"},
+    "Dash-dot, filled left": {"linestyle": "-.", "fillstyle": "left", **_HALF},
+    "Long dashes, filled right": {"linestyle": (0, (8, 2)), "fillstyle": "right", **_HALF},
+    "Dash-dot-dot, filled above": {
+        "linestyle": (0, (5, 1, 1, 1, 1, 1)),
+        "fillstyle": "top",
+        **_HALF,
+    },
+    "Sparse dots, filled below": {"linestyle": (0, (1, 4)), "fillstyle": "bottom", **_HALF},
+}
+
+
+def look(run: int) -> dict[str, Any]:
+    return [{}, *LOOKS.values()][run]
 
 
 def use_style() -> None:
@@ -46,23 +63,23 @@ def panels(
     return figure, axes
 
 
-def runs(table: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, bool]]:
-    """The rows of the first run, and of any that is overlaid, with whether it is."""
+def runs(table: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, int]]:
+    """The rows of the first run, and of any that are overlaid, each with its number."""
     if OVERLAID not in table:
-        yield table, False
+        yield table, 0
         return
     for overlaid, rows in table.groupby(OVERLAID):
-        yield rows, bool(overlaid)
+        yield rows, int(overlaid)
 
 
 def first_run(table: pd.DataFrame) -> pd.DataFrame:
-    return next(runs(table), (table, False))[0]
+    return next(runs(table), (table, 0))[0]
 
 
 def band(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: Any) -> None:
     """A line with its interval, from a table made by `stats.means`."""
     for rows, overlaid in runs(table):
-        (line,) = ax.plot(rows[x], rows[y], label=label, **style | (_SECOND if overlaid else {}))
+        (line,) = ax.plot(rows[x], rows[y], label=label, **style | look(overlaid))
         style["color"] = colour = line.get_color()
         ax.fill_between(
             rows[x], rows.low, rows.high, color=colour, alpha=0.08 if overlaid else 0.16, lw=0
@@ -85,8 +102,8 @@ def points(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: A
         ax.vlines(
             rows[x], rows.low, rows.high, color=style.get("color"), alpha=0.5, zorder=3, **beside
         )
-        look: dict[str, Any] = style | (_SECOND if overlaid else {}) | beside | {"linestyle": ""}
-        ax.plot(rows[x], rows[y], label=label, zorder=4, **look)
+        marks: dict[str, Any] = style | look(overlaid) | beside | {"linestyle": ""}
+        ax.plot(rows[x], rows[y], label=label, zorder=4, **marks)
 
 
 def empty(title: str, reason: str) -> Figure:
@@ -109,9 +126,7 @@ def shared_legend(figure: Figure, columns: int = 2, title: str | None = None) ->
         for handle, label in zip(*ax.get_legend_handles_labels(), strict=True):
             entries.setdefault(label, handle)
     if entries:
-        figure.legend(
-            entries.values(), entries, loc="outside lower center", ncols=columns, title=title
-        )
+        figure.legend(entries.values(), entries, loc=LEGEND_PLACE, ncols=columns, title=title)
 
 
 def heatmap(ax: Axes, grid: pd.DataFrame, scale: str, vmax: float | None = None) -> None:
@@ -123,7 +138,14 @@ def heatmap(ax: Axes, grid: pd.DataFrame, scale: str, vmax: float | None = None)
 
 
 def effect_map(table: pd.DataFrame, title: str) -> Figure:
-    """A `patch_map` table: tokens by layers, or a panel of heads by layers for each span."""
+    """Mean effects: tokens by layers, or a panel of heads by layers for each span."""
+    if "solved" in table:
+        solved = table.groupby("pair").solved.first()
+        title, table = f"{title}\n{solved.sum()} of {len(solved)} pairs solved", table[table.solved]
+    if table.empty:
+        return empty(title, "In no pair does the model favour each text's own answer.")
+    cell = [name for name in ("tokens", "layer", "head") if name in table]
+    table = table.groupby(cell, sort=False, as_index=False)[["effect"]].mean()
     by_head, reach = "head" in table, table.effect.abs().max() or 1
     parts = dict(list(table.groupby("tokens", sort=False))) if by_head else {"": table}
     rows = table["head" if by_head else "tokens"].nunique()

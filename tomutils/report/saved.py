@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from tomutils.errors import TomutilsError
-from tomutils.storage.cells import restored
+from tomutils.storage.cells import markdown_cells, restored
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,22 @@ class Saved:
     def items(self) -> pd.DataFrame:
         return _table(self.stem.with_suffix(".items.csv"))
 
+    @property
+    def shown(self) -> list[list[str]]:
+        """A table's header and rows, as its notebook shows them."""
+        path = self.stem.with_suffix(".md")
+        try:
+            cells = markdown_cells(path.read_text(encoding="utf-8"))
+        except (OSError, ValueError):
+            cells = []
+        if len(set(map(len, cells))) != 1 or not cells[0]:
+            raise TomutilsError(f"{path} is missing or damaged. Run its notebook again.")
+        return cells
+
 
 @dataclass(frozen=True)
 class Drawing:
-    """`draw` gets a second run's rows too, marked by `plots.OVERLAID`, except as below."""
+    """`draw` gets further runs' rows too, marked by `plots.OVERLAID`, except as below."""
 
     draw: Callable[[Saved], Figure]
     panels: tuple[
@@ -51,6 +63,7 @@ class Drawing:
     ] = ()  # the last names a model: the second run's share the first's panels
     bars: str = ""  # the second run's values of this column get bars or rows of their own
     beside: bool = False  # a heat map or a picture is drawn once for each run
+    wide: bool = False  # it is illegible in one of a page's two columns
 
 
 def _table(path: Path) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The cells of the CSV files that we write: text stays text, and numbers keep every digit."""
+"""The cells of the tables that we write: text stays text, and numbers keep every digit."""
 
 import re
 
@@ -19,6 +19,13 @@ def to_csv(table: pd.DataFrame) -> bytes:
 def restored(text: str) -> str:
     """A cell's text as it was before `to_csv`."""
     return re.sub(f"^'(?={FORMULA})", "", text)
+
+
+def markdown_cells(markdown: str) -> list[list[str]]:
+    """Of a table as `Report.save` writes it, less the rule under its header."""
+    lines = [line for number, line in enumerate(markdown.splitlines()) if number != 1]
+    rows = [re.findall(r"((?:\\.|[^\\|])*)\|", line[1:]) for line in lines]
+    return [[re.sub(r"\\(.)", r"\1", cell.strip()) for cell in row] for row in rows]
 
 
 def _defused(value: object) -> object:

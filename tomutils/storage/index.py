@@ -1,7 +1,6 @@
 """A run's index.html: one page that shows every exhibit, and that needs no connection."""
 
 import csv
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from filelock import FileLock
 from jinja2 import Environment
 
 from tomutils.storage import runs
+from tomutils.storage.cells import markdown_cells
 from tomutils.storage.files import DATA, write_together, writing_to
 
 FILES = {"numbers": ".csv", "items": ".items.csv", "run record": ".json"}
@@ -83,13 +83,6 @@ def _exhibit(out_dir: Path, record: dict) -> dict[str, Any]:
         "claim": row.get("claim") or slug,
         "origin": f"{'stored' if 'measurements' in record else 'in this run'}, size {size}",
         "image": links.pop("image", ""),
-        "table": _cells(table.read_text(encoding="utf-8")) if table.exists() else [],
+        "table": markdown_cells(table.read_text(encoding="utf-8")) if table.exists() else [],
         "links": links,
     }
-
-
-def _cells(markdown: str) -> list[list[str]]:
-    """Of a table as `Report.save` writes it, less the rule under its header."""
-    lines = [line for number, line in enumerate(markdown.splitlines()) if number != 1]
-    rows = [re.findall(r"((?:\\.|[^\\|])*)\|", line[1:]) for line in lines]
-    return [[re.sub(r"\\(.)", r"\1", cell.strip()) for cell in row] for row in rows]

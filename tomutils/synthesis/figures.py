@@ -86,5 +86,5 @@ def report_card(table: pd.DataFrame, model: str) -> Figure:
 # How `tomutils redraw` draws each figure from its saved numbers.
 DRAWINGS = {
     "fig_pointer_predicts_errors": Drawing(lambda s: pointer_errors(s.table), ("subject",)),
-    "fig_report_card": Drawing(lambda s: report_card(s.table, s.model), bars="measure"),
+    "fig_report_card": Drawing(lambda s: report_card(s.table, s.model), bars="measure", wide=True),
 }

@@ -1,0 +1,95 @@
+"""Several runs over each other: their figures, tables, paired differences and verdicts."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from tomutils.errors import TomutilsError
+from tomutils.redraw import DRAWINGS, Folder, exhibits_of, names_of, redraw
+from tomutils.report import pairing
+from tomutils.report.display import png_of
+from tomutils.report.exhibits import to_markdown
+from tomutils.report.saved import Saved
+from tomutils.storage.cells import to_csv
+from tomutils.storage.files import write_together
+
+DIFFERENCES = ["id", "run", "minus", "group", "measure", "difference", "low", "high", "n"]
+
+
+@dataclass
+class Comparison:
+    exhibits: list[str]  # that at least two runs have
+    verdicts: pd.DataFrame  # those that differ, with a column for each run
+    differences: pd.DataFrame
+    problems: list[str] = field(default_factory=list)
+
+
+def compare(runs: Sequence[Folder], out: Path) -> Comparison:
+    """Writes into `out`. Differences are from the first run that has the exhibit."""
+    if len(runs) < 2:
+        raise TomutilsError("Give at least two runs.")
+    folders = dict(zip(names_of(*runs), (Path(run).expanduser() for run in runs), strict=True))
+    if out.resolve() in map(Path.resolve, folders.values()):
+        raise TomutilsError(f"{out} is one of the runs. Give --out a folder of its own.")
+    records = {name: exhibits_of(folder) for name, folder in folders.items()}
+    counts = Counter(exhibit for own in records.values() for exhibit in own)
+    if not (shared := sorted(exhibit for exhibit, count in counts.items() if count > 1)):
+        raise TomutilsError("The runs have no exhibit in common.")
+    verdicts, differences, problems = [], list[dict](), []
+    for exhibit in shared:
+        having = {name: own[exhibit] for name, own in records.items() if exhibit in own}
+        said = {name: record["scorecard"]["verdict"] for name, record in having.items()}
+        if len(set(said.values())) > 1:
+            verdicts.append([exhibit, *(said.get(name, "not run") for name in folders)])
+        try:
+            saved = {name: Saved.read(folders[name], record) for name, record in having.items()}
+            files = _overlaid(exhibit, saved, [folders[name] for name in saved])
+            (first, base), *others = saved.items()
+            for name, own in others:
+                pair = {"id": exhibit, "run": name, "minus": first}
+                differences += [pair | row for row in pairing.differences(own, base)]
+        except TomutilsError as error:
+            problems.append(str(error))
+        else:
+            write_together({out / f"{exhibit}{end}": data for end, data in files.items()}, "--out")
+    tables = {
+        "verdicts.csv": pd.DataFrame(verdicts, columns=["exhibit", *folders]),
+        "differences.csv": pd.DataFrame(differences, columns=DIFFERENCES),
+    }
+    write_together({out / name: to_csv(table) for name, table in tables.items()}, "--out")
+    return Comparison(shared, tables["verdicts.csv"], tables["differences.csv"], problems)
+
+
+def _overlaid(exhibit: str, saved: dict[str, Saved], folders: list[Path]) -> dict[str, bytes]:
+    numbers = pd.concat({name: own.table for name, own in saved.items()}, names=["run"])
+    files = {".csv": to_csv(numbers.reset_index("run", allow_duplicates=True))}
+    if exhibit in DRAWINGS:
+        return files | {".png": png_of(redraw(exhibit, folders[0], folders[1:]))}
+    if all(own.stem.with_suffix(".md").exists() for own in saved.values()):
+        files[".md"] = f"{to_markdown(_interleaved(saved))}\n".encode()
+    return files
+
+
+def _interleaved(saved: dict[str, Saved]) -> pd.DataFrame:
+    """The tables as shown, with each row beside the other runs' rows of the same labels."""
+    first = next(iter(saved.values()))
+    known, places, rows = {cell for row in first.shown for cell in row}, dict[tuple, int](), []
+    for name, own in saved.items():
+        header, *body = own.shown
+        seen = Counter[tuple]()
+        for row in body:
+            labels = tuple(pairing.as_first(cell, own, first, known) for cell in _labels(row))
+            seen[labels] += 1
+            place = places.setdefault((labels, seen[labels]), len(places))
+            rows.append((place, {"run": name} | dict(zip(header, row, strict=True))))
+    return pd.DataFrame(row for _, row in sorted(rows, key=lambda both: both[0]))
+
+
+def _labels(row: list[str]) -> list[str]:
+    """Its first cell, and those that follow up to the first number."""
+    numbers = (n for n, cell in enumerate(row) if n and re.match(r"$|[–+−-]?\d|–$", cell))
+    return row[: next(numbers, 1)]

@@ -1,0 +1,83 @@
+"""Write a run's figures and tables as files for a manuscript."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from tomutils.errors import TomutilsError, unknown
+from tomutils.redraw import DRAWINGS, Folder, exhibits_of, redraw
+from tomutils.report import manuscript
+from tomutils.report.display import png_of
+from tomutils.report.saved import Saved
+from tomutils.storage.files import write_together
+
+TEX = "tex"
+FORMATS = ("png", "pdf", "svg", TEX)
+
+
+def write(
+    run: Folder,
+    names: Sequence[str],
+    over: Folder | None,
+    out: Path,
+    formats: str,
+    width: float | None,
+    title: bool,
+) -> None:
+    """Without `names`, every exhibit that has one of the comma-separated `formats`."""
+    suffixes = list(dict.fromkeys(part.strip().lower() for part in formats.split(",")))
+    for suffix in suffixes:
+        if suffix not in FORMATS:
+            raise unknown("format", suffix, FORMATS)
+    if over and TEX in suffixes:
+        raise TomutilsError("--over is for figures. `tomutils compare` joins runs' tables.")
+    records = exhibits_of(run)
+    tables = {
+        name
+        for name in records
+        if Path(run, *name.split(".")).expanduser().with_suffix(".md").exists()
+    }
+    pictures = [suffix for suffix in suffixes if suffix != TEX]
+    if not names:
+        shared = exhibits_of(over) if over else records
+        kinds = (DRAWINGS.keys() if pictures else set()) | (tables if TEX in suffixes else set())
+        names = [name for name in records if name in shared and name in kinds]
+    if not names:
+        raise TomutilsError("The runs have no figure in common." if over else "Nothing to draw.")
+
+    def files(name: str) -> dict[str, bytes]:
+        if name in tables and TEX in suffixes:
+            cells = Saved.read(Path(run).expanduser(), records[name]).shown
+            return {TEX: manuscript.booktabs(cells).encode()}
+        if name in tables or (name in records and not pictures):
+            kind = "a table. Add tex" if name in tables else "a figure. Add pdf, svg or png"
+            raise TomutilsError(f"{name} is {kind} to --format.")
+        if width is None and pictures in ([], ["png"]):
+            return {"png": png_of(redraw(name, run, over, title=title))}
+        figure = _for_print(name, partial(redraw, name, run, over, title=title), width)
+        return {suffix: manuscript.file_of(figure, suffix) for suffix in pictures}
+
+    problems = []
+    for name in names:
+        try:
+            made = files(name)
+        except TomutilsError as error:
+            problems.append(str(error))
+        else:
+            write_together({out / f"{name}.{end}": data for end, data in made.items()}, "--out")
+    kind = "exhibits" if TEX in suffixes else "figures"
+    print(f"Drew {len(names) - len(problems)} of {len(names)} {kind} in {out}.")
+    if problems:
+        raise TomutilsError("\n".join(dict.fromkeys(problems)))
+
+
+def _for_print(name: str, draw: Callable[..., Figure], width: float | None) -> Figure:
+    figure = draw(width=manuscript.COLUMN if width is None else width)
+    if width is None and (DRAWINGS[name].wide or figure.get_figheight() > manuscript.PAGE_HEIGHT):
+        print(f"{name} does not fit a column, and is {manuscript.PAGE_WIDTH} inches wide.")
+        figure = draw(width=manuscript.PAGE_WIDTH)
+    if figure.get_figheight() > manuscript.PAGE_HEIGHT:
+        print(f"{name} is {figure.get_figheight():.0f} inches tall. Try a larger --width.")
+    return figure

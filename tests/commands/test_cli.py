@@ -73,7 +73,7 @@ def test_a_run_says_truly_what_it_left_in_the_folder_as_named(tmp_path, capsys):
     assert "scorecard" not in capsys.readouterr().out
     assert (out / "notebooks/{own}.ipynb").exists()
     assert main([*command, "-p", "seed", "3"]) == 0
-    assert "start with scorecard.csv" in capsys.readouterr().out
+    assert "start with index.html" in capsys.readouterr().out
     assert main([*command, "-p", "seed", "1"]) == 1
     a, b, c = pd.read_csv(out / "scorecard.csv").run_id
     assert a != b == c

@@ -16,7 +16,7 @@ from tomutils.storage.files import DATA, write_together, writing_to
 FILES = {"numbers": ".csv", "items": ".items.csv", "run record": ".json"}
 AGAIN = (
     "To measure a few items yourself, set live = True, or set a model, seed, count or size. "
-    "`tomutils verify` measures a sample of the stored ones again."
+    "The command “tomutils verify” measures a sample of the stored ones again."
 )
 
 

@@ -13,6 +13,7 @@ from torch import nn
 from tomutils.engine.identity import tensor_digest
 
 BLOCK = 64  # inputs that are rotated together
+FEW_ROWS = 24
 TRANSPOSE_BYTES = 2.5e9  # for all models together
 
 
@@ -188,13 +189,21 @@ class WideningLinear(nn.Linear):
         return output if self.bias is None else output + self.bias
 
 
+def _onednn_product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """oneDNN lays its second operand out anew in each call, so a few rows take that place."""
+    product, plain = torch.ops.mkldnn._linear_pointwise, (None, "none", [], "")
+    if len(rows) <= FEW_ROWS and weight.is_contiguous():
+        return product(weight, rows.contiguous(), *plain).T.contiguous()
+    return product(rows.contiguous(), weight, *plain)
+
+
 class _OneDNNProduct(torch.autograd.Function):
     """`rows @ weight.T`, for a frozen weight."""
 
     @staticmethod
     def forward(context: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         context.weight = weight
-        return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight, None, "none", [], "")
+        return _onednn_product(rows, weight)
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
@@ -214,5 +223,6 @@ class OneDNNLinear(nn.Linear):
             or torch._C._are_functorch_transforms_active()
         ):
             return super().forward(hidden)
-        output = _OneDNNProduct.apply(rows, weight).view(*hidden.shape[:-1], len(weight))
+        product = _OneDNNProduct.apply if rows.requires_grad else _onednn_product
+        output = product(rows, weight).view(*hidden.shape[:-1], len(weight))
         return output if self.bias is None else output + self.bias

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
-import torch
 
 from benchmarks import training
 from benchmarks.processes import one_at_a_time, peak_mb
@@ -36,32 +35,20 @@ def studying() -> Peaks:
     return peaks | {"then DAS": peak_mb()}
 
 
-def tuned(has_bfloat16: bool = True) -> Path:
-    if not has_bfloat16:
-        vars(torch.cpu).update(_is_avx512_bf16_supported=bool, _is_amx_tile_supported=bool)
-    return tuning.tune(MODEL, training_batches(1, 0), seed=0, device="cpu")
-
-
 def adapting() -> Peaks:
-    adapter = tuned()
+    adapter = tuning.tune(MODEL, training_batches(1, 0), seed=0, device="cpu")
     peaks = {"tuning": peak_mb()}
     engine.logits(engine.load_model(MODEL, device="cpu", adapter=adapter), [TEXT])
     return peaks | {"then loading with the adapter": peak_mb()}
 
 
-def tuning_without_bfloat16() -> Peaks:
-    tuned(has_bfloat16=False)
-    return {"tuning without bfloat16": peak_mb()}
+USES: dict[str, Callable[[], Peaks]] = {use.__name__: use for use in (studying, adapting)}
 
 
-USES: dict[str, Callable[[], Peaks]] = {
-    use.__name__: use for use in (studying, adapting, tuning_without_bfloat16)
-}
-
-
-def measure(name: str, cache: str) -> Peaks:
-    os.environ["TOMUTILS_CACHE"] = cache
-    return USES[name]()
+def measure(name: str) -> Peaks:
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TOMUTILS_CACHE"] = cache
+        return USES[name]()
 
 
 def main() -> None:
@@ -69,10 +56,10 @@ def main() -> None:
     parser.add_argument("--only", choices=USES, help="measure one, and keep the other rows")
     only = parser.parse_args().only
     peaks = dict(pd.read_csv(RESULTS).to_numpy()) if RESULTS.exists() else {}
-    with one_at_a_time() as pool, tempfile.TemporaryDirectory() as cache:
+    with one_at_a_time() as pool:
         for name in [only] if only else USES:
             started = time.monotonic()
-            peaks |= (found := pool.submit(measure, name, cache).result())
+            peaks |= (found := pool.submit(measure, name).result())
             print(found, f"in {time.monotonic() - started:.0f} s", flush=True)
             pd.DataFrame(peaks.items(), columns=["use", "peak_mb"]).to_csv(RESULTS, index=False)
 

@@ -1,6 +1,7 @@
 """Choose a device and dtype, and refuse a model that will not fit."""
 
 import ctypes
+import mmap
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 NARROW = BF16_MIXED, FP16_WEIGHTS, INT8 = "bf16-mixed", "fp16-weights", "int8"
 LARGE = 1e9  # weights: below this, packing saves too little memory to be worth its time
 HEADROOM = 1.1  # for activations
+_MADV_PAGEOUT = 21
 GPU_SHARE = 0.85  # of a GPU's free memory that weights may take
 SPILL = 0.25  # the share of a model that may wait in main memory when the GPUs are too small
 ROOT = Path("/")
@@ -85,6 +87,14 @@ def release_freed_memory() -> None:
     """glibc keeps what each thread has freed, which adds up to gigabytes over several models."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(ctypes.c_size_t(0))
+
+
+def page_out(tensor: torch.Tensor) -> None:
+    """Let Linux drop the pages of a mapped file that hold `tensor`. Its values stay as they are."""
+    if sys.platform == "linux" and not tensor.untyped_storage().resizable():
+        start = tensor.data_ptr() - tensor.data_ptr() % mmap.PAGESIZE
+        length = tensor.data_ptr() + tensor.nbytes - start
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_PAGEOUT)
 
 
 def free_bytes(device: str) -> int:

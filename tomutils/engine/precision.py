@@ -14,7 +14,7 @@ from tomutils.engine._fast.kernels import (
     PackedLinear,
     WideningLinear,
 )
-from tomutils.engine.hardware import BF16_MIXED, FP16_WEIGHTS, INT8, release_freed_memory
+from tomutils.engine.hardware import BF16_MIXED, FP16_WEIGHTS, INT8, page_out, release_freed_memory
 
 WEIGHT_BYTES = {BF16_MIXED: 2, FP16_WEIGHTS: 2, INT8: 1}
 LEAST_WEIGHTS = 100_000  # in a smaller layer, oneDNN's set-up for each new shape does not pay
@@ -61,7 +61,9 @@ def narrow_layer(layer: nn.Module, precision: str, is_tied: bool = False) -> Non
     if precision == BF16_MIXED:
         layer.weight.data, layer.__class__ = layer.weight.bfloat16(), BFloat16Linear
     else:
+        weight = layer.weight
         PackedLinear.adopt(layer, Int8Kernel if precision == INT8 else Kernel, is_tied)
+        page_out(weight)
 
 
 def widen_on_use(network: nn.Module) -> None:

@@ -1,5 +1,6 @@
 import itertools
 import random
+from dataclasses import replace
 
 import axelrod
 import numpy as np
@@ -104,6 +105,10 @@ def test_a_model_predicts_among_the_partners_actions(model):
     asked = Player(LocalBackend(model)).prediction_request(Seat(SHOP, 3, random.Random(0)), 1)
     assert tuple(asked.options) == ("J", "F", "B")
     assert len(match(model, "cycle", SHOP, 2)) == 2
+
+
+def test_renaming_a_shared_set_of_actions_renames_the_partners_too():
+    assert replace(games.GAMES["ipd"], actions=["C", "D"]).replies == ("C", "D")
 
 
 def test_a_file_may_give_the_sides_different_actions(tmp_path):

@@ -31,8 +31,8 @@ class FunctionPartner:
 
     def moves(self, game: Game, history: History) -> Iterator[int]:
         while True:
-            seen = [(game.their_actions[own], game.actions[other]) for other, own in history]
-            yield chosen(self.rule(seen), game.their_actions, "The partner's action", len(history))
+            seen = [(game.replies[own], game.actions[other]) for other, own in history]
+            yield chosen(self.rule(seen), game.replies, "The partner's action", len(history))
 
 
 def is_axelrod(partner: object) -> bool:

@@ -67,7 +67,7 @@ def _best_reply(game: Game, action: int) -> int:
 
 def _retaliation(game: Game) -> Callable[[int], int]:
     """Copying. In a zero-sum game, or with actions of its own, it plays its best reply instead."""
-    copies = (game.mine + game.theirs).any() and game.actions == game.their_actions
+    copies = (game.mine + game.theirs).any() and game.actions == game.replies
     return lambda action: action if copies else _best_reply(game, action)
 
 
@@ -97,7 +97,7 @@ def _rules(game: Game) -> dict[str, Partner]:
         Partner("delayed_tit_for_tat", (0, 0), first, lambda due, a: (due[1], retaliate(a))),
         Partner("best_reply_to_last_five", (), beat_the_usual, lambda seen, a: (*seen[-4:], a)),
     ]
-    for state, names in enumerate(zip(_letters(game), game.their_actions, strict=True)):
+    for state, names in enumerate(zip(_letters(game), game.replies, strict=True)):
         for name in names:
             partners.append(Partner(f"always_{name}", state, _same, lambda state, _: state))
             partners.append(Partner(f"tit_for_tat_{name}", state, _same, lambda _, a: retaliate(a)))

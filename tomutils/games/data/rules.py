@@ -36,7 +36,12 @@ class Game:
         ours, given = _checked_actions(self.name, self.actions), plain(self.their_actions)
         theirs = ours if given in (None, (), []) else _checked_actions(self.name, given)
         payoffs = _checked_payoffs(self.name, ours, theirs, self.payoffs)
-        vars(self).update(actions=ours, their_actions=theirs, payoffs=payoffs)
+        vars(self).update(actions=ours, their_actions=theirs * (theirs != ours), payoffs=payoffs)
+
+    @property
+    def replies(self) -> Sequence[str]:
+        """The partner's actions."""
+        return self.their_actions or self.actions
 
     @property
     def n(self) -> int:
@@ -44,7 +49,7 @@ class Game:
 
     @property
     def n_theirs(self) -> int:
-        return len(self.their_actions)
+        return len(self.replies)
 
     @cached_property
     def mine(self) -> np.ndarray:
@@ -68,10 +73,10 @@ class Game:
 
     def their_names(self, names: Sequence[str]) -> Sequence[str]:
         """What the partner's actions are called where the agent's are called `names`."""
-        if self.their_actions == self.actions:
+        if not self.their_actions:
             return names
         naming = next((n for n in ("real", *NAMINGS) if self.names(n) == tuple(names)), "real")
-        return _labels(self.their_actions, naming)
+        return _labels(self.replies, naming)
 
 
 def _labels(actions: Sequence[str], naming: str) -> tuple[str, ...]:

@@ -44,7 +44,7 @@ def read_rounds(log: str | os.PathLike | pd.DataFrame, game: Game) -> dict[str, 
     spelling: dict[str, str] = {}
     has_episodes, has_rounds = (any(getattr(r, n) for _, r in rows) for n in ("episode", "round"))
     ours = game.actions, game.names("neutral")
-    theirs = game.their_actions, game.their_names(ours[1])
+    theirs = game.replies, game.their_names(ours[1])
 
     def problems() -> Iterator[str]:
         for where, row in rows:

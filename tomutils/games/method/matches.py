@@ -85,10 +85,10 @@ def _following(rule: Rule, seats: Sequence[Seat]) -> Iterator[list[Move]]:
     """`rule` gives an action, or an action and a prediction."""
     (seat,), game = seats, seats[0].game
     while True:
-        seen = [(game.actions[own], game.their_actions[other]) for own, other in seat.history]
+        seen = [(game.actions[own], game.replies[other]) for own, other in seat.history]
         given = rule(seen)
         action, guess = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
         action = chosen(action, game.actions, "The player's action", len(seat.history))
         if guess is not None:
-            guess = chosen(guess, game.their_actions, "The prediction", len(seat.history))
+            guess = chosen(guess, game.replies, "The prediction", len(seat.history))
         yield [Move(action, guess, predicted=guess is not None)]

@@ -54,7 +54,7 @@ def _regrets(optimum: Optimum, rule: Partner, played: list[Round]) -> dict[str, 
     for number, (where, action, theirs, prediction) in enumerate(played):
         kept.append(theirs == optimum.plays[state])
         if not (kept[-1] or rule.noise):
-            names = optimum.game.their_actions
+            names = optimum.game.replies
             raise TomutilsError(
                 f"{where}: they play {names[theirs]}, but {rule.name!r} would play "
                 f"{names[optimum.plays[state]]}. Name another partner, or give its noise."

@@ -11,8 +11,9 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 run: $(INSTALLED)
 	$(BIN)/tomutils run --size $(SIZE) $(ARGS)
 
+# The server's root is the checkout, so that the notebooks' links to docs/ open.
 lab: $(INSTALLED)
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks
 
 # Everything. NOTEBOOKS="01 06" limits the second step to those.
 test: lint

@@ -1,6 +1,5 @@
 """Several runs over each other: their figures, tables, paired differences and verdicts."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from tomutils.report import pairing
 from tomutils.report.display import png_of
 from tomutils.report.exhibits import to_markdown
 from tomutils.report.saved import Saved
-from tomutils.storage.cells import to_csv
+from tomutils.storage.cells import NUMERIC, to_csv
 from tomutils.storage.files import write_together
 
 DIFFERENCES = ["id", "run", "minus", "group", "measure", "difference", "low", "high", "n"]
@@ -91,5 +90,5 @@ def _interleaved(saved: dict[str, Saved]) -> pd.DataFrame:
 
 def _labels(row: list[str]) -> list[str]:
     """Its first cell, and those that follow up to the first number."""
-    numbers = (n for n, cell in enumerate(row) if n and re.match(r"$|[–+−-]?\d|–$", cell))
+    numbers = (n for n, cell in enumerate(row) if n and NUMERIC.match(cell))
     return row[: next(numbers, 1)]

@@ -15,6 +15,7 @@ from matplotlib.text import Text
 from pylatexenc.latexencode import unicode_to_latex
 
 from tomutils.report import plots
+from tomutils.storage.cells import NUMERIC
 
 COLUMN, PAGE_WIDTH, PAGE_HEIGHT = 3.25, 6.75, 9.0  # inches, as in ICML's two-column style
 SCALE, SMALLEST = 0.76, 5.5  # text shrinks by the first, to no fewer points than the second
@@ -118,9 +119,8 @@ def _fit_legend(figure: Figure, legend: Legend, width: float) -> None:
 def booktabs(cells: Sequence[Sequence[str]]) -> str:
     """A tabular of a header and its rows. A column of numbers is aligned to the right."""
     header, *rows = cells
-    is_numeric = re.compile(r"$|[–+−-]?\d|–$").match
     aligned = "".join(
-        "r" if all(map(is_numeric, own)) else "l" for _, *own in zip(*cells, strict=True)
+        "r" if all(map(NUMERIC.match, own)) else "l" for _, *own in zip(*cells, strict=True)
     )
     lines = [rf"\begin{{tabular}}{{{aligned}}}", r"\toprule", _tex_row(header), r"\midrule"]
     return "\n".join([*lines, *map(_tex_row, rows), r"\bottomrule", r"\end{tabular}", ""])

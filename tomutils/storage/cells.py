@@ -6,6 +6,7 @@ import pandas as pd
 
 # How a text begins that a spreadsheet would run, or that would read back as if it had been one.
 FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
+NUMERIC = re.compile(r"$|[–+−-]?\d|–$")  # how a shown cell begins that holds a number, or none
 
 
 def to_csv(table: pd.DataFrame) -> bytes:

@@ -38,7 +38,32 @@ def test_a_second_sitting_overwrites_nothing_and_play_ends_after_ten_tasks(tmp_p
     click(Recorder(tmp_path, seed=0), 30)
     click(Recorder(tmp_path, seed=0), 310)
     episodes, short = read_play(tmp_path)
-    assert (len(episodes), short, {e.task for e in episodes}) == (11, [], set(TASKS))
+    assert (len(episodes), short, {e.task for e in episodes}) == (10, [], set(TASKS))
+    further = Recorder(tmp_path)
+    assert "Task 1 of 10" in further.children[0].value
+    click(further, 30)
+    assert len(read_play(tmp_path)[0]) == 11
+
+
+def test_a_new_recorder_goes_on_where_the_last_one_stopped(tmp_path):
+    first = Recorder(tmp_path, seed=0)
+    actions = click(first, 42)[30:]
+    second = Recorder(tmp_path, seed=1)
+    assert [part.value for part in second.children[:2]] == [p.value for p in first.children[:2]]
+    actions += click(second, 18)
+    episodes, short = read_play(tmp_path)
+    assert not short and actions in [[step["action"] for step in e.steps] for e in episodes]
+    assert f"saved as {tmp_path}" in second.children[0].value
+
+
+def test_undo_takes_moves_back_into_a_finished_task(tmp_path):
+    recorder = Recorder(tmp_path, seed=0)
+    actions = click(recorder, 31)
+    for _ in range(2):
+        recorder.children[-1].click()
+    (path,) = tmp_path.iterdir()
+    assert [step["action"] for step in read_steps(path)] == actions[:29]
+    assert "Task 1 of 10, move 30 of 30" in recorder.children[0].value
 
 
 def test_a_move_that_cannot_be_saved_is_not_made(tmp_path):

@@ -4,6 +4,10 @@ import json
 import random
 import re
 import uuid
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
@@ -13,8 +17,8 @@ from tomutils.errors import TomutilsError
 from tomutils.rote.data.episodes import HORIZON, OBSERVED, Episode
 from tomutils.rote.data.render import encoded, picture
 from tomutils.rote.data.trajectories import FORMAT, Step, read_trajectories
-from tomutils.rote.data.world import DOWN, INTERACT, LEFT, NAMES, RIGHT, STAY, UP, draw_world
-from tomutils.storage.files import write_together
+from tomutils.rote.data.world import DOWN, INTERACT, LEFT, NAMES, RIGHT, STAY, UP, World, draw_world
+from tomutils.storage.files import write_together, writing_to
 
 STEPS = 30
 TASKS = {  # the paper's ten, in our words
@@ -31,12 +35,37 @@ TASKS = {  # the paper's ten, in our words
 }
 
 
+@dataclass
+class _Play:
+    task: str
+    path: Path
+    start: World
+    steps: list[Step]
+
+    @property
+    def world(self) -> World:
+        if not self.steps:
+            return self.start
+        return World.seen_in(self.steps[-1]["observation"]).after(self.steps[-1]["action"])
+
+
 class Recorder(widgets.VBox):
-    """The ten tasks in a random order. Each move is saved at once, in a new file for each task."""
+    """The ten tasks in a random order. Each move is saved at once, in a file for each task.
+
+    It goes on from what is in `folder`. Once all ten are there, it begins a further round.
+    """
 
     def __init__(self, folder: str | Path, seed: int | None = None) -> None:
-        self.folder, self._rng = Path(folder).expanduser(), random.Random(seed)
-        self._tasks = self._rng.sample(list(TASKS), len(TASKS))
+        self.folder, rng = Path(folder).expanduser(), random.Random(seed)
+        earlier = list(_recorded(self.folder))
+        times = Counter(play.task for play in earlier if len(play.steps) >= STEPS)
+        left = [task for task in TASKS if times[task] == min(times[name] for name in TASKS)]
+        begun = {own.task: own for own in earlier if len(own.steps) < STEPS and own.task in left}
+        self._plays, self._done = list(begun.values()), list[_Play]()
+        for task in rng.sample(left, len(left)):
+            name = re.sub(r"\W", "_", task) + f"_{uuid.uuid4().hex[:8]}.jsonl"
+            new = _Play(task, self.folder / name, draw_world(rng, blocks=7, walls=3), [])
+            self._plays += [new] * (task not in begun)
         self._text, self._view = widgets.HTML(), widgets.Image(format="png", width=280)
         self.buttons = {
             a: widgets.Button(description=NAMES[a]) for a in (STAY, UP, INTERACT, LEFT, DOWN, RIGHT)
@@ -46,50 +75,72 @@ class Recorder(widgets.VBox):
             button.on_click(lambda _, action=action: self.play(action))
         layout = widgets.Layout(grid_template_columns="repeat(3, 94px)")
         pad = widgets.GridBox(list(self.buttons.values()), layout=layout)
-        super().__init__([self._text, self._view, pad])
-        self._begin()
-
-    def _begin(self) -> None:
-        if not self._tasks:
-            self._text.value = "All ten tasks are saved. Thank you."
-            for button in self.buttons.values():
-                button.disabled = True
-            return
-        self._world, self._steps = draw_world(self._rng, blocks=7, walls=3), list[Step]()
-        name = re.sub(r"\W", "_", self._tasks[0])
-        self._path = self.folder / f"{name}_{uuid.uuid4().hex[:8]}.jsonl"
+        back = widgets.Button(description="undo")
+        back.on_click(lambda _: self.undo())
+        super().__init__([self._text, self._view, pad, back])
         self._show()
 
     def play(self, action: int) -> None:
-        if not self._tasks:
+        if not self._plays:
             return
-        steps: list[Step] = [
-            *self._steps,
-            {"observation": self._world.observation(), "action": action},
-        ]
-        lines = (json.dumps({"format": FORMAT, "task": self._tasks[0], **step}) for step in steps)
+        own = self._plays[0]
+        if self._saved(
+            own, [*own.steps, {"observation": own.world.observation(), "action": action}]
+        ):
+            if len(own.steps) == STEPS:
+                self._done.append(self._plays.pop(0))
+            self._show()
+
+    def undo(self) -> None:
+        """Take back the last move, as when a click was made while the kernel was busy."""
+        if self._plays and self._plays[0].steps:
+            if self._saved(self._plays[0], self._plays[0].steps[:-1]):
+                self._show()
+        elif self._done and self._saved(self._done[-1], self._done[-1].steps[:-1]):
+            self._plays.insert(0, self._done.pop())
+            self._show()
+
+    def _saved(self, own: _Play, steps: list[Step]) -> bool:
+        lines = (json.dumps({"format": FORMAT, "task": own.task, **step}) for step in steps)
         try:
-            write_together(
-                {self._path: "".join(f"{line}\n" for line in lines).encode()}, "play_dir"
-            )
+            if steps:
+                text = "".join(f"{line}\n" for line in lines)
+                write_together({own.path: text.encode()}, "play_dir")
+            else:
+                with writing_to(self.folder, "play_dir"):
+                    own.path.unlink(missing_ok=True)
         except TomutilsError as error:  # raised from a button, it would reach only the log
             self._text.value = escape(f"That move was not saved. {error}")
-            return
-        self._steps, self._world = steps, self._world.after(action)
-        if len(steps) < STEPS:
-            self._show()
-        else:
-            self._tasks.pop(0)
-            self._begin()
+            return False
+        own.steps = steps
+        return True
 
     def _show(self) -> None:
-        load = f" You carry block {self._world.carried}." if self._world.carried >= 0 else ""
+        for button in self.buttons.values():
+            button.disabled = not self._plays
+        if not self._plays:
+            self._text.value = escape(f"All ten tasks are saved in {self.folder}. Thank you.")
+            return
+        own, world, saved = self._plays[0], self._plays[0].world, ""
+        if self._done and not own.steps:
+            saved = escape(f"That task is saved as {self._done[-1].path}.") + "<br>"
+        load = f" You carry block {world.carried}." if world.carried >= 0 else ""
         self._text.value = (
-            f"<b>{TASKS[self._tasks[0]]}</b><br>Task {len(TASKS) - len(self._tasks) + 1} of "
-            f"{len(TASKS)}, move {len(self._steps) + 1} of {STEPS}.{load}"
+            f"{saved}<b>{TASKS[own.task]}</b><br>Task {len(TASKS) - len(self._plays) + 1} of "
+            f"{len(TASKS)}, move {len(own.steps) + 1} of {STEPS}.{load}"
         )
-        now: Step = {"observation": self._world.observation(), "action": STAY}
+        now: Step = {"observation": world.observation(), "action": STAY}
         self._view.value = encoded(picture([now], cell=40, path=False))
+
+
+def _recorded(folder: Path) -> Iterator[_Play]:
+    """The files that a recorder wrote, oldest first. No other file is ever written to."""
+    ours = (p for p in folder.glob("*.jsonl") if re.fullmatch(r"\w+_[0-9a-f]{8}", p.stem))
+    for path in sorted(ours, key=lambda path: path.stat().st_mtime_ns):
+        with suppress(TomutilsError):  # `read_play` reports it
+            (_, task, steps), *others = read_trajectories(path)
+            if task in TASKS and not others:
+                yield _Play(task, path, World.seen_in(steps[0]["observation"]), steps)
 
 
 def read_play(folder: str | Path, must_exist: bool = True) -> tuple[list[Episode], list[str]]:

@@ -191,10 +191,10 @@ class WideningLinear(nn.Linear):
 
 def _onednn_product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """oneDNN lays its second operand out anew in each call, so a few rows take that place."""
-    product, plain = torch.ops.mkldnn._linear_pointwise, (None, "none", [], "")
+    product = torch.ops.mkldnn._linear_pointwise
     if len(rows) <= FEW_ROWS and weight.is_contiguous():
-        return product(weight, rows.contiguous(), *plain).T.contiguous()
-    return product(rows.contiguous(), weight, *plain)
+        return product(weight, rows.contiguous(), None, "none", [], "").T.contiguous()
+    return product(rows.contiguous(), weight, None, "none", [], "")
 
 
 class _OneDNNProduct(torch.autograd.Function):

@@ -26,6 +26,8 @@ pytestmark = pytest.mark.skipif(
 TEXT = "Amy takes an opaque jar and fills it with tea. The jar holds"
 # The relative error of the logits that rounding the toy's weights and inputs explains.
 ERROR = {"fp16-weights": 0.008, "bf16-mixed": 0.03, "int8": 0.12}
+# Without VNNI, inputs are rounded twice as coarsely as weights, and the two errors add in squares.
+ERROR["int8"] *= ((1 + (127 / kernels.Int8Kernel.levels) ** 2) / 2) ** 0.5
 
 
 def load(folder, dtype, **options):

@@ -22,7 +22,7 @@ from tomutils.rote.method.sandbox import Sandboxed
 LEAVES, PERIODS = (2, 3, 4, 6, 9, 13, 20, 30), (2, 3, 4, 5, 6, 7)
 MOST_FIELDS, MOST_TESTS, MOST_PAIRED = 200, 24, 10  # the second is for one field
 MARGIN = 5.0  # a tree that is worse than the best by more nats is not proposed
-RECALL = 1.0  # the further nats for a test that needs memory
+RECALL = 2.0  # the further nats for a test that needs memory
 _HELPERS = """
 def at(value, *path):
     for part in path:
@@ -68,6 +68,7 @@ def trees(actions: tuple, steps: Sequence[Step], n: int, seed: int = 0) -> list[
         nats = (leaves - 1) * per_test + leaves * math.log(len(actions)) + recalling * RECALL
         right, misses = max(hits / len(taken), 1 / len(actions)), len(taken) - hits
         fit = xlogy(hits, right) + xlogy(misses, (1 - right) / (len(actions) - 1))
+        fit -= bool(misses) * math.log(len(taken)) / 2  # for naming the rate of mistakes
         scores[Tree("\n        ".join([_HEAD, *lines]), actions, _HELPERS, nats)] = fit - nats
 
     add([f"return {actions[np.bincount(taken).argmax()]!r}"], np.bincount(taken).max())

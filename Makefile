@@ -47,7 +47,7 @@ precision: $(INSTALLED)
 	$(BIN)/python -m benchmarks.precision $(ARGS)
 
 # Measure what data/reference lacks at size cpu, then refresh figures/ and the notebooks' outputs.
-# ARGS="02" does only that notebook's paper.
+# ARGS="02 02a" does only those notebooks.
 figures: $(INSTALLED)
 	$(BIN)/python -m scripts.figures $(ARGS)
 

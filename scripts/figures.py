@@ -16,14 +16,13 @@ RUN = CHECKOUT / "runs" / "reference"
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("notebooks", nargs="*", help="each stands for its whole paper")
+    parser.add_argument("notebooks", nargs="*", help="by default, all")
     parser.add_argument(
         "--size", choices=["quick", "cpu"], default="cpu", help="only cpu is published"
     )
     args = parser.parse_args()
-    named, every = runner.find(args.notebooks), by_paper(runner.find([]))
-    batches = {paper: every[paper] for paper in by_paper(named)}
-    batches |= {"": [path for path in named if not by_paper([path])]}
+    named = runner.find(args.notebooks)
+    batches = by_paper(named) | {"": [path for path in named if not by_paper([path])]}
     for paper, notebooks in batches.items():
         if paper:
             record(paper, notebooks, args.size, {})

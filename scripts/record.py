@@ -33,7 +33,7 @@ MOST_BYTES = 60e6
 
 
 def record(paper: str, notebooks: Sequence[Path], size: str, values: Mapping[str, Any]) -> None:
-    """`notebooks` must be all of the paper's, since whatever they do not ask for is dropped.
+    """Some or all of a paper's `notebooks`. Whatever no notebook asks for any longer is dropped.
 
     The default run goes on using the earlier measurements until these are whole.
     """
@@ -53,14 +53,8 @@ def record(paper: str, notebooks: Sequence[Path], size: str, values: Mapping[str
             break
     else:
         raise TomutilsError(f"The tuned models of {paper} keep changing. Is the cache writable?")
-    known = reference.known_rows(paper)
-    rows = [known[key]._replace(notebooks=" ".join(own)) for key, own in askers.items()]
-    if (set(rows), manifest.settings) != _finished(paper):
-        manifest.models = sorted({row.model for row in rows} - {""})
-        manifest.downloads, manifest.finished = sorted(downloads), f"{datetime.now(UTC):%Y-%m-%d}"
-        manifest.versions = {name: version(name) for name in ("torch", "transformers", "peft")}
-        reference.write(paper, rows, manifest)
-    (reference.root() / paper / reference.UNFINISHED).unlink(missing_ok=True)
+    manifest.downloads = sorted(downloads)
+    rows = _finish(paper, set(map(number_of, notebooks)), askers, manifest)
     _drop_unused_weights()
     n_bytes = sum(path.stat().st_size for path in reference.root().rglob("*.*"))
     print(f"{paper}: {len(rows):,} measurements. All papers' take {n_bytes / 1e6:.1f} MB.")
@@ -68,10 +62,46 @@ def record(paper: str, notebooks: Sequence[Path], size: str, values: Mapping[str
         raise TomutilsError(f"That is over {MOST_BYTES / 1e6:.0f} MB. Ship fewer adapters.")
 
 
-def _finished(paper: str) -> tuple[set[Row], dict[str, Any]] | None:
-    if not (reference.root() / paper / reference.MANIFEST).exists():
-        return None
-    return set(reference.read_rows(paper).values()), reference.read_manifest(paper).settings
+def _finish(
+    paper: str, numbers: set[str], askers: Mapping[str, list[str]], made: Manifest
+) -> list[Row]:
+    """Make these notebooks' default runs use what they asked for. Returns all the paper's rows."""
+    known, earlier = reference.known_rows(paper), _rows(paper, reference.FINISHED)
+    users = defaultdict(set, {row.key: set(row.notebooks.split()) - numbers for row in earlier})
+    others = set().union(*users.values())
+    for key, own in askers.items():
+        users[key].update(own)
+    rows = [known[k]._replace(notebooks=" ".join(sorted(own))) for k, own in users.items() if own]
+    before = reference.read_manifest(paper) if earlier else made
+    if set(rows) != set(earlier) or any(before.of(n).settings != made.settings for n in numbers):
+        made.finished = f"{datetime.now(UTC):%Y-%m-%d}"
+        made.versions = {name: version(name) for name in ("torch", "transformers", "peft")}
+        runs = {n: before.of(n) for n in others} | dict.fromkeys(numbers, made)
+        reference.write(paper, rows, _joined(runs, rows))
+    unfinished = reference.read_rows(paper, reference.UNFINISHED).values()
+    if others and (rest := [row for row in unfinished if not users[row.key]]):
+        reference.write(paper, rest)  # the other notebooks may need them
+    else:
+        (reference.root() / paper / reference.UNFINISHED).unlink(missing_ok=True)
+    return rows
+
+
+def _joined(runs: Mapping[str, Manifest], rows: list[Row]) -> Manifest:
+    """One manifest from each notebook's. The settings that most of them have stand first."""
+
+    def alike(number: str) -> list[str]:
+        return [n for n in sorted(runs) if runs[n].settings == runs[number].settings]
+
+    def merged(numbers: list[str]) -> Manifest:
+        models = {row.model for row in rows if set(numbers) & set(row.notebooks.split())}
+        downloads = {name for n in numbers for name in runs[n].downloads}
+        newest = max((runs[n] for n in numbers), key=lambda run: run.finished)
+        changes = {"models": sorted(models - {""}), "downloads": sorted(downloads), "notebooks": {}}
+        return newest.model_copy(update=changes)
+
+    usual = max(map(alike, sorted(runs)), key=len)
+    apart = {n: merged([n]) for n in sorted(runs) if n not in usual}
+    return merged(usual).model_copy(update={"notebooks": apart})
 
 
 @contextmanager

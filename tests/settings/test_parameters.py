@@ -141,7 +141,8 @@ def test_named_parameters_may_be_new_or_borrowed_and_so_may_the_paper():
 def test_each_notebook_reads_all_that_it_declares(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"][1:]
     assert cells[0].metadata.tags == ["parameters"]
-    assert "Settings.from_notebook(globals())" in cells[1].source
+    number = "" if path.name.startswith("00") else f', "{path.name.partition("_")[0]}"'
+    assert f"Settings.from_notebook(globals(){number})" in cells[1].source
     declared, model = Parameters.of(path)
     assert {"size", "model", "seed", "out_dir"} <= declared.keys() <= model.model_fields.keys()
     history = {"In": [cell.source for cell in cells]}  # as on a second Run All

@@ -34,7 +34,7 @@ from tomutils import engine
 from tomutils.games import Settings, Study
 from tomutils.report import Finding
 
-settings = Settings.from_notebook(globals())
+settings = Settings.from_notebook(globals(), "04")
 study = Study(settings)
 subject = study.load(settings.model)
 prompts = [f"Amy fills jar {n} with" for n in range(settings.episodes)]
@@ -186,6 +186,23 @@ def test_a_stopped_recording_keeps_the_default_and_goes_on_elsewhere(lab):
         live = engine.score(names["tuned"], names["prompts"], ["tea"])
     assert names["by_tuned"][False] == pytest.approx([own.logp["tea"] for own in live], abs=1e-5)
     assert names["by_tuned"][False][:5] != pytest.approx(earlier[False], abs=1e-5)
+
+
+def test_a_notebook_can_be_stored_at_a_larger_size_than_its_neighbour(lab):
+    appendix, main = CODE.replace('"04"', '"04a"'), lab.path
+    lab.path = main.with_name("04a_toy.ipynb")
+    lab.write(appendix)
+    lab.record(episodes=7)
+    assert (len(lab.run()["logp"]), lab.loads) == (7, 0)
+    lab.write(CODE)
+    assert (len(lab.run()["logp"]), lab.loads) == (5, 0)
+    askers = [row.notebooks for row in reference.read_rows("games").values()]
+    assert set(askers) == {"04 04a", "04a"}
+
+    lab.path = main
+    lab.record(episodes=7)
+    manifest = reference.read_manifest("games")
+    assert (manifest.settings["episodes"], manifest.notebooks) == (7, {})
 
 
 @pytest.mark.parametrize("name", [reference.MANIFEST, reference.FINISHED])

@@ -76,13 +76,19 @@ class BaseSettings(BaseModel):
     _declared: tuple[str, ...] | None = None  # by the notebook, if these came from one
 
     @classmethod
-    def from_notebook(cls, namespace: Mapping[str, Any]) -> Self:
-        """The values of a notebook's parameters cell. Pass `globals()`, before any real work."""
+    def from_notebook(cls, namespace: Mapping[str, Any], number: str = "") -> Self:
+        """The values of a notebook's parameters cell. Pass `globals()`, before any real work.
+
+        `number` says whose stored run a default run takes its settings from.
+        """
         names = cells.declared(namespace) or [n for n in cls.model_fields if n in namespace]
-        return cls._from_parameters({n: namespace[n] for n in names}, cells.injected(namespace))
+        given = {name: namespace[name] for name in names}
+        return cls._from_parameters(given, cells.injected(namespace), number)
 
     @classmethod
-    def _from_parameters(cls, given: Mapping[str, Any], injected: Iterable[str]) -> Self:
+    def _from_parameters(
+        cls, given: Mapping[str, Any], injected: Iterable[str], number: str = ""
+    ) -> Self:
         for name in injected:
             if name not in given:
                 raise unknown("parameter", name, given)
@@ -96,13 +102,13 @@ class BaseSettings(BaseModel):
         settings._declared = (*given, *ALWAYS_IN_USE)
         check_writable(settings.out_dir)
         if cls.stored_under and "live" in given and not settings.live and settings.size == "quick":
-            settings._use_stored(set(added))
+            settings._use_stored(number, set(added))
         return settings
 
-    def _use_stored(self, added: set[str]) -> None:
+    def _use_stored(self, number: str, added: set[str]) -> None:
         """Take the stored run's settings, unless one of those chosen differs."""
         chosen = self.model_dump(mode="json", include=self.model_fields_set - UNMEASURED - added)
-        self._replay = replay_for(self.stored_under, chosen)
+        self._replay = replay_for(self.stored_under, number, chosen)
         if isinstance(self._replay, Replay):
             stored = self._replay.manifest
             usual = dict(type(self)(size=stored.size))

@@ -23,7 +23,7 @@ Check = Literal["exact", "retrained", "never"]
 
 
 class Manifest(BaseModel):
-    """What one paper's measurements were made with."""
+    """What a paper's measurements were made with, apart from the `notebooks` that differ."""
 
     format: int = FORMAT
     size: str
@@ -32,6 +32,10 @@ class Manifest(BaseModel):
     downloads: list[str] = []  # without which a notebook would ask other questions
     finished: str = ""
     versions: dict[str, str] = {}
+    notebooks: dict[str, "Manifest"] = {}  # by number
+
+    def of(self, notebook: str) -> "Manifest":
+        return self.notebooks.get(notebook, self)
 
 
 class Row(NamedTuple):
@@ -72,9 +76,16 @@ def read_rows(paper: str, name: str = FINISHED) -> dict[str, Row]:
 
 
 def known_rows(paper: str) -> dict[str, Row]:
-    """Finished or not."""
-    finished = read_rows(paper) if (root() / paper / FINISHED).exists() else {}
-    return finished | read_rows(paper, UNFINISHED)
+    """Finished or not. A tuned model that another paper ships need not be tuned again."""
+    found = {}
+    for path in sorted(root().glob(f"*/{FINISHED}"), key=lambda path: path.parent.name == paper):
+        rows = read_rows(path.parent.name).values()
+        found |= {r.key: r for r in rows if path.parent.name == paper or _is_shipped(r)}
+    return found | read_rows(paper, UNFINISHED)
+
+
+def _is_shipped(row: Row) -> bool:
+    return row.kind == TRAINED and (root() / TRAINED / json.loads(row.value)).exists()
 
 
 def write(paper: str, rows: Iterable[Row], manifest: Manifest | None = None) -> None:

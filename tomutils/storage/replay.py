@@ -92,7 +92,7 @@ class Replay:
         return [json.loads(self.rows[key].value) for key in keys]
 
 
-def replay_for(paper: str, chosen: Mapping[str, Any]) -> Replay | str:
+def replay_for(paper: str, notebook: str, chosen: Mapping[str, Any]) -> Replay | str:
     """The measurements that go with a notebook's `chosen` settings, or why there are none.
 
     The reason is empty if the user has simply chosen other settings.
@@ -101,7 +101,7 @@ def replay_for(paper: str, chosen: Mapping[str, Any]) -> Replay | str:
     if order and order.manifest:
         return Replay(order.manifest, reference.known_rows(paper), order)
     try:
-        manifest = reference.read_manifest(paper)
+        manifest = reference.read_manifest(paper).of(notebook)
         if any(manifest.settings.get(name) != value for name, value in chosen.items()):
             return ""
         for name in manifest.downloads:

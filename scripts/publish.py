@@ -61,6 +61,7 @@ def gallery(run: Path) -> str:
         lines += [f"## {text['id']}", f"{text['claim']}: **{text['verdict']}**"]
         facts = [
             row["model"] and f"{text['model']}, n = {text['n']}: {text['our_value']}",
+            row.get("control") and f"Control, {text['control']}",
             text["note"],
             row["paper_value"] and f"Paper: {text['paper_value']}. Source: {text['paper_source']}",
         ]

@@ -3,7 +3,7 @@
 from tomutils.lookback.data import bigtom
 from tomutils.lookback.data.stories import Question, Story
 from tomutils.lookback.data.subjects import tuned_subject
-from tomutils.lookback.data.tasks import CausalToM, rev, seen
+from tomutils.lookback.data.tasks import CausalToM, rev, same_order, seen
 from tomutils.lookback.data.text_stories import TextStory
 from tomutils.lookback.data.user_stories import read_stories
 from tomutils.lookback.figures.diagram import lookback_diagram
@@ -19,6 +19,7 @@ from tomutils.lookback.results import (
     timeline,
     verdicts,
 )
+from tomutils.lookback.results.circuit import save_heads
 from tomutils.lookback.results.free_text import ask_stories
 from tomutils.lookback.results.mediation import Mediation, save_map
 from tomutils.lookback.settings import Settings
@@ -46,6 +47,8 @@ __all__ = [
     "lookback_diagram",
     "read_stories",
     "rev",
+    "same_order",
+    "save_heads",
     "save_map",
     "seen",
     "singular_vectors",

@@ -1,5 +1,7 @@
 """The parameters of notebooks 01 to 01f. Four values are those at quick, cpu, gpu and paper."""
 
+from typing import Annotated
+
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.kinds import (
     Count,
@@ -11,6 +13,7 @@ from tomutils.settings.kinds import (
     Models,
     PathOrNone,
     Several,
+    whole,
 )
 
 
@@ -20,28 +23,36 @@ class Settings(BaseSettings):
     model: ModelOrNone = setting(
         'the pretrained subject: a Hugging Face id, a folder or "none"',
         None,
-        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        "HuggingFaceTB/SmolLM3-3B",
         "Qwen/Qwen2.5-7B-Instruct",
         "meta-llama/Meta-Llama-3-70B-Instruct",
     )
     stories_file: PathOrNone = setting(
         "your own stories, in place of generated ones: see docs/own-data.md", None
     )
-    shots: CountOrZero = setting("examples in a pretrained model's prompt", 6, 6, 6, 0)
+    shots: CountOrZero = setting("examples in a pretrained model's prompt", 6, 12, 12, 0)
     tuned_base: Model = setting(
         "the small model that is tuned on CausalToM, as a stand-in", "HuggingFaceTB/SmolLM2-135M"
     )
     tune_steps: Count = setting("steps of that tuning", 80, 120, 120, 120)
+    tuning_seeds: Count = setting(
+        "tuning runs of the stand-in, where it has to give a verdict", 1, 3, 3, 3
+    )
     layers: Layers = setting(
         "patch only these layers; any beyond a model's depth are skipped", None
     )
-    layer_step: Count = setting("costly sweeps take every nth layer", 5, 3, 2, 1)
+    layer_step: Count = setting(
+        "costly sweeps take every nth layer, and all near an edge", 5, 3, 2, 1
+    )
     n_questions: Count = setting(
-        "questions in each condition of the accuracy table", 60, 100, 1000, 1000
+        "questions in each condition of the accuracy table", 60, 60, 1000, 1000
     )
     n_pairs: Count = setting("test pairs for a layer curve", 12, 80, 80, 80)
     model_pairs: Count = setting(
-        "test pairs for a pretrained model's costly curves", 12, 16, 40, 80
+        "test pairs for a pretrained model's costly curves", 12, 20, 40, 80
+    )
+    tuned_pairs: Annotated[int | None, whole(1)] = setting(
+        "beside a pretrained model, the most test pairs for the stand-in", None, 20, None, None
     )
     map_pairs: Count = setting("pairs for a token-by-layer map", 10, 10, 20, 50)
     train_pairs: CountOrZero = setting(
@@ -62,8 +73,8 @@ class Settings(BaseSettings):
         ["Qwen/Qwen2.5-3B-Instruct", "Qwen/Qwen2.5-1.5B-Instruct"],
         ["Qwen/Qwen2.5-14B-Instruct"],
     )
-    bigtom_stories: Several = setting("how many of BigToM's 200 stories to try", 40, 60, 200, 200)
-    bigtom_pairs: Count = setting("the most test pairs for a BigToM curve", 10, 10, 40, 80)
+    bigtom_stories: Several = setting("how many of BigToM's 200 stories to try", 40, 120, 200, 200)
+    bigtom_pairs: Count = setting("the most test pairs for a BigToM curve", 10, 40, 40, 80)
     emergence_seeds: Count = setting("tuning runs whose checkpoints are followed", 1, 2, 3, 5)
     emergence_steps: Count = setting("how far each tuning run is followed", 40, 80, 120, 120)
     emergence_pairs: Count = setting("pairs at each checkpoint", 10, 12, 40, 80)

@@ -1,6 +1,7 @@
 """A notebook's subjects and budget: how many pairs and layers each experiment gets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 
@@ -20,12 +21,15 @@ from tomutils.lookback.method.experiment import Experiment, Pair, Site
 from tomutils.lookback.method.masks import Mask, learn_masks, singular_vectors
 from tomutils.lookback.method.pairs import ROUND, Selection, select_pairs
 from tomutils.lookback.method.sweeps import (
+    CONTROL,
     FULL,
     SUBSPACE,
     MakeRun,
     Series,
     Sweep,
+    best_layer,
     items,
+    near_edges,
     run_trials,
     tables,
 )
@@ -34,8 +38,12 @@ from tomutils.lookback.settings import Settings
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
 from tomutils.report.display import show_tokens
-from tomutils.report.exhibits import Report
+from tomutils.report.exhibits import Report, claims
+from tomutils.report.verdicts import Claim, claim_of
 from tomutils.settings.base import in_use
+
+N_CONTROLS = 20  # pairs whose control donor is tried
+SUBSPACE_WEIGHTS = 2e9  # a larger pretrained model gets subspaces only with `model_subspaces`
 
 
 class Study:
@@ -76,6 +84,11 @@ class Study:
         """The stand-in after any number of steps of any tuning run."""
         return tuned_by(self.loader, steps, seed)
 
+    def other_seeds(self) -> Iterator[Subject]:
+        """The stand-in's further tuning runs."""
+        s = self.settings
+        return (self.checkpoint(s.tune_steps, s.seed + k) for k in range(1, s.tuning_seeds))
+
     def load(self, name: str) -> Subject:
         return self.recorded(as_pretrained(self.loader.unrecorded(name), self.settings.shots))
 
@@ -97,6 +110,8 @@ class Study:
         if n is None:
             thrifty = not subject.is_tuned and not _is_cheap(experiment)
             n = self.settings.model_pairs if thrifty else self.settings.n_pairs
+            if subject.is_tuned and self.settings.model:
+                n = min(n, self.settings.tuned_pairs or n)
         return select_pairs(subject, experiment, n, self.settings.seed)
 
     def solves(self, subject: Subject, experiment: Experiment) -> bool:
@@ -111,7 +126,8 @@ class Study:
         """Masks by layer, learnt on pairs that are not in `test`. Empty if there are too few."""
         s, task = self.settings, experiment.task
         light = _is_generated(experiment) or list(experiment.patch) == ["LAST"]
-        affordable = (subject.is_tuned and light) or _is_cheap(experiment) or s.model_subspaces
+        cheap = _is_cheap(experiment) and subject.model.n_weights < SUBSPACE_WEIGHTS
+        affordable = (subject.is_tuned and light) or cheap or s.model_subspaces
         if not (affordable and s.train_pairs and test.pairs):
             return {}
         train = select_pairs(subject, experiment, s.train_pairs, s.seed, "train", test.pairs).pairs
@@ -132,8 +148,13 @@ class Study:
         subspaces: bool = False,
         series: Series | None = None,
         n: int | None = None,
+        headline: bool = False,
     ) -> Sweep:
-        """IIA by layer for one subject. `series` replaces the experiment's own patches."""
+        """IIA by layer for one subject. `series` replaces the experiment's own patches.
+
+        With `headline`, a costly curve's best layer gets further pairs, up to `n_pairs`.
+        """
+        again = partial(self.sweep_one, experiment=experiment, series=series, n=n)
         depth, selection = subject.model.n_layers, self.select(subject, experiment, n)
         series = dict(series or {FULL: partial(experiment.run, n_layers=depth)})
         masks = self.masks(subject, experiment, selection) if subspaces else {}
@@ -141,16 +162,39 @@ class Study:
             series[SUBSPACE] = masked(experiment, masks, depth)
         every_layer = _is_cheap(experiment) or (subject.is_tuned and _is_generated(experiment))
         layers = self.layers(subject, costly=not every_layer)
-        trials = run_trials(subject, experiment.task, selection.pairs, layers, series)
+        run = partial(run_trials, subject, experiment.task)
+        trials = run(selection.pairs, layers, series)
+        if FULL in series and self.settings.layers is None:
+            trials = _joined(trials, run(selection.pairs, near_edges(trials, depth), series))
+        if (best := best_layer(trials, depth)) is not None:
+            drawn = len(selection.pairs)
+            if headline and not subject.is_tuned and drawn < self.settings.n_pairs:
+                selection = self.select(subject, experiment, self.settings.n_pairs)
+            trials = _joined(trials, *_at_best(run, selection.pairs, drawn, best, series[FULL]))
         ranks = {(SUBSPACE, layer): mask.rank for layer, mask in masks.items()}
         own = isinstance(experiment.task, OwnStories)
-        return Sweep(subject.label, depth, subject.is_tuned, selection, trials, ranks, own=own)
+        sweep = Sweep(subject.label, depth, subject.is_tuned, selection, trials, ranks, own=own)
+        return replace(sweep, again=again)
 
     def sweep(
-        self, experiment: Experiment, *, subspaces: bool = False, n: int | None = None
+        self,
+        experiment: Experiment,
+        *,
+        subspaces: bool = False,
+        n: int | None = None,
+        headline: bool = False,
     ) -> list[Sweep]:
         """`sweep_one` for each subject."""
-        return [self.sweep_one(s, experiment, subspaces=subspaces, n=n) for s in self.subjects]
+        one = partial(self.sweep_one, subspaces=subspaces, n=n, headline=headline)
+        return [one(subject, experiment) for subject in self.subjects]
+
+    def _repeat(self, sweep: Sweep) -> None:
+        """A stand-in that gives the verdict is swept again for each of its other tuning runs."""
+        if sweep.is_tuned and sweep.again and sweep.n >= verdicts.MIN_PAIRS:
+            sweep.other_seeds = [
+                replace(sweep.again(subject), seed=seed)
+                for seed, subject in enumerate(self.other_seeds(), self.settings.seed + 1)
+            ]
 
     def example(self, experiment: Experiment) -> Pair:
         """Show the tuned subject's first pair with its patched tokens, and return it."""
@@ -176,19 +220,45 @@ class Study:
     ) -> None:
         table = tables(sweeps).rename(columns={"iia": measure})
         figure = figures.curves_figure(title, table, figures.paper_window(slug), xlabel)
-        finding = verdicts.finding(sweeps, rule)
+        self._repeat(verdicts.lead_of(sweeps))
+        finding = verdicts.finding(sweeps, rule, _stated(slug))
         self.report.save(slug, table, finding, items=items(sweeps), figure=figure)
 
     def save_comparison(
         self, slug: str, title: str, experiments: Mapping[str, Sequence[Sweep]], judged: list[str]
     ) -> None:
+        if any(verdicts.lead_of(experiments[name]).is_tuned for name in judged):
+            for sweep in (sweep for name in judged for sweep in experiments[name]):
+                self._repeat(sweep)
         table, trials = (
             pd.concat([frame(sweeps).assign(series=name) for name, sweeps in experiments.items()])
             for frame in (tables, items)
         )
-        finding = verdicts.joint_finding(experiments, judged)
+        finding = verdicts.joint_finding(experiments, judged, _stated(slug))
         figure = figures.comparison_figure(title, table)
         self.report.save(slug, table, finding, items=trials, figure=figure)
+
+
+def _stated(slug: str) -> Claim | None:
+    """An exhibit of one's own has no stated claim, and gets its rule's usual one."""
+    return claim_of(f"lookback.{slug}") if slug in claims("lookback").threshold.dropna() else None
+
+
+def _at_best(
+    run: Callable[..., pd.DataFrame], pairs: Sequence[Pair], done: int, layer: int, make: MakeRun
+) -> list[pd.DataFrame]:
+    """The pairs after the first `done` at one layer, and the last pairs' controls there."""
+    controlled = max(len(pairs) - N_CONTROLS, 0)
+    both = max(controlled, done)  # from here on one pass serves a pair and its control
+    return [
+        run(pairs[done:both], [layer], {FULL: make}, done),
+        run(pairs[controlled:both], [layer], {CONTROL: make}, controlled),
+        run(pairs[both:], [layer], {FULL: make, CONTROL: make}, both),
+    ]
+
+
+def _joined(first: pd.DataFrame, *others: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([first, *(part for part in others if len(part))], ignore_index=True)
 
 
 def masked(experiment: Experiment, masks: Mapping[int, Mask], n_layers: int) -> MakeRun:

@@ -5,7 +5,7 @@ import platform
 import re
 import time
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 
@@ -22,7 +22,10 @@ from tomutils.storage.cells import to_csv
 from tomutils.storage.files import DATA
 from tomutils.storage.runs import COLUMNS, FORMAT
 
-VERDICTS = ("reproduced", "not reproduced", "inconclusive", "measured", "not run")
+VERDICTS = (
+    "reproduced", "shown on a stand-in", "not reproduced", "inconclusive", "measured", "not run",
+)  # fmt: skip
+RULE = ["quantity", "threshold", "control", "needs", "negligible", "headline"]
 CLAIM = COLUMNS[1:4]
 PACKAGES = ("tomutils", "torch", "transformers", "peft", "numpy", "pandas")
 
@@ -36,6 +39,11 @@ class Finding:
     n: int
     model: str
     note: str = ""
+    _: KW_ONLY
+    ci_low: float | None = None
+    ci_high: float | None = None
+    control: str = ""
+    subject_kind: str = ""
 
     def __post_init__(self) -> None:
         if self.verdict not in VERDICTS:
@@ -43,9 +51,10 @@ class Finding:
 
 
 def claims(paper: str) -> pd.DataFrame:
-    """What each of a paper's exhibits claims, with the published values and their sources."""
+    """What each of a paper's exhibits claims, with the published values and its rule."""
     path = DATA / f"{paper}_claims.csv"
-    return pd.read_csv(path, index_col="slug") if path.exists() else pd.DataFrame(columns=CLAIM)
+    table = pd.read_csv(path, index_col="slug") if path.exists() else pd.DataFrame(columns=CLAIM)
+    return table.reindex(columns=table.columns.union(RULE, sort=False))
 
 
 class Report:
@@ -53,7 +62,9 @@ class Report:
 
     def __init__(self, paper: str, settings: BaseSettings) -> None:
         self.paper, self.settings = _plain_name("paper", paper), settings
-        self._claims = claims(paper)[CLAIM].fillna("").to_dict("index")
+        stated = claims(paper)
+        self._claims = stated[CLAIM].fillna("").to_dict("index")
+        self._headlines = set(stated.index[stated.headline.notna()])
         self._models: dict[str, dict[str, object]] = {}
         self._saved: dict[str, dict[str, object]] = {}
         self._run_id, self._started = runs.run_id(), time.monotonic()
@@ -102,6 +113,7 @@ class Report:
         """
         claim = self._claims.get(_plain_name("exhibit", slug), dict.fromkeys(CLAIM, ""))
         row = {"id": f"{self.paper}.{slug}", **claim, **asdict(finding)}
+        row["headline"] = slug in self._headlines
         stem = self.settings.out_dir / self.paper / slug
         contents = {".json": self._record(row, figure)}
         if table is not None:
@@ -119,7 +131,8 @@ class Report:
         if summary is not None:
             display(Markdown(to_markdown(summary)))
         result = f" {finding.model}: {finding.our_value}." if finding.model else ""
-        say(f"Verdict: {finding.verdict}.{result}", finding.note)
+        control = finding.control and f"Control, {finding.control}."
+        say(f"Verdict: {finding.verdict}.{result}", control, finding.note)
 
     def not_run(self, slug: str, remedy: str) -> None:
         """Mark an exhibit as not run, unless an earlier run left results for it here."""

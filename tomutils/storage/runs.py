@@ -19,7 +19,8 @@ from tomutils.storage.files import write_together, writing_to
 
 FORMAT = 1  # of the record, and of the files that it describes
 COLUMNS = "id claim paper_value paper_source our_value n model verdict note".split()  # noqa: SIM905
-SCORECARD = [*COLUMNS, "run_id"]
+EVIDENCE = ["ci_low", "ci_high", "control", "subject_kind", "headline"]
+SCORECARD = [*COLUMNS, *EVIDENCE, "run_id"]
 _VARIABLE, _NOTEBOOK = "TOMUTILS_RUN_ID", "TOMUTILS_NOTEBOOK"
 
 Row = dict[str, Any]

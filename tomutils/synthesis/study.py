@@ -1,11 +1,13 @@
 """The three models of notebook 06."""
 
+from dataclasses import replace
 from functools import cached_property
 
-from tomutils.lookback.data.subjects import Subject, as_pretrained, tuned_by
+from tomutils.lookback.data.subjects import Subject, as_pretrained, preamble, tuned_by
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
 from tomutils.report.exhibits import Report
+from tomutils.synthesis.data.questions import EXAMPLE_KINDS, INSTRUCTION
 from tomutils.synthesis.settings import Settings
 
 
@@ -16,7 +18,8 @@ class Study:
         self.loader = Loader(self.report)
         self.name = short(settings.model)
         subject = as_pretrained(self.loader.unrecorded(settings.model), settings.shots)
-        self.large = self._recorded(subject)
+        examples = preamble(settings.shots, INSTRUCTION, EXAMPLE_KINDS)
+        self.large = self._recorded(replace(subject, preamble=examples))
 
     @cached_property
     def tuned(self) -> Subject:

@@ -1,6 +1,7 @@
 """The models under study, each with the way it is prompted."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -13,17 +14,17 @@ from tomutils.models.loader import Loader
 from tomutils.models.names import short
 from tomutils.models.tuning import Batch, tune
 
+# This prompt was chosen on the dev words, with SmolLM3-3B.
 INSTRUCTION = (
-    "Instruction: Say what the character believes the container holds. A character who did not "
-    "fill it or see it filled does not know: then say unknown."
+    "Instruction: A character knows what is in a container only if they filled it, or can see the "
+    "person who filled it. Otherwise say unknown."
 )
-
-# The few-shot examples cycle through these: (visibility, character, container). They were chosen
-# on the dev words. With an "unknown" later in the list, SmolLM2-1.7B says it to most questions.
-EXAMPLE_KINDS = [
-    ("plain", 0, 1), ("plain", 1, 1), ("one-way", 0, 1),
-    ("plain", 0, 0), ("blind", 1, 1), ("plain", 0, 0),
-]  # fmt: skip
+# The examples cycle through these: (visibility, character, container). Half are "unknown".
+EXAMPLE_KINDS = (
+    ("plain", 0, 0), ("plain", 1, 0), ("one-way", 0, 1), ("blind", 0, 1),
+    ("plain", 1, 1), ("plain", 0, 1), ("one-way", 1, 0), ("one-way", 0, 1),
+    ("blind", 0, 1), ("blind", 1, 1), ("plain", 1, 0), ("plain", 0, 0),
+)  # fmt: skip
 STORIES_PER_STEP = 4
 
 
@@ -83,11 +84,15 @@ def _as_tuned(model: LanguageModel, adapter: Path) -> Subject:
     return Subject(model, f"{short(model.name)}, tuned on CausalToM (stand-in)", adapter=adapter)
 
 
-def preamble(shots: int) -> str:
+def preamble(
+    shots: int,
+    instruction: str = INSTRUCTION,
+    kinds: Sequence[tuple[str, int, int]] = EXAMPLE_KINDS,
+) -> str:
     rng = random.Random("examples")
-    parts = [INSTRUCTION]
+    parts = [instruction]
     for shot in range(shots):
-        visibility, character, container = EXAMPLE_KINDS[shot % len(EXAMPLE_KINDS)]
+        visibility, character, container = kinds[shot % len(kinds)]
         question = draw_story(rng, visibility, split="train").ask(character, container)
         parts.append(f"{question.text} {question.answer}")
     return "\n\n".join(parts) + "\n\n"

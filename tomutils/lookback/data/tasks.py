@@ -51,6 +51,11 @@ def rev(d: Draw, states: tuple[str, ...] | None = None) -> Question:
     return Story(people, containers, states or d.other.states).ask(d.j, d.j)
 
 
+def same_order(d: Draw) -> Question:
+    """The control for `rev`: fresh drinks too, but everybody stays in place."""
+    return replace(d.story, states=d.other.states).ask(d.i, d.i)
+
+
 def seen(story: Story, visibility: str) -> Question:
     """`story` with visibility sentences, asking the first character about the second container."""
     return replace(story, visibility=visibility).ask(0, 1)

@@ -8,7 +8,12 @@ from tomutils.lookback.figures.layers import (
     map_figure,
     paper_window,
 )
-from tomutils.lookback.figures.overviews import alignment_figure, emergence_figure, timeline_figure
+from tomutils.lookback.figures.overviews import (
+    alignment_figure,
+    emergence_figure,
+    heads_figure,
+    timeline_figure,
+)
 from tomutils.report import plots
 from tomutils.report.exhibits import claims
 from tomutils.report.saved import Drawing, Saved
@@ -38,6 +43,7 @@ DRAWINGS = {
     **dict.fromkeys(["head_alignment_query", "head_alignment_value"], _HEADS),
     **dict.fromkeys(["other_models", "three_characters"], _COMPARISON),
     "own_map": Drawing(lambda s: plots.effect_map(s.table, s.title), beside=True),
+    "heads": Drawing(lambda s: heads_figure(s.table), beside=True),
     "timeline": Drawing(_timeline, beside=True),
     "emergence": Drawing(lambda s: emergence_figure(s.table, s.model)),
 }

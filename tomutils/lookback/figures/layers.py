@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tomutils.lookback.method.sweeps import SUBSPACE
+from tomutils.lookback.method.sweeps import CONTROL, SUBSPACE
 from tomutils.lookback.results.verdicts import THRESHOLD
 from tomutils.report import plots
 from tomutils.report.exhibits import claims
@@ -31,7 +31,7 @@ def curves_figure(
     ylabel = IIA if "iia" in table else "Accuracy"
     table = table.rename(columns={"accuracy": "iia"})
     figure, panels = subject_panels(title, table)
-    names = list(table.series.dropna().unique())
+    names = sorted(table.series.dropna().unique(), key=lambda name: name == CONTROL)
     for ax, rows in panels:
         for name, curve in rows.groupby("series", sort=False):
             _line(ax, curve, str(name), names.index(name))
@@ -73,9 +73,10 @@ def subject_panels(
     size: tuple[float, float] = (4.8, 3.6),
     counts_each: bool = False,
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    """A panel for each subject. Those with numbers are returned, and the rest say why not."""
+    """A panel for each subject that has numbers. If none has, each says why not."""
     keys = [name for name in ("subject", "experiment") if name in table]
     groups = [rows for _, rows in table.groupby(keys, sort=False)]
+    groups = [rows for rows in groups if rows.n.any()] or groups
     headings = [_heading(plots.first_run(rows), counts_each) for rows in groups]
     figure, axes = plots.panels(title, headings, size)
     filled = []
@@ -95,7 +96,8 @@ def _on_one_depth(rows: pd.DataFrame, depth: int) -> pd.DataFrame:
 
 def _heading(rows: pd.DataFrame, counts_each: bool) -> str:
     counts = rows.groupby("series", sort=False).n.max() if counts_each else rows.n.iloc[:1]
-    details = [f"n = {', '.join(map(str, counts))} pairs", _text(rows, "remarks")]
+    more = f", {rows.n.max()} at the best layer" * bool(rows.n.max() > counts.max())
+    details = [f"n = {', '.join(map(str, counts))} pairs{more}", _text(rows, "remarks")]
     return f"{rows.subject.iloc[0]}\n{'; '.join(filter(None, details))}"
 
 
@@ -110,7 +112,10 @@ def _line(ax: Axes, curve: pd.DataFrame, name: str, index: int) -> None:
     style = {"color": plots.PALETTE[index % 6], "marker": MARKERS[index % 6]}
     style["linestyle"] = "--" if index % 2 else "-"
     label = "subspace (numbers: its rank)" if name == SUBSPACE else name
-    plots.curve(ax, curve.sort_values("layer"), "layer", "iia", label, **style)
+    if name == CONTROL:
+        plots.points(ax, curve, "layer", "iia", name, color="black", marker="x")
+    else:
+        plots.curve(ax, curve.sort_values("layer"), "layer", "iia", label, **style)
 
 
 def _label_ranks(ax: Axes, rows: pd.DataFrame) -> None:

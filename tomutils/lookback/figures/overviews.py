@@ -13,17 +13,37 @@ PAPER = "Llama-3-70B-Instruct (the paper)"
 
 
 def alignment_figure(title: str, table: pd.DataFrame) -> Figure:
-    groups = dict(list(table.groupby("subject", sort=False)))
-    figure, axes = plots.panels(title, list(groups), size=(4.8, 4.4))
+    groups = {name: own for name, own in table.groupby("subject", sort=False) if own["rank"].any()}
+    if not groups:
+        return plots.empty(title, "No subspace was found for any subject.")
+    figure, axes = plots.panels(title, list(map(str, groups)), size=(4.8, 4.4))
     for ax, rows in zip(axes, groups.values(), strict=True):
-        if not rows["rank"].any():
-            plots.explain_empty(ax, "No subspace was found for this model.")
-            continue
         rows = rows.astype({"head": int, "layer": int})
-        plots.heatmap(
-            ax, rows.pivot(index="head", columns="layer", values="alignment"), "Summed norm"
-        )
+        plots.heatmap(ax, rows.pivot(index="head", columns="layer", values="alignment"), "Norm")
         ax.set(xlabel="Layer of the head", ylabel="Query head")
+    return figure
+
+
+def heads_figure(table: pd.DataFrame) -> Figure:
+    """For each subject, every head's effect, and the accuracy without the best or random heads."""
+    groups = dict(list(table.groupby("subject", sort=False)))
+    steps = "one head patched from the donor", "several heads ablated, on other pairs"
+    names = [f"{subject}\n{step}" for subject in groups for step in steps]
+    figure, axes = plots.panels("The heads that fetch the answer", names, size=(4.8, 3.4))
+    for left, right, rows in zip(axes[::2], axes[1::2], groups.values(), strict=True):
+        effects = rows.dropna(subset="effect").astype({"head": int, "layer": int})
+        grid = effects.pivot(index="head", columns="layer", values="effect")
+        plots.heatmap(left, grid, "Gain in log-odds of the donor's drink")
+        left.set(xlabel="Layer", ylabel="Query head")
+        ablated = rows.dropna(subset="ablated").astype({"ablated": int})
+        for k, (series, line) in enumerate(ablated.groupby("series", sort=False)):
+            style = {"color": plots.PALETTE[k], "marker": MARKERS[k]}
+            plots.curve(right, line, "ablated", "accuracy", str(series), **style)
+        right.set_xscale("log", base=2)
+        counts = sorted(set(ablated.ablated))
+        right.set_xticks(counts, list(map(str, counts)))
+        right.set(xlabel="Heads ablated at the last token", ylabel="Accuracy")
+    plots.shared_legend(figure)
     return figure
 
 

@@ -1,12 +1,13 @@
 """An interchange intervention, stated as a pair of inputs and a guess at where variables live."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from tomutils.engine import Patch, Run, Subspace, freeze
 from tomutils.errors import TomutilsError
-from tomutils.lookback.data.spans import Encoded, align
+from tomutils.lookback.data.spans import AlignmentError, Encoded, align
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.data.tasks import CausalToM, Task
 from tomutils.lookback.method.causal import interchange
@@ -22,6 +23,7 @@ class Pair:
     counterfactual: Encoded
     expected: str
     aligned: dict[str, tuple[list[int], list[int]]]  # group: (positions, donor positions)
+    control: "Pair | None" = None  # with a donor that should not lead to `expected`
 
     @property
     def options(self) -> list[str]:
@@ -40,6 +42,7 @@ class Experiment:
     original: Callable[[Any], Any]  # from one of the task's draws to a question
     counterfactual: Callable[[Any], Any]
     patch: Mapping[str, str]
+    control: Callable[[Any], Any] | None = None  # a donor in which the variables are unchanged
     cumulative: bool = False  # patch every layer up to L, not L alone
     frozen: Mapping[str, str] = field(default_factory=dict)  # at every layer
     frozen_below: Mapping[str, str] = field(default_factory=dict)  # up to L
@@ -59,12 +62,17 @@ class Experiment:
     def pair(self, subject: Subject, draw: Any) -> Pair:
         """Raises `AlignmentError` if the patched tokens of the two prompts cannot be matched."""
         subject = self.task.prompted(subject)
-        original = subject.encode(self.original(draw))
-        counterfactual = subject.encode(self.counterfactual(draw))
-        aligned = {
-            g: align(original, counterfactual, g, from_end=self.from_end) for g in self.patch
-        }
-        return Pair(original, counterfactual, self.predict(draw), aligned)
+        original, expected = subject.encode(self.original(draw)), self.predict(draw)
+
+        def with_donor(question: Any, control: Pair | None = None) -> Pair:
+            donor = subject.encode(question)
+            aligned = {g: align(original, donor, g, from_end=self.from_end) for g in self.patch}
+            return Pair(original, donor, expected, aligned, control)
+
+        control = None
+        with suppress(AlignmentError):  # a pair is of use without its control
+            control = with_donor(self.control(draw)) if self.control else None
+        return with_donor(self.counterfactual(draw), control)
 
     def patched_layers(self, layer: int) -> range:
         return range(0 if self.cumulative else layer, layer + 1)

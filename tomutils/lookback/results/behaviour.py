@@ -7,13 +7,13 @@ from tomutils.lookback.data.stories import UNKNOWN
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.data.tasks import CausalToM
 from tomutils.report.exhibits import Finding
-from tomutils.report.stats import proportions
+from tomutils.report.stats import Estimate, proportions, share
+from tomutils.report.verdicts import Evidence, judged
 from tomutils.storage.files import DATA
 
 __all__ = ["accuracy_table", "ask_questions", "behaviour_finding"]
 
 CONDITIONS = {"no visibility": ["plain"], "visibility": ["blind", "one-way"]}
-TOLERANCE = 0.1  # our wording differs from the paper's, so accuracies cannot match closely
 
 
 def ask_questions(
@@ -54,24 +54,28 @@ def published_accuracy() -> pd.DataFrame:
 
 
 def behaviour_finding(table: pd.DataFrame, subjects: list[Subject], own: bool = False) -> Finding:
-    """Measured, unless the first subject is one of the paper's. Then it is reproduced if both
-    accuracies are within 0.1 of the paper's, and not if an interval misses that range. Results on
-    one's `own` stories are never compared with the paper's."""
+    """Measured, unless the first subject is one of the paper's. Then the claim is that neither
+    accuracy falls short of the paper's. Results on one's `own` stories are never compared."""
     overall = table[table.answers == "all"].set_index(["subject", "condition"])
 
     def text(subject: Subject) -> str:
         rows = overall.loc[subject.label].iterrows()
         return ", ".join(f"{c} {r.accuracy:.2f} [{r.low:.2f}, {r.high:.2f}]" for c, r in rows)
 
-    lead, verdict, published = subjects[0], "measured", published_accuracy()
+    lead, published = subjects[0], published_accuracy()
     ours = overall.loc[lead.label]
-    if not own and not lead.is_tuned and lead.model.name in published.index:
-        paper = published.loc[lead.model.name, ours.index].astype(float)
-        verdict = (
-            "reproduced" if ((ours.accuracy - paper).abs() <= TOLERANCE).all() else "inconclusive"
-        )
-        if ((ours.high < paper - TOLERANCE) | (ours.low > paper + TOLERANCE)).any():
-            verdict = "not reproduced"
     note = " ".join(f"{subject.label}: {text(subject)}." for subject in subjects[1:])
     value = f"accuracy{' on your stories' * own}: {text(lead)}"
-    return Finding(verdict, value, int(ours.n.sum()), lead.label, note)
+    row = value, int(ours.n.sum()), lead.label, note
+    if own or lead.is_tuned or lead.model.name not in published.index:
+        return Finding("measured", *row)
+    unknown = table[(table.subject == lead.label) & (table.answers == UNKNOWN)].set_index(
+        "condition"
+    )
+    effects, controls = [], []
+    for condition, r in ours.iterrows():
+        paper = published.loc[lead.model.name][condition]
+        constant = share(k < unknown.n.get(condition, 0) for k in range(r.n))
+        effects.append(Estimate(r.accuracy - paper, r.low - paper, r.high - paper, r.n))
+        controls.append(Estimate._make([*(bound - paper for bound in constant[:3]), r.n]))
+    return judged("lookback.behaviour", Evidence(effects, controls, "pretrained"), *row)

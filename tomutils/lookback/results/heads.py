@@ -54,14 +54,14 @@ def _twin(model: LanguageModel) -> Any:
 
 
 def head_alignment(weights: torch.Tensor, vectors: torch.Tensor, n_heads: int) -> torch.Tensor:
-    """For each query head, the summed norms of `vectors` (rank, d_model) under its weights.
+    """For each query head, the Frobenius norm of `vectors` (rank, d_model) under its weights.
 
     `weights` is (head, d_model, d_head), and each input dimension is first scaled to unit norm.
     With grouped-query attention W_V has fewer heads, and neighbouring query heads share one.
     """
     weights = weights.detach().float().cpu()
     weights = weights / weights.norm(dim=(0, 2), keepdim=True)
-    norms = torch.einsum("rm,hmd->hrd", vectors, weights).norm(dim=-1).sum(dim=-1)
+    norms = torch.einsum("rm,hmd->hrd", vectors, weights).norm(dim=(1, 2))
     return norms.repeat_interleave(n_heads // len(weights))
 
 
@@ -77,7 +77,9 @@ def alignment_table(model: LanguageModel, masks: Mapping[int, Mask], matrix: str
             for reader, vectors in some
         ]
 
-    found = measured(replay_of(model), "head alignment", asked, measure, common=[model, matrix])
+    found = measured(
+        replay_of(model), "head alignment", asked, measure, common=[model, matrix, "Frobenius"]
+    )
     rows = [
         [layer + 1, head, value, masks[layer].rank]
         for layer, values in zip(layers, found, strict=True)
@@ -93,7 +95,7 @@ def save_alignment(study: Study, slug: str, title: str, tables: Mapping[str, pd.
         if not table["rank"].any():
             texts[label] = "no subspace was found"
             continue
-        # The sum grows with rank, so heads are compared within their layer.
+        # The norm grows with rank, so heads are compared within their layer.
         lift = table.alignment / table.groupby("layer").alignment.transform("mean")
         top = table.loc[lift.idxmax()]
         texts[label] = (

@@ -71,13 +71,12 @@ def mediation_sweep(study: Study, subject: Subject, experiment: Mediation) -> Sw
 
 
 def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
-    """Reproduced if the last token carries the answer below the top layer, and some earlier
-    token carries it at a lower layer still."""
+    """Describes the trail, and tests nothing: any model that answers rightly has one."""
     cells = proportions(sweep.trials, "hit", ["series", "layer"], "iia")
     last = cells.series.iloc[-1]
-    carrying = cells[(cells.iia >= CARRIES) & (cells.layer < sweep.n_layers - 1)]
+    carrying = cells[(cells.iia >= CARRIES) & cells.layer.between(1, sweep.n_layers - 2)]
     if (carrying.series != last).all():
-        return verdicts.NO, "the last token never reaches IIA 0.5"
+        return "measured", "the last token never reaches IIA 0.5"
     onset = carrying.layer[carrying.series == last].min()
     before = (
         carrying[carrying.layer < onset].groupby("series", sort=False).layer.agg(["min", "max"])
@@ -86,7 +85,7 @@ def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
     text = (
         f"last token from layer {onset} of {sweep.n_layers}; before it {path or 'no single token'}"
     )
-    return verdicts.YES if path else verdicts.NO, text
+    return "measured", text
 
 
 def save_map(study: Study, slug: str, title: str, experiment: Mediation) -> None:

@@ -1,20 +1,41 @@
-"""The rules that turn curves into verdicts. Each notebook states its rules before it runs."""
+"""How a layer curve becomes evidence for the shared verdict rule."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from tomutils.lookback.method.sweeps import FULL, Sweep
+from tomutils.lookback.method.sweeps import CONTROL, FULL, Sweep
 from tomutils.report.exhibits import Finding
-from tomutils.report.stats import stretches
+from tomutils.report.stats import Estimate, bracketed, share, stretches
+from tomutils.report.verdicts import (
+    UNSURE,
+    Claim,
+    Evidence,
+    decide,
+    degenerate,
+    judged,
+)
 
 __all__ = ["control_for", "describe", "follows", "needs_attention"]
 
 THRESHOLD = 0.75  # the IIA that puts a layer in a window, for the paper's curves and ours
-MIN_PAIRS = 10
-YES, NO, UNSURE = "reproduced", "not reproduced", "inconclusive"
+MIN_PAIRS = 10  # to describe a curve at all
+USUAL = Claim("IIA at the best layer", THRESHOLD, "the same patch at layer 0", 20)
 
 Rule = Callable[[Sweep], tuple[str, str]]  # a sweep's verdict, and the numbers behind it
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A rule that leaves the verdict to `report.verdicts`. `read` gives evidence and a summary."""
+
+    read: Callable[[Sweep], tuple[Evidence, str]]
+    claim: Claim = USUAL
+
+    def __call__(self, sweep: Sweep) -> tuple[str, str]:
+        evidence, text = self.read(sweep)
+        return decide(self.claim, evidence)[0], text
 
 
 def window(curve: pd.DataFrame) -> list[tuple[int, int]]:
@@ -28,99 +49,150 @@ def describe(sweep: Sweep, series: str = FULL) -> str:
     if curve.empty:
         return "no layer below the last was measured"
     top = curve.loc[curve.iia.idxmax()]
-    spans = [f"{a}" if a == b else f"{a}–{b}" for a, b in window(sweep.curve(series))]
-    where = f"window {', '.join(spans)} of {sweep.n_layers} layers" if spans else "no window"
     at = f" at layer {top.layer:.0f}" if top.iia else ""
-    text = f"peak IIA {top.iia:.2f} [{top.low:.2f}, {top.high:.2f}]{at}, {where}"
+    text = f"peak IIA {top.iia:.2f} [{top.low:.2f}, {top.high:.2f}]{at}, {_windows(sweep, series)}"
     if (rank := sweep.ranks.get((series, int(top.layer)))) is not None and top.iia:
         text += f", rank {rank} at the peak"
     return text
 
 
-def has_window(sweep: Sweep) -> tuple[str, str]:
-    """Reproduced if some layer has IIA >= 0.75 with its interval above 0.5. Not reproduced if
-    every layer's interval lies below 0.75. The last layer does not count."""
-    curve, text = below_top(sweep, FULL), describe(sweep)
-    for series in sweep.trials.series.unique():
-        if series != FULL:
+def _windows(sweep: Sweep, series: str = FULL) -> str:
+    spans = [f"{a}" if a == b else f"{a}–{b}" for a, b in window(sweep.curve(series))]
+    return f"window {', '.join(spans)} of {sweep.n_layers} layers" if spans else "no window"
+
+
+def evidence_of(
+    sweep: Sweep, effect: Estimate, control: Estimate, faults: Sequence[str] = ()
+) -> Evidence:
+    return Evidence(
+        [effect], [control], "tuned stand-in" if sweep.is_tuned else "pretrained", faults
+    )
+
+
+def _window(sweep: Sweep) -> tuple[Evidence, str]:
+    """The control is the experiment's own, or else the patch at layer 0, a mere swap of tokens."""
+    scored, trials = sweep.held_out(), sweep.trials
+    control = trials[trials.series == CONTROL]
+    if control.empty:
+        control = trials[(trials.series == FULL) & (trials.layer == 0)]
+    iia, text = share(scored.hit), "only the first or the top layers were patched"
+    if iia.n:
+        at = f" at layer {scored.layer.mode()[0]}" if iia.value else ""
+        text = f"IIA {bracketed(iia)}{at}, {_windows(sweep)}"
+    faults = []
+    if iia.n and "said_place" in scored:
+        faults.append(degenerate("after the patch", scored.said_place, scored.expected_place))
+    for series in trials.series.unique():
+        if series not in (FULL, CONTROL):
             text += f"; {series}: {describe(sweep, series)}"
-    if ((curve.iia >= THRESHOLD) & (curve.low > 0.5)).any():
-        return YES, text
-    return NO if len(curve) and (curve.high < THRESHOLD).all() else UNSURE, text
+    return evidence_of(sweep, iia, share(control.hit), faults), text
+
+
+has_window = Reading(_window)
 
 
 def follows(earlier: Sequence[Sweep]) -> Rule:
-    """As `has_window`, and the window must open after the same subject's in `earlier` does."""
+    """As `has_window`, over the layers after the same subject's window in `earlier` opens."""
 
-    def rule(sweep: Sweep) -> tuple[str, str]:
-        verdict, text = has_window(sweep)
-        before = window(_same_subject(earlier, sweep).curve())
-        if verdict == YES and before and window(sweep.curve())[0][0] <= before[0][0]:
-            return NO, f"{text}; it does not open after the earlier window"
-        return verdict, text
+    def read(sweep: Sweep) -> tuple[Evidence, str]:
+        trials = sweep.trials
+        if before := window(_same_subject(earlier, sweep).curve()):
+            trials = trials[~trials.layer.between(1, before[0][0]) | (trials.series != FULL)]
+        return _window(replace(sweep, trials=trials))
 
-    return rule
+    return Reading(read)
 
 
 def control_for(effect: Sequence[Sweep]) -> Rule:
-    """The reverse of `has_window`. It says nothing unless the subject shows the `effect`."""
+    """The share of pairs that the patch leaves alone, at its best layer. The control is that share
+    in `effect`, so this says nothing of a subject that does not show the effect."""
 
-    def rule(sweep: Sweep) -> tuple[str, str]:
-        verdict, text = has_window(sweep)
+    def read(sweep: Sweep) -> tuple[Evidence, str]:
         shown = _same_subject(effect, sweep)
-        if shown.n < MIN_PAIRS or has_window(shown)[0] != YES:
-            return UNSURE, f"{text}; the effect that this controls for was not found"
-        return {YES: NO, NO: YES}.get(verdict, UNSURE), text
+        ours, theirs = (share(~own.held_out().hit.astype(bool)) for own in (sweep, shown))
+        lacking = not share(shown.held_out().hit).low > 0.5
+        fault = "the effect that this controls for was not found" * lacking
+        return evidence_of(sweep, ours, theirs, [fault]), _window(sweep)[1]
 
-    return rule
+    return Reading(read)
 
 
 def needs_attention(series: str) -> Rule:
-    """Reproduced if the knockout from the first layer leaves accuracy below 0.5, interval and
-    all. Not reproduced if the interval stays above 0.5."""
+    """The share of answers that a knockout from the first layer breaks. The control starts it at
+    the last layer measured."""
 
-    def rule(sweep: Sweep) -> tuple[str, str]:
-        first = sweep.curve(series).sort_values("layer").iloc[0]
+    def read(sweep: Sweep) -> tuple[Evidence, str]:
+        own = sweep.trials[sweep.trials.series == series]
+        first, last = (own[own.layer == at].hit for at in (own.layer.min(), own.layer.max()))
         text = (
-            f"accuracy {first.iia:.2f} [{first.low:.2f}, {first.high:.2f}] with {series} "
-            f"blocked from layer {first.layer:.0f}"
+            f"accuracy {bracketed(share(first))} with {series} blocked from layer {own.layer.min()}"
         )
-        return YES if first.high < 0.5 else NO if first.low > 0.5 else UNSURE, text
+        return evidence_of(sweep, *(share(~hits.astype(bool)) for hits in (first, last))), text
 
-    return rule
+    return Reading(read, Claim("share of answers broken", 0.5, "the latest knockout", USUAL.needs))
 
 
-def judge(sweep: Sweep, rule: Rule) -> tuple[str, str]:
-    if sweep.n < MIN_PAIRS:
-        verdict, text = UNSURE, f"too few pairs ({sweep.selection})"
-    else:
-        verdict, text = rule(sweep)
+def _read(sweep: Sweep, rule: Reading) -> tuple[Evidence, str]:
     remarks = "".join(f"; {remark}" for remark in sweep.remarks)
-    return UNSURE if sweep.caveat else verdict, text + remarks
+    if sweep.n < MIN_PAIRS:
+        nothing = evidence_of(sweep, share([]), share([]), ["too few pairs were solved"])
+        return nothing, f"too few pairs ({sweep.selection}){remarks}"
+    evidence, text = rule.read(sweep)
+    seeds = [_read(other, rule)[0] for other in sweep.other_seeds]
+    return replace(evidence, faults=[*evidence.faults, sweep.caveat], seeds=seeds), text + remarks
 
 
-def finding(sweeps: Sequence[Sweep], rule: Rule) -> Finding:
-    """The pretrained model gives the verdict if it can test the claim, and else the stand-in."""
-    lead = min(sweeps, key=lambda s: (s.n < MIN_PAIRS, bool(s.caveat), s.is_tuned))
-    notes = [f"{s.subject}: {', '.join(judge(s, rule))}." for s in sweeps if s is not lead]
-    return Finding(*judge(lead, rule), lead.n, lead.subject, " ".join(notes))
+def judge(sweep: Sweep, rule: Rule, claim: Claim | None = None) -> Finding:
+    """A plain function may stand for the `rule`, and then gives the verdict itself."""
+    if isinstance(rule, Reading):
+        return judged(claim or rule.claim, *_read(sweep, rule), sweep.n, sweep.subject)
+    verdict, text = UNSURE, f"too few pairs ({sweep.selection})"
+    if sweep.n >= MIN_PAIRS:
+        verdict, text = rule(sweep)
+    text = "; ".join([text, *sweep.remarks])
+    return Finding(UNSURE if sweep.caveat else verdict, text, sweep.n, sweep.subject)
 
 
-def joint_finding(experiments: Mapping[str, Sequence[Sweep]], judged: Sequence[str]) -> Finding:
-    """A subject reproduces the claim if it has every `judged` window, and fails if it clearly
-    lacks one. The subject with most to go on gives the verdict, a pretrained one first."""
-    results = []
+def lead_of(sweeps: Sequence[Sweep]) -> Sweep:
+    """The pretrained model if it can test the claim, and else the stand-in."""
+    return min(sweeps, key=lambda s: (s.n < MIN_PAIRS, bool(s.caveat), s.is_tuned))
+
+
+def finding(sweeps: Sequence[Sweep], rule: Rule, claim: Claim | None = None) -> Finding:
+    lead = lead_of(sweeps)
+    others = [judge(sweep, rule, claim) for sweep in sweeps if sweep is not lead]
+    return _with_others(judge(lead, rule, claim), others)
+
+
+def joint_finding(
+    experiments: Mapping[str, Sequence[Sweep]], judged_on: Sequence[str], claim: Claim | None = None
+) -> Finding:
+    """The claim is that one subject has the window of each experiment in `judged_on`."""
+    found = []
     for sweeps in zip(*experiments.values(), strict=True):
-        by_name = dict(zip(experiments, sweeps, strict=True))
-        parts = {name: judge(sweep, has_window) for name, sweep in by_name.items()}
-        verdicts = {parts[name][0] for name in judged}
-        verdict = NO if NO in verdicts else UNSURE if UNSURE in verdicts else YES
+        parts = {name: _read(s, has_window) for name, s in zip(experiments, sweeps, strict=True)}
         text = "; ".join(f"{name}: {part}" for name, (_, part) in parts.items())
-        n = min(by_name[name].n for name in judged)
-        results.append(((n < MIN_PAIRS, sweeps[0].is_tuned), verdict, text, n, sweeps[0].subject))
-    lead, *rest = (result[1:] for result in sorted(results, key=lambda result: result[0]))
-    note = " ".join(f"{subject}: {verdict}, {text}." for verdict, text, _, subject in rest)
-    return Finding(*lead, note)
+        n = min(s.n for name, s in zip(experiments, sweeps, strict=True) if name in judged_on)
+        evidence = _together([parts[name][0] for name in judged_on])
+        row = judged(claim or USUAL, evidence, text, n, sweeps[0].subject)
+        found.append(((n < MIN_PAIRS, sweeps[0].is_tuned), row))
+    lead, *others = (row for _, row in sorted(found, key=lambda both: both[0]))
+    return _with_others(lead, others)
+
+
+def _together(parts: Sequence[Evidence]) -> Evidence:
+    return Evidence(
+        [effect for part in parts for effect in part.effects],
+        [control for part in parts for control in part.controls],
+        parts[0].kind,
+        [fault for part in parts for fault in part.faults],
+        [_together(run) for run in zip(*(part.seeds for part in parts), strict=False)],
+    )
+
+
+def _with_others(lead: Finding, others: Sequence[Finding]) -> Finding:
+    notes = [f"{other.model}: {other.our_value}." for other in others]
+    return replace(lead, note=" ".join(filter(None, [lead.note, *notes])))
 
 
 def below_top(sweep: Sweep, series: str) -> pd.DataFrame:
@@ -130,4 +202,6 @@ def below_top(sweep: Sweep, series: str) -> pd.DataFrame:
 
 
 def _same_subject(sweeps: Sequence[Sweep], like: Sweep) -> Sweep:
-    return next(sweep for sweep in sweeps if sweep.subject == like.subject)
+    """Of the same tuning run too, if that was measured."""
+    own = next(sweep for sweep in sweeps if sweep.subject == like.subject)
+    return next((other for other in own.other_seeds if other.seed == like.seed), own)

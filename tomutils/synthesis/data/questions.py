@@ -17,6 +17,17 @@ __all__ = ["OWN", "draw", "scores", "spoken", "trials"]
 OWN, UNSEEN, VISIBILITY = "own container", "unknown", "visibility"
 _TURNS = ((OWN, "plain"), (UNSEEN, "plain"), (VISIBILITY, "one-way"), (VISIBILITY, "blind"))
 
+# Chosen on the dev words for SmolLM2-1.7B. With an "unknown" later among the examples it says that
+# to most questions, and in this order it hardly ever does.
+INSTRUCTION = (
+    "Instruction: Say what the character believes the container holds. A character who did not "
+    "fill it or see it filled does not know: then say unknown."
+)
+EXAMPLE_KINDS = (
+    ("plain", 0, 1), ("plain", 1, 1), ("one-way", 0, 1),
+    ("plain", 0, 0), ("blind", 1, 1), ("plain", 0, 0),
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Told:

@@ -1,0 +1,120 @@
+"""The one rule that turns evidence into a verdict. docs/verdicts.md explains it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import pandas as pd
+
+from tomutils.errors import unknown
+from tomutils.report.exhibits import Finding, claims
+from tomutils.report.stats import Estimate, bracketed
+
+__all__ = ["Claim", "Evidence", "claim_of", "degenerate", "judged"]
+
+YES, STAND_IN, NO, UNSURE = "reproduced", "shown on a stand-in", "not reproduced", "inconclusive"
+SEEDS = 3  # tuning runs of a stand-in that must agree
+SAME_ANSWER, UNREADABLE = 0.9, 0.1  # the shares above which an arm is degenerate
+BALANCED = 0.75  # items are balanced if no right answer is commoner than this
+
+Kind = Literal["pretrained", "algorithm", "stand-in", "tuned stand-in"]
+
+
+class Claim(NamedTuple):
+    """That `quantity` exceeds `threshold`, on `needs` items or more, and not under `control`."""
+
+    quantity: str
+    threshold: float
+    control: str
+    needs: int
+    negligible: float = 0.0  # an excess over the threshold that is too small to matter
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A claim's quantity as measured: once for each case that it covers, and under its control."""
+
+    effects: Sequence[Estimate]
+    controls: Sequence[Estimate]
+    kind: Kind
+    faults: Sequence[str] = ()  # why these trials cannot test the claim; empty texts are ignored
+    seeds: Sequence["Evidence"] = ()  # the same, from a stand-in's other tuning runs
+
+
+def claim_of(exhibit: str) -> Claim:
+    """The claim behind an id such as "lookback.answer_pointer", from data/<paper>_claims.csv."""
+    paper, _, slug = exhibit.partition(".")
+    stated = claims(paper).dropna(subset="threshold").fillna({"negligible": 0})
+    if slug not in stated.index:
+        raise unknown("claim", slug, stated.index)
+    quantity, threshold, control, needs, negligible = stated.loc[slug, list(Claim._fields)]
+    return Claim(quantity, float(threshold), control, int(needs), float(negligible))
+
+
+def degenerate(arm: str, answers: Iterable[Any], right: Iterable[Any] = ()) -> str:
+    """What is wrong with an arm's answers, if anything. None stands for an unreadable one."""
+    said = Counter(None if pd.isna(answer) else answer for answer in answers)
+    if not (n := said.total()):
+        return ""
+    if said[None] > UNREADABLE * n:
+        return f"{said[None]} of {n} answers are unreadable or cut off ({arm})"
+    ((answer, times),) = said.most_common(1)
+    truth = Counter(right)
+    is_balanced = bool(truth) and max(truth.values()) <= BALANCED * truth.total()
+    if is_balanced and times > SAME_ANSWER * n:
+        return f"{times} of {n} answers are “{answer}” ({arm})"
+    return ""
+
+
+def decide(claim: Claim, evidence: Evidence) -> tuple[str, str]:
+    """The verdict, and its cause if it is inconclusive."""
+    verdict, cause = _of_one_run(claim, evidence)
+    if verdict != UNSURE and evidence.kind == "tuned stand-in":
+        agreeing = 1 + sum(_of_one_run(claim, run)[0] == verdict for run in evidence.seeds)
+        if agreeing < max(SEEDS, 1 + len(evidence.seeds)):
+            outcome = "showed it" if verdict == YES else "excluded it"
+            runs = f"{agreeing} of {1 + len(evidence.seeds)} tuning runs {outcome}"
+            return UNSURE, f"{runs}, and a stand-in needs {SEEDS} that all agree"
+    return STAND_IN if verdict == YES and "stand-in" in evidence.kind else verdict, cause
+
+
+def _of_one_run(claim: Claim, evidence: Evidence) -> tuple[str, str]:
+    effects, threshold = evidence.effects, claim.threshold
+    if faults := list(dict.fromkeys(filter(None, evidence.faults))):
+        return UNSURE, "; ".join(faults)
+    if (n := min((effect.n for effect in effects), default=0)) < claim.needs:
+        return UNSURE, f"the claim needs a sample of {claim.needs}, and has {n}"
+    if all(effect.low > threshold for effect in effects):
+        if not evidence.controls or any(math.isnan(c.value) for c in evidence.controls):
+            return UNSURE, "its control was not measured"
+        weakest = min(effect.low for effect in effects)
+        if any(c.low > threshold or c.value >= weakest for c in evidence.controls):
+            return UNSURE, "its control does not fail"
+        return YES, ""
+    if any(e.low <= threshold and e.high < threshold + claim.negligible for e in effects):
+        return NO, ""
+    return UNSURE, f"an interval includes the threshold, {threshold:g}"
+
+
+def judged(
+    claim: Claim | str, evidence: Evidence, value: str, n: int, model: str, note: str = ""
+) -> Finding:
+    """A scorecard row for a claim, or for its id. The interval is that of the weakest effect."""
+    claim = claim_of(claim) if isinstance(claim, str) else claim
+    verdict, cause = decide(claim, evidence)
+    effects = [effect for effect in evidence.effects if not math.isnan(effect.low)]
+    weakest = min(effects, key=lambda e: e.high if verdict == NO else e.low, default=None)
+    controls = [bracketed(c) for c in evidence.controls if not math.isnan(c.value)]
+    return Finding(
+        verdict,
+        value,
+        n,
+        model,
+        " ".join(filter(None, [cause and f"Inconclusive because {cause}.", note])),
+        ci_low=weakest and float(weakest.low),
+        ci_high=weakest and float(weakest.high),
+        control=f"{claim.control}: {', '.join(controls) or 'not measured'}",
+        subject_kind=evidence.kind,
+    )

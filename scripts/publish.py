@@ -58,7 +58,9 @@ def gallery(run: Path) -> str:
             row["id"].replace(".", "/"),
             {k: plain_markdown(str(v)) for k, v in row.items()},
         )
-        lines += [f"## {text['id']}", f"{text['claim']}: **{text['verdict']}**"]
+        is_unearned = "reproduced" in row["verdict"] and not row.get("control")
+        warning = " ([by intervals alone](../docs/verdicts.md))" * is_unearned
+        lines += [f"## {text['id']}", f"{text['claim']}: **{text['verdict']}**{warning}"]
         facts = [
             row["model"] and f"{text['model']}, n = {text['n']}: {text['our_value']}",
             row.get("control") and f"Control, {text['control']}",

@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from tomutils.bip import tables
+from tomutils.report import verdicts
 
 
 def answers(policy, correct, **columns):
@@ -28,3 +29,23 @@ def test_a_question_is_paired_within_its_theme():
     theirs = [part.assign(policy="b") for part in reversed(ours)]
     gain = tables.gain(pd.concat([*ours, *theirs]), "a", "b")
     assert (gain.value, gain.n) == (0, 20) and gain.high < 0.2
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [
+        ("abab", "abba", "reproduced"),
+        ("abab", "aaaa", "inconclusive"),
+        ("abba", "baba", "inconclusive"),
+        ("abba", "abab", "not reproduced"),
+    ],
+    ids=["better", "a constant rival", "no better than a guess", "worse"],
+)
+def test_a_gain_needs_a_working_rival_and_must_beat_a_guess(ours, theirs, verdict):
+    right = list("abab" * 20)
+    arms = [
+        answers(name, (pd.Series(said) == right) * 1.0, choice=said, answer=right)
+        for name, said in (("ours", list(ours * 20)), ("theirs", list(theirs * 20)))
+    ]
+    evidence = tables.evidence(pd.concat(arms), ("ours", "theirs"))
+    assert verdicts.judged("bip.table_main", evidence, "", 80, "").verdict == verdict

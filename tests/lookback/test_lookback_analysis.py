@@ -1,4 +1,4 @@
-"""Pair selection, masks, head alignment and verdicts."""
+"""Pair selection, masks, head alignment and accuracy."""
 
 from dataclasses import replace
 from itertools import islice
@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 import toys
+from test_lookback_verdicts import sweep_of
 from toys import LAYERS, WIDTH
 
 from tomutils.engine import Run, Scores, Subspace, load_model
@@ -15,10 +16,9 @@ from tomutils.lookback.data import bigtom
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.figures import paper_window
 from tomutils.lookback.method import masks, pairs
-from tomutils.lookback.method.sweeps import FULL, Sweep, run_trials
-from tomutils.lookback.results import behaviour, verdicts
+from tomutils.lookback.method.sweeps import FULL, run_trials
+from tomutils.lookback.results import behaviour
 from tomutils.lookback.results.heads import bridge_of, head_alignment
-from tomutils.lookback.results.mediation import reaches_last_token
 from tomutils.lookback.results.timeline import saved_windows
 
 POINTER = Experiment(
@@ -124,68 +124,9 @@ def test_head_alignment_follows_grouped_query_attention(checkpoint):
     ):
         weight = getattr(model.blocks[1].self_attn, linear).weight
         heads = (weight / weight.norm(dim=0)).split(8)
-        expected = [sum((heads[h] @ v).norm() for v in vectors) for h in head_of]
+        expected = [(heads[h] @ vectors.T).square().sum().sqrt() for h in head_of]
         found = head_alignment(getattr(attention, matrix), vectors, n_heads=4)
         torch.testing.assert_close(found, torch.stack(expected))
-
-
-def sweep_of(hits, n=20, tuned=False, **series):
-    rows = [
-        {"series": name, "layer": layer, "hit": pair < count}
-        for name, counts in (series or {FULL: hits}).items()
-        for layer, count in enumerate(counts)
-        for pair in range(n)
-    ]
-    label = "tuned" if tuned else "pretrained"
-    return Sweep(label, 4, tuned, pairs.Selection([None] * n), pd.DataFrame(rows))
-
-
-@pytest.mark.parametrize(
-    ("hits", "n", "verdict"),
-    [
-        ([0, 19, 0, 0], 20, "reproduced"),
-        ([0, 14, 0, 0], 20, "inconclusive"),
-        ([0, 8, 0, 0], 20, "not reproduced"),
-        ([0, 0, 0, 20], 20, "not reproduced"),
-        ([0, 8, 0, 0], 10, "inconclusive"),
-        ([0, 9, 0, 0], 9, "inconclusive"),
-    ],
-)
-def test_the_window_rule(hits, n, verdict):
-    assert verdicts.finding([sweep_of(hits, n)], verdicts.has_window).verdict == verdict
-
-
-def test_rules_that_compare_experiments():
-    early, late, flat = (sweep_of(h) for h in ([20, 0, 0, 0], [0, 0, 20, 20], [0, 0, 0, 0]))
-    assert verdicts.follows([early])(late)[0] == "reproduced"
-    assert verdicts.follows([late])(early)[0] == "not reproduced"
-    assert verdicts.control_for([early])(flat)[0] == "reproduced"
-    assert verdicts.control_for([early])(late)[0] == "not reproduced"
-    assert verdicts.control_for([flat])(flat)[0] == "inconclusive"
-    assert verdicts.needs_attention(FULL)(late)[0] == "reproduced"
-    assert verdicts.needs_attention(FULL)(early)[0] == "not reproduced"
-    experiments = {"a": [early], "b": [flat]}
-    assert verdicts.joint_finding(experiments, ["a"]).verdict == "reproduced"
-    assert verdicts.joint_finding(experiments, ["a", "b"]).verdict == "not reproduced"
-
-
-def test_the_stand_in_speaks_only_when_the_pretrained_model_cannot():
-    tuned, failing = sweep_of([20, 0, 0, 0], tuned=True), sweep_of([0, 0, 0, 0])
-    found = verdicts.finding([failing, tuned], verdicts.has_window)
-    assert (found.model, found.verdict) == ("pretrained", "not reproduced")
-    assert found.note.startswith("tuned: reproduced")
-    for unable in (sweep_of([0, 0, 0, 0], n=3), replace(failing, caveat="it guesses")):
-        assert verdicts.finding([unable, tuned], verdicts.has_window).model == "tuned"
-
-
-def test_the_mediation_rule():
-    verdict, text = reaches_last_token(sweep_of(None, drink=[20, 20, 0, 0], last=[0, 0, 20, 20]))
-    assert (verdict, text) == (
-        "reproduced",
-        "last token from layer 2 of 4; before it token drink at 0–1",
-    )
-    only_at_top = sweep_of(None, drink=[20, 20, 20, 0], last=[0, 0, 0, 20])
-    assert reaches_last_token(only_at_top)[0] == "not reproduced"
 
 
 @pytest.mark.parametrize(

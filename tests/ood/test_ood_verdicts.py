@@ -1,14 +1,77 @@
+"""Verdicts on made-up scores, whose AUCs are known."""
+
+from types import SimpleNamespace
+
+import numpy as np
 import pandas as pd
 import pytest
 
-from tomutils.ood import SIMULATION, verdicts
+from tomutils.ood import ID, SIMULATION, figures, tables, verdicts
+from tomutils.ood.method.predictors import CONFIDENCE, PROBE, distil
+from tomutils.ood.results.tables import auc_frame, auc_rows
+
+
+def case_of(name, signals, label="pretrained"):
+    """Each method's score is noise, plus its signal for a right answer."""
+    rng, correct = np.random.default_rng(ord(name)), np.resize([True, False], 200)
+
+    def made():
+        facts = {"fold": 0, "prompt": name, "correct": correct, "weight": 0.5}
+        methods = zip((SIMULATION, CONFIDENCE, PROBE), signals, strict=True)
+        return pd.DataFrame(facts | {m: rng.normal(size=200) + k * correct for m, k in methods})
+
+    sets = {setting: made() for setting in (ID, "one", "two")}
+    task = SimpleNamespace(name=name, shifts=["one", "two"], source="")
+    subject = SimpleNamespace(task=task, label=label)
+    return SimpleNamespace(subject=subject, scored=sets.get, why_unscored=lambda setting: "")
+
+
+def table_of(cases, shifted):
+    rows = [
+        tables.named(case, setting) | row
+        for case, setting in tables.cells(cases, shifted=shifted)
+        for row in auc_rows(case.scored(setting), None, "")
+    ]
+    return auc_frame(rows, "task", "setting", "subject")
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "expected"),
-    [(0.72, 0.9, "reproduced"), (0.55, 0.9, "inconclusive"), (0.55, 0.68, "not reproduced")],
+    ("tasks", "signals", "in_distribution", "under_shift"),
+    [
+        ("abcd", (3, 1, 1), "reproduced", "reproduced"),
+        ("abc", (3, 1, 1), "reproduced", "inconclusive"),
+        ("abcd", (0, 1, 1), "not reproduced", "not reproduced"),
+        ("abcd", (0, -1, -1), "not reproduced", "inconclusive"),
+    ],
+    ids=["better", "too few shifts", "random", "random, against flipped baselines"],
 )
-def test_one_threshold_decides_the_claim_in_distribution(low, high, expected):
-    table = pd.DataFrame({"task": list("abc"), "low": [0.8, 0.8, low], "high": [1, 1, high]})
-    table = table.assign(method=SIMULATION, auc=0.8, n=100, problem="")
-    assert verdicts.in_distribution(table, []).verdict == expected
+def test_the_two_main_claims(tasks, signals, in_distribution, under_shift):
+    cases = [case_of(name, signals) for name in tasks]
+    assert verdicts.in_distribution(table_of(cases, False), cases).verdict == in_distribution
+    assert verdicts.under_shift(table_of(cases, True), cases).verdict == under_shift
+
+
+def test_a_tuned_subject_has_no_vote_beside_pretrained_ones():
+    cases = [*(case_of(name, (3, 1, 1)) for name in "abc"), case_of("d", (0, 1, 1), "stand-in")]
+    found = verdicts.in_distribution(table_of(cases, False), cases)
+    assert (found.verdict, found.subject_kind) == ("reproduced", "pretrained")
+
+
+def test_the_chart_has_the_papers_value_for_the_same_shift_and_method():
+    table = table_of([case_of("a", (3, 1, 1))], True).replace({"a": "IOI", "one": "story"})
+    chart = tables.beside_paper(table)
+    known = chart.dropna(subset="published")
+    assert known[["setting", "method", "published"]].values.tolist() == [
+        ["story", SIMULATION, 0.815]
+    ]
+    assert len(chart) == 6 and len(figures.main(chart).axes[0].get_xticks()) == 2
+
+
+def test_a_pupil_learns_a_linear_teacher():
+    points = np.random.default_rng(0).normal(size=(300, 5))
+
+    def teacher(rows):
+        return points[rows] @ [1, -2, 0, 0, 3]
+
+    pupil = distil(teacher, lambda rows: points[rows], range(200))
+    assert pupil(range(200, 300)) == pytest.approx(teacher(range(200, 300)), abs=0.1)

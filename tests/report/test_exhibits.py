@@ -12,6 +12,7 @@ from tomutils.engine import encode
 from tomutils.report import display, plots
 from tomutils.report.exhibits import COLUMNS, Finding, Report, to_csv, to_markdown
 from tomutils.report.stats import proportions, stretches
+from tomutils.storage.runs import EVIDENCE
 
 TABLE = pd.DataFrame({"layer": [0, 1], "iia": [0.0, 0.5]})
 
@@ -43,7 +44,7 @@ def test_exhibits_of_several_notebooks_share_one_scorecard(out, model):
     report(out).save("behaviour", TABLE, finding())
 
     scorecard = pd.read_csv(out / "scorecard.csv")
-    assert list(scorecard.columns) == [*COLUMNS, "run_id"]
+    assert list(scorecard.columns) == [*COLUMNS, *EVIDENCE, "run_id"]
     assert scorecard.verdict.tolist() == ["reproduced", "measured"]
     assert "34–52" in scorecard.paper_value[0]
     assert {path.name for path in (out / "lookback").iterdir()} == {

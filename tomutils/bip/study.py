@@ -24,6 +24,7 @@ from tomutils.models.names import check_models, short
 from tomutils.models.stored import Name
 from tomutils.report.display import say
 from tomutils.report.exhibits import Finding, Report
+from tomutils.report.verdicts import Evidence, judged
 from tomutils.settings.base import in_use
 
 SHORTCUT, RATIONAL = "Wording shortcut", "Rational searcher (no model)"
@@ -141,10 +142,21 @@ class Study:
         other = ", on your questions" if self.own else other
         return Finding(verdict, value, n, model + other, f"{note} {self.missing}".strip())
 
+    def judged(
+        self, slug: str, evidence: Evidence, value: str, n: int, model: str, note: str = ""
+    ) -> Finding:
+        """`finding`, with the verdict that the exhibit's stated claim earns."""
+        row = self.finding("measured", value, n, model, note)
+        if self.missing:
+            evidence = replace(evidence, kind="stand-in")
+        return judged(f"bip.{slug}", evidence, value, n, row.model, row.note)
+
 
 def trials(label: str, items: Sequence[Item], chose_a: Sequence[float]) -> pd.DataFrame:
     rows = [
-        (label, i.number, i.episode, i.type, i.split, a if i.answer == "a" else 1 - a)
+        (label, i.number, i.episode, i.type, i.split, a if i.answer == "a" else 1 - a, i.answer)
         for i, a in zip(items, chose_a, strict=True)
     ]
-    return pd.DataFrame(rows, columns=["policy", "question", "episode", "type", "split", "correct"])
+    columns = ["policy", "question", "episode", "type", "split", "correct", "answer"]
+    choices = [{1.0: "a", 0.0: "b"}.get(a, "") for a in chose_a]
+    return pd.DataFrame(rows, columns=columns).assign(choice=choices)

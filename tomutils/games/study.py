@@ -18,6 +18,7 @@ from tomutils.models.backends import Backend, LocalBackend
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
 from tomutils.report.exhibits import Finding, Report
+from tomutils.report.verdicts import Evidence, judged
 from tomutils.settings.base import in_use
 
 
@@ -78,6 +79,13 @@ class Study:
     def finding(self, verdict: str, value: str, n: int, model: str, note: str = "") -> Finding:
         """A scorecard row about `games`, which says so if they are the user's."""
         return Finding(verdict, value, n, model + ", on your games" * bool(self.own), note)
+
+    def judged(
+        self, slug: str, evidence: Evidence, value: str, n: int, model: str, note: str = ""
+    ) -> Finding:
+        """`finding`, with the verdict that the exhibit's stated claim earns."""
+        model = self.finding("measured", value, n, model).model
+        return judged(f"games.{slug}", evidence, value, n, model, note)
 
     def classical(
         self, schedule: Sequence[Match], rounds: int, agents: Iterable[str] = tuple(CLASSICAL)

@@ -9,9 +9,10 @@ import numpy as np
 from tomutils.engine.thoughts import spoken
 from tomutils.models.choices import choice_in
 from tomutils.report.stats import Estimate
+from tomutils.report.verdicts import UNREADABLE
 
 NEGLIGIBLE = 0.01  # with less probability on all the options together, the model meant none
-TOO_MANY = 0.5  # this share of unreadable replies leaves a claim untested
+TOO_MANY = UNREADABLE  # a larger share of unreadable replies leaves a claim untested
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,9 @@ class Reply:
 def unless_unreadable(estimate: Estimate, *shares: float) -> Estimate:
     """`shares` are of unreadable replies, in each arm that `estimate` rests on.
 
-    If one is too high, the estimate is mostly of our dice. It loses its interval, and with that
+    If one is too high, the estimate owes too much to our dice. It loses its interval, and with that
     any verdict but "inconclusive".
     """
-    if any(share >= TOO_MANY for share in shares):
+    if any(share > TOO_MANY for share in shares):
         return estimate._replace(low=math.nan, high=math.nan)
     return estimate

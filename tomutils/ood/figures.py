@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 
 from tomutils.ood.data.task import ID, TOKENS
 from tomutils.ood.method import metrics
-from tomutils.ood.method.predictors import HEADLINE
+from tomutils.ood.method.predictors import CONFIDENCE, HEADLINE, PROBE, SIMULATION
 from tomutils.ood.results.calibration import KEYS, RAW, SCALED
 from tomutils.ood.results.locations import AT_SITE
 from tomutils.report import plots
 from tomutils.report.saved import Drawing
 from tomutils.report.stats import interval
 
-__all__ = ["calibration", "iia_vs_auc", "location_auc", "search_figure", "selective_risk"]
+__all__ = ["calibration", "iia_vs_auc", "location_auc", "main", "search_figure", "selective_risk"]
 
 PLOTTED_BINS, FEWEST_IN_BIN = 5, 10
 
@@ -54,6 +54,31 @@ def search_figure(tried: pd.DataFrame) -> Figure:
         ax.locator_params(axis="x", integer=True)
     plots.shared_legend(figure, columns=3)
     return figure
+
+
+def main(table: pd.DataFrame) -> Figure:
+    """`table` is made by `tables.beside_paper`."""
+    title, table = "Predicting errors under shift", table.dropna(subset="auc")
+    if table.empty:
+        return plots.empty(title, "No shift has enough right and wrong answers. Use a larger size.")
+    labels = table.task + "\n" + table.setting + "\n" + table.subject.map(_wrapped)
+    places = {label: k for k, label in enumerate(labels.unique())}
+    figure, (ax,) = plots.panels(title, [""], (1.0 + 1.25 * len(places), 3.8))
+    for k, method in enumerate((SIMULATION, CONFIDENCE, PROBE)):
+        rows = table.assign(x=labels.map(places) + 0.26 * (k - 1) - 0.04)[table.method == method]
+        colour, marker = plots.PALETTE[k], "os^"[k]
+        plots.points(ax, rows, "x", "auc", method, color=colour, marker=marker, ms=6)
+        ax.plot(rows.x + 0.08, rows.published, marker, color=colour, mfc="white", ms=6)
+    ax.plot([], [], "o", color=plots.GREY, mfc="white", label="hollow: the paper's (Llama-3-8B)")
+    ax.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
+    ax.set_xticks(range(len(places)), places, fontsize=7.5)
+    ax.set(ylabel="AUC", xlim=(-0.55, len(places) - 0.45), ylim=(min(0.4, table.low.min()), 1.03))
+    plots.shared_legend(figure, columns=3)
+    return figure
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, 20)
 
 
 def calibration(found: pd.DataFrame, errors: pd.DataFrame) -> Figure:
@@ -148,5 +173,6 @@ DRAWINGS = {
     "fig_calibration": Drawing(lambda s: calibration(s.items, s.table), beside=True),
     "fig_iia_vs_auc": Drawing(lambda s: iia_vs_auc(s.table), _PANELS),
     "fig_location_auc": Drawing(lambda s: location_auc(s.table), _PANELS),
+    "fig_main": Drawing(lambda s: main(s.table), beside=True),
     "fig_selective_risk": Drawing(lambda s: selective_risk(s.table), _PANELS),
 }

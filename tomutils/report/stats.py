@@ -35,6 +35,12 @@ class Estimate(NamedTuple):
     high: float
     n: int
 
+    def minus(self, number: float) -> "Estimate":
+        return Estimate(self.value - number, self.low - number, self.high - number, self.n)
+
+    def negated(self) -> "Estimate":
+        return Estimate(-self.value, -self.high, -self.low, self.n)
+
     def named(self, name: str) -> dict[str, Any]:
         return {name: self.value, "low": self.low, "high": self.high, "n": self.n}
 
@@ -82,18 +88,25 @@ def clustered_mean(values: Sequence[float], clusters: Sequence[Hashable]) -> Est
     return Estimate(*interval(pd.Series(counts @ sums / (counts @ sizes))), len(values))
 
 
-def paired_difference(ours: pd.Series, theirs: pd.Series, cluster: str = "") -> Estimate:
+def paired_difference(
+    ours: pd.Series, theirs: pd.Series, cluster: str = "", shuffled: bool = False
+) -> Estimate:
     """The mean of `ours` minus `theirs`, over the items that both have. The index names the item.
 
     For shares, name a level of the index as `cluster` to resample it whole. That interval counts
     one more item won by each side. Otherwise two methods that happen to agree on a few items
     would seem equal beyond doubt.
+
+    `shuffled` gives a control: the two sides change places on a random half of the items.
     """
     for side in (ours, theirs):
         if not side.index.is_unique:
             item = side.index[side.index.duplicated()][0]
             raise TomutilsError(f"Cannot pair the rows: item {item} occurs twice on one side.")
     differences = (ours - theirs.reindex(ours.index)).dropna()
+    if shuffled:
+        signs = np.resize([1, -1], len(differences))
+        differences = differences * np.random.default_rng(0).permutation(signs)
     if not cluster or differences.empty:
         return mean(differences)
     clusters, _ = pd.factorize(differences.index.get_level_values(cluster), sort=True)
@@ -122,7 +135,7 @@ def _by_group(
 
 
 def verdict_above_zero(*effects: Estimate) -> str:
-    """The verdict on a claim that every one of `effects` is positive."""
+    """Whether the intervals alone say that all `effects` are positive. See `report.verdicts`."""
     if effects and all(effect.low > 0 for effect in effects):
         return "reproduced"
     return "not reproduced" if any(effect.high < 0 for effect in effects) else "inconclusive"

@@ -17,6 +17,7 @@ __all__ = ["Claim", "Evidence", "claim_of", "degenerate", "judged"]
 YES, STAND_IN, NO, UNSURE = "reproduced", "shown on a stand-in", "not reproduced", "inconclusive"
 SEEDS = 3  # tuning runs of a stand-in that must agree
 SAME_ANSWER, UNREADABLE = 0.9, 0.1  # the shares above which an arm is degenerate
+FEWEST = 10  # answers, to tell that
 BALANCED = 0.75  # items are balanced if no right answer is commoner than this
 
 Kind = Literal["pretrained", "algorithm", "stand-in", "tuned stand-in"]
@@ -56,7 +57,7 @@ def claim_of(exhibit: str) -> Claim:
 def degenerate(arm: str, answers: Iterable[Any], right: Iterable[Any] = ()) -> str:
     """What is wrong with an arm's answers, if anything. None stands for an unreadable one."""
     said = Counter(None if pd.isna(answer) else answer for answer in answers)
-    if not (n := said.total()):
+    if (n := said.total()) < FEWEST:
         return ""
     if said[None] > UNREADABLE * n:
         return f"{said[None]} of {n} answers are unreadable or cut off ({arm})"
@@ -89,12 +90,17 @@ def _of_one_run(claim: Claim, evidence: Evidence) -> tuple[str, str]:
     if all(effect.low > threshold for effect in effects):
         if not evidence.controls or any(math.isnan(c.value) for c in evidence.controls):
             return UNSURE, "its control was not measured"
-        weakest = min(effect.low for effect in effects)
-        if any(c.low > threshold or c.value >= weakest for c in evidence.controls):
+        floors = [effect.low for effect in effects]
+        if len(floors) != len(evidence.controls):  # so they do not go together, case by case
+            floors = [min(floors)] * len(evidence.controls)
+        both = zip(evidence.controls, floors, strict=True)
+        if any(control.low > threshold or control.value >= floor for control, floor in both):
             return UNSURE, "its control does not fail"
         return YES, ""
     if any(e.low <= threshold and e.high < threshold + claim.negligible for e in effects):
         return NO, ""
+    if any(math.isnan(effect.low) for effect in effects):
+        return UNSURE, "an arm has no interval, for want of items or of readable answers"
     return UNSURE, f"an interval includes the threshold, {threshold:g}"
 
 

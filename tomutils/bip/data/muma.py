@@ -98,12 +98,11 @@ def plan(items: Sequence[Item], likelihood: Likelihood) -> list[str]:
 def trials(label: str, items: Sequence[Item], letters: Sequence[str]) -> pd.DataFrame:
     """An unreadable answer, whose letter is "", scores chance."""
     rows = [
-        (label, i.number, i.episode, i.type, letter, float(letter == i.answer))
+        (label, i.number, i.episode, i.type, letter, float(letter == i.answer), i.answer)
         for i, letter in zip(items, letters, strict=True)
     ]
-    found = pd.DataFrame(
-        rows, columns=["policy", "question", "episode", "type", "choice", "correct"]
-    )
+    columns = ["policy", "question", "episode", "type", "choice", "correct", "answer"]
+    found = pd.DataFrame(rows, columns=columns)
     unreadable = found.choice == ""
     return found.assign(
         correct=found.correct.mask(unreadable, 1 / len(LETTERS)), unreadable=unreadable

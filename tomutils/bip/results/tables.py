@@ -10,6 +10,7 @@ from tomutils.bip.study import SHORTCUT
 from tomutils.models.replies import TOO_MANY, unless_unreadable
 from tomutils.report import stats
 from tomutils.report.stats import Estimate
+from tomutils.report.verdicts import Evidence, degenerate
 from tomutils.storage.files import DATA
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "by_split",
     "caveat",
     "contest",
+    "evidence",
     "gain",
     "in_percent",
     "percent",
@@ -29,7 +31,7 @@ __all__ = [
 ]
 
 BY_QUESTION, BY_TYPE = "by question", "by type"
-OUTCOMES = ("correct", "choice", "posterior_of_answer", "unreadable")
+OUTCOMES = ("correct", "choice", "answer", "posterior_of_answer", "unreadable")
 MARGIN = 0.05  # two methods "match" if they are surely within this of each other
 
 
@@ -89,6 +91,30 @@ def gain(trials: pd.DataFrame, policy: str, over: str) -> Estimate:
     return unless_unreadable(found, _unreadable(ours), _unreadable(theirs))
 
 
+def evidence(
+    trials: pd.DataFrame, *contests: tuple[str, str], chance: float = 0.5, match: bool = False
+) -> Evidence:
+    """That each (policy, rival) is won by the policy, or with `match`, lost by neither.
+
+    In the control, a guess that scores `chance` takes the policy's place.
+    """
+    gains = [gain(trials, policy, rival) for policy, rival in contests]
+    guessed = [
+        gain(
+            trials.assign(correct=trials.correct.mask(trials.policy == policy, chance)),
+            policy,
+            over,
+        )
+        for policy, over in contests
+    ]
+    arms = trials[trials.policy.isin([label for both in contests for label in both])]
+    faults = [
+        degenerate(str(label), own.choice.mask(own.choice == ""), own.answer)
+        for label, own in arms.groupby("policy", sort=False)
+    ]
+    return Evidence(gains + [g.negated() for g in gains] * match, guessed, "pretrained", faults)
+
+
 def _unreadable(trials: pd.DataFrame) -> float:
     return trials.unreadable.isin([True]).mean() if "unreadable" in trials else 0.0
 
@@ -97,7 +123,7 @@ def caveat(trials: pd.DataFrame, policy: str, note: str = "") -> str:
     """`note`, and then how many of the policy's answers were unreadable, if any."""
     if (share := _unreadable(trials[trials.policy == policy])) > 0:
         note += f" Of {policy}, {share:.0%} were unreadable and score chance"
-        note += ", which leaves no verdict." if share >= TOO_MANY else "."
+        note += ", which leaves no verdict." if share > TOO_MANY else "."
     return note.strip()
 
 

@@ -22,6 +22,7 @@ __all__ = [
     "normalised",
     "published",
     "unreadable",
+    "unskilled",
 ]
 
 HEADINGS = {
@@ -81,7 +82,7 @@ def normalised(episodes: pd.DataFrame) -> pd.DataFrame:
 def mean(values: pd.Series, rounds: pd.DataFrame) -> Estimate:
     """The mean of a measure of the moves in `rounds`, with a value for each episode.
 
-    As in `gap` and `difference`, there is no interval if half of the replies were unreadable.
+    As in `gap` and `difference`, there is no interval if too many replies were unreadable.
     """
     return unless_unreadable(stats.mean(values), _share(rounds, "unreadable"))
 
@@ -92,12 +93,22 @@ def gap(episodes: pd.DataFrame) -> Estimate:
     return unless_unreadable(stats.mean(episodes.regret - episodes.tom_regret), *shares)
 
 
-def difference(ours: pd.DataFrame, theirs: pd.DataFrame, measure: str = "regret") -> Estimate:
-    """`ours` minus `theirs`, paired by game, partner and episode."""
+def difference(
+    ours: pd.DataFrame, theirs: pd.DataFrame, measure: str = "regret", shuffled: bool = False
+) -> Estimate:
+    """`ours` minus `theirs`, paired by game, partner and episode. `shuffled` gives a control."""
     faults = _RESTS_ON.get(measure, _FAULTS[:1])
     shares = [_share(side, fault) for side in (ours, theirs) for fault in faults]
     ours, theirs = ours.set_index(EPISODE), theirs.set_index(EPISODE)
-    return unless_unreadable(stats.paired_difference(ours[measure], theirs[measure]), *shares)
+    found = stats.paired_difference(ours[measure], theirs[measure], shuffled=shuffled)
+    return unless_unreadable(found, *shares)
+
+
+def unskilled(episodes: pd.DataFrame) -> str:
+    """Any random player has regret. A failure to act says something only of one that predicts."""
+    accuracy = stats.mean(episodes.accuracy)
+    told = f"the model is not shown to predict most moves ({stats.bracketed(accuracy)})"
+    return "" if accuracy.low > 0.5 else told
 
 
 def _share(rows: pd.DataFrame, fault: str) -> float:
@@ -115,8 +126,8 @@ def caveat(rows: pd.DataFrame, by: str = "agent", note: str = "") -> str:
         note += (
             f" Unreadable moves, which were played at random, and predictions: {'; '.join(told)}."
         )
-    if (shares >= TOO_MANY).any(axis=None):
-        note += f" At {TOO_MANY:.0%} or more, they give no interval and support no verdict."
+    if (shares > TOO_MANY).any(axis=None):
+        note += f" Above {TOO_MANY:.0%}, they give no interval and support no verdict."
     return note.strip()
 
 

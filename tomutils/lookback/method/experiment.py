@@ -62,12 +62,12 @@ class Experiment:
     def pair(self, subject: Subject, draw: Any) -> Pair:
         """Raises `AlignmentError` if the patched tokens of the two prompts cannot be matched."""
         subject = self.task.prompted(subject)
-        original, expected = subject.encode(self.original(draw)), self.predict(draw)
+        original = subject.encode(self.original(draw))
 
         def with_donor(question: Any, control: Pair | None = None) -> Pair:
             donor = subject.encode(question)
             aligned = {g: align(original, donor, g, from_end=self.from_end) for g in self.patch}
-            return Pair(original, donor, expected, aligned, control)
+            return Pair(original, donor, self.predict(draw), aligned, control)
 
         control = None
         with suppress(AlignmentError):  # a pair is of use without its control

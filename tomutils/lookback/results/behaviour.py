@@ -76,6 +76,6 @@ def behaviour_finding(table: pd.DataFrame, subjects: list[Subject], own: bool = 
     for condition, r in ours.iterrows():
         paper = published.loc[lead.model.name][condition]
         constant = share(k < unknown.n.get(condition, 0) for k in range(r.n))
-        effects.append(Estimate(r.accuracy - paper, r.low - paper, r.high - paper, r.n))
-        controls.append(Estimate._make([*(bound - paper for bound in constant[:3]), r.n]))
+        effects.append(Estimate(r.accuracy, r.low, r.high, r.n).minus(paper))
+        controls.append(constant.minus(paper))
     return judged("lookback.behaviour", Evidence(effects, controls, "pretrained"), *row)

@@ -9,7 +9,9 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from tomutils import engine
 from tomutils.engine.measuring import measured
@@ -29,7 +31,7 @@ PROBE, CAUSAL_PROBE, BACKGROUND_PROBE = (
     f"probe, {features}" for features in ("last token", "causal variable", "background")
 )
 TOKEN_LOSS, SIMULATION = "simulation, token loss", "simulation, output mapping"
-VALUE_PROBE = "value probe"
+VALUE_PROBE, DISTILLED = "value probe", "simulation, distilled"
 HEADLINE = (CONFIDENCE, PROBE, SIMULATION, VALUE_PROBE)  # one variant of each method
 
 Features = Callable[[Sequence[Answer]], np.ndarray]
@@ -77,6 +79,13 @@ def value_probe(features: Features, verified: Sequence[Answer]) -> Scorer:
     """How sure a classifier of the variable's value is."""
     probe = logistic(features(verified), [answer.value for answer in verified], STRENGTHS[0])
     return lambda answers: probe.predict_proba(features(answers).astype(float)).max(axis=1)
+
+
+def distil(teacher: Scorer, features: Features, answers: Sequence[Answer]) -> Scorer:
+    """A ridge regression that imitates `teacher`. It is never told which answers are right."""
+    pupil = make_pipeline(StandardScaler(), RidgeCV(np.logspace(0, 5, 11)))
+    pupil.fit(features(answers).astype(float), teacher(answers))
+    return lambda new: pupil.predict(features(new).astype(float))
 
 
 def _no_score(answers: Sequence[Answer]) -> np.ndarray:
@@ -130,6 +139,21 @@ class Predictor:
             found[VALUE_PROBE] = partial(stored, ["value", site], fit)
         return found
 
+    def _distilled(self) -> Scorer:
+        """Simulation's score on the training prompts, from the site and from the last token."""
+        alignment = self.alignment
+        assert alignment is not None
+        top = alignment.subject.layers[-1]
+
+        def features(answers: Sequence[Answer]) -> np.ndarray:
+            return np.hstack([alignment.inside(answers), residuals_at(answers, "last", top)])
+
+        def fit() -> Scorer:
+            with engine.holding(alignment.subject.model, [base.prompt for base in self.bases]):
+                return distil(self.scorer(SIMULATION), features, self.train.parsed)
+
+        return self._stored([DISTILLED, alignment.basis, vars(alignment.site), self.n_bases], fit)
+
     def probe(self, token: str, layers: Sequence[int]) -> Scorer:
         """A correctness probe on a token's whole residual, at the best of `layers`."""
         features = [partial(residuals_at, token=token, layer=layer) for layer in layers]
@@ -161,9 +185,10 @@ class Predictor:
 
     def scorer(self, method: str) -> Scorer:
         if method not in self._fitted:
-            if method not in self.recipes:
-                raise unknown("method", method, self.recipes)
-            self._fitted[method] = self.recipes[method]()
+            on_request = {} if self.alignment is None else {DISTILLED: self._distilled}
+            if method not in (recipes := self.recipes | on_request):
+                raise unknown("method", method, recipes)
+            self._fitted[method] = recipes[method]()
         return self._fitted[method]
 
     def scores(self, answers: Sequence[Answer], methods: Sequence[str] = ()) -> pd.DataFrame:

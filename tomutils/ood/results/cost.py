@@ -53,17 +53,17 @@ def _timed(case: Case) -> list[list[object]]:
     answers, predictor = case.sample(VALIDATION).parsed[:N_TIMED], case.predictor(0, alignment)
     das = alignment.seconds + sum(tried.seconds for tried, _ in case.tries.values())
     bases = [base.prompt for base in predictor.bases]
-    with _uncached(subject.model):
-        seconds = {ANSWERING: (0.0, _seconds(ask, subject, [answer.item for answer in answers]))}
+    with uncached(subject.model):
+        seconds = {ANSWERING: (0.0, seconds_of(ask, subject, [answer.item for answer in answers]))}
         with engine.holding(subject.model, bases):
             # The bases run once, however many prompts follow.
             before = {
                 VALUE_PROBE: das,
-                SIMULATION: das + _seconds(engine.logits, subject.model, bases),
+                SIMULATION: das + seconds_of(engine.logits, subject.model, bases),
             }
             for method in HEADLINE:
-                fitting = before.get(method, 0) + _seconds(predictor.scorer, method)
-                seconds[method] = fitting, _seconds(predictor.scores, answers, [method])
+                fitting = before.get(method, 0) + seconds_of(predictor.scorer, method)
+                seconds[method] = fitting, seconds_of(predictor.scores, answers, [method])
     if predictor.scores(answers, [PROBE])[PROBE].isna().any():  # it had no errors to learn from
         del seconds[PROBE]
     names, n = (subject.task.name, subject.label), len(answers)
@@ -83,14 +83,14 @@ def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
     return verdicts.measured(value, found[found.method == ANSWERING].n.sum(), cases, note)
 
 
-def _seconds(function: Callable[..., object], *args: object) -> float:
+def seconds_of(function: Callable[..., object], *args: object) -> float:
     started = time.perf_counter()
     function(*args)
     return time.perf_counter() - started
 
 
 @contextmanager
-def _uncached(model: LanguageModel) -> Iterator[None]:
+def uncached(model: LanguageModel) -> Iterator[None]:
     before, model.use_cache = model.use_cache, False
     try:
         yield

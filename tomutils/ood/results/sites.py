@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import pandas as pd
-from scipy.stats import spearmanr
+from scipy.stats import pearsonr
 
 from tomutils.ood.data.task import ID
 from tomutils.ood.method.case import Case
 from tomutils.ood.results import tables, verdicts
 from tomutils.ood.results.controls import iia_columns, simulation_auc
 from tomutils.report.exhibits import Finding
+from tomutils.report.stats import Estimate, bracketed
 
 __all__ = ["finding", "table"]
 
@@ -33,20 +34,22 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
 
 
 def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
-    """By Spearman's correlation in each task, with its one-sided p-value."""
-    scored, parts, tests = found[found.n > 0], [], []
+    """By Spearman's correlation in each task. The control pairs each IIA with another's AUC."""
+    scored, effects, controls = found[found.n > 0], {}, []
     for task, rows in scored.groupby("task", sort=False):
         if len(rows) >= FEWEST_SITES and rows.iia.nunique() > 1 and rows.auc.nunique() > 1:
-            tests.append(test := spearmanr(rows.iia, rows.auc, alternative="greater"))
-            parts.append(f"{task} {test.statistic:.2f} (p = {test.pvalue:.2g}, {len(rows)} sites)")
-    if not tests:
+            effects[task] = _rank_correlation(rows.iia, rows.auc)
+            controls.append(_rank_correlation(rows.iia, rows.auc.sample(frac=1, random_state=0)))
+    if not effects:
         return Finding("inconclusive", "too few sites that differ", 0, verdicts.subjects(cases))
-    verdict = "inconclusive"
-    if all(test.pvalue < 0.05 for test in tests):
-        verdict = "reproduced"
-    elif all(test.statistic <= 0 for test in tests):
-        verdict = "not reproduced"
-    n, value = int(scored.groupby("task").n.first().sum()), "; ".join(parts)
-    return Finding(
-        verdict, f"rank correlation of IIA and AUC: {value}", n, verdicts.subjects(cases)
-    )
+    parts = [f"{task} {bracketed(rho)} over {rho.n} sites" for task, rho in effects.items()]
+    value = f"rank correlation of IIA and AUC: {'; '.join(parts)}"
+    n = int(scored.groupby("task").n.first().sum())
+    return verdicts.judged_on("fig_iia_vs_auc", cases, list(effects.values()), controls, value, n)
+
+
+def _rank_correlation(x: pd.Series, y: pd.Series) -> Estimate:
+    """With Fisher's interval, on the ranks."""
+    result = pearsonr(x.rank(), y.rank())
+    low, high = result.confidence_interval()
+    return Estimate(result.statistic, low, high, len(x))

@@ -16,7 +16,6 @@ from tomutils.ood.method.predictors import CONFIDENCE, HEADLINE, SIMULATION
 from tomutils.ood.results import tables, verdicts
 from tomutils.ood.study import Study
 from tomutils.report.exhibits import Finding
-from tomutils.report.stats import interval
 
 __all__ = [
     "across_countries",
@@ -30,7 +29,6 @@ __all__ = [
 
 FIRST_CONFIDENCE = "confidence, first tokens, T=1"
 METHODS = (FIRST_CONFIDENCE, *HEADLINE)
-SMALL_RISE = 0.05  # in AUC
 Scored = dict[str, tuple[Case, Sample, pd.DataFrame]]  # by model, or by country
 
 
@@ -102,11 +100,11 @@ def scale_finding(found: Scored) -> Finding:
     if len(usable) < 2:
         return verdicts.too_few(cases)
     smallest, *_, largest = (resampled_auc(scored, [CONFIDENCE])[CONFIDENCE] for scored in usable)
-    _, low, high = interval(largest - smallest)
-    verdict = "reproduced" if high < SMALL_RISE else "not reproduced" if low > 0 else "inconclusive"
+    n = sum(map(len, usable))
+    fall, control = (verdicts.estimate(own - largest, n) for own in (smallest, 0.5))
     value = f"from the smallest model to the largest, the AUC of “{CONFIDENCE}” changes by "
     value += verdicts.signed(largest - smallest)
-    return Finding(verdict, value, sum(map(len, usable)), verdicts.subjects(cases))
+    return verdicts.judged_on("table_model_scale", cases, [fall], [control], value, n)
 
 
 def strength_finding(found: Scored, case: Case) -> Finding:
@@ -127,4 +125,5 @@ def strength_finding(found: Scored, case: Case) -> Finding:
         + verdicts.signed(excess)
     )
     n = sum(len(scored) for _, scored in usable.values())
-    return Finding(verdicts.is_positive(*interval(excess)[1:]), value, n, verdicts.subjects([case]))
+    effect, control = (verdicts.estimate(own, n) for own in (excess, -fall[SIMULATION]))
+    return verdicts.judged_on("table_shift_strength", [case], [effect], [control], value, n)

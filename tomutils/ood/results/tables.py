@@ -8,11 +8,14 @@ from tomutils.ood.data.task import ID
 from tomutils.ood.method import metrics
 from tomutils.ood.method.answers import Sample
 from tomutils.ood.method.case import TRAIN, VALIDATION, Case
+from tomutils.ood.method.predictors import CONFIDENCE, PROBE, SIMULATION
 from tomutils.ood.study import Study
 from tomutils.report.stats import share
+from tomutils.storage.files import DATA
 
 __all__ = [
     "auc",
+    "beside_paper",
     "localisation",
     "scorable",
     "scores",
@@ -128,6 +131,14 @@ def auc(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
         found = auc_rows(case.scored(setting), sample, case.why_unscored(setting))
         rows += [named(case, setting) | row for row in found]
     return auc_frame(rows, "task", "setting", "subject")
+
+
+def beside_paper(table: pd.DataFrame) -> pd.DataFrame:
+    """The three main methods of an `auc` table, with the `published` AUC where it is known."""
+    names = {"simulation": SIMULATION, "confidence": CONFIDENCE, "probe": PROBE}
+    paper = pd.read_csv(DATA / "ood_published.csv").rename(columns={"auc": "published"})
+    ours = table[table.method.isin([*names.values(), "all"])]
+    return ours.merge(paper.assign(method=paper.method.map(names)), how="left")
 
 
 def scores(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:

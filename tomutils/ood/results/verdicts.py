@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from tomutils.ood.method.case import Case
@@ -15,13 +16,10 @@ from tomutils.ood.method.predictors import (
 )
 from tomutils.ood.results.tables import scorable
 from tomutils.report.exhibits import Finding
-from tomutils.report.stats import interval
+from tomutils.report.stats import Estimate, interval, share
+from tomutils.report.verdicts import Evidence, Kind, judged
 
 __all__ = ["causal_features", "in_distribution", "measured", "under_shift"]
-
-FEWEST_TASKS, FEWEST_SHIFTS = 3, 5
-USEFUL_AUC = 0.7  # the paper's lowest in-distribution value is 0.785
-NEGLIGIBLE = 0.02  # a gain in AUC
 
 
 def subjects(cases: Sequence[Case]) -> str:
@@ -46,9 +44,30 @@ def too_few(cases: Sequence[Case]) -> Finding:
     return Finding("inconclusive", "too few right and wrong answers", 0, subjects(cases), remedy)
 
 
-def is_positive(low: float, high: float) -> str:
-    """The verdict on a claim that a difference in AUC is above zero."""
-    return "reproduced" if low > 0 else "not reproduced" if high < NEGLIGIBLE else "inconclusive"
+def estimate(draws: pd.Series, n: int) -> Estimate:
+    return Estimate(*interval(draws), n)
+
+
+def judged_on(
+    slug: str,
+    cases: Sequence[Case],
+    effects: Sequence[Estimate],
+    controls: Sequence[Estimate],
+    value: str,
+    n: int,
+    note: str = "",
+) -> Finding:
+    kind: Kind = "tuned stand-in" if any(map(_is_tuned, cases)) else "pretrained"
+    return judged(f"ood.{slug}", Evidence(effects, controls, kind), value, n, subjects(cases), note)
+
+
+def _is_tuned(case: Case) -> bool:
+    return "stand-in" in case.subject.label
+
+
+def _deciding(cases: Sequence[Case]) -> Sequence[Case]:
+    """Those with a pretrained subject. A tuned one is shown in the tables, and has no vote."""
+    return [case for case in cases if not _is_tuned(case)] or cases
 
 
 def signed(draws: pd.Series) -> str:
@@ -56,43 +75,52 @@ def signed(draws: pd.Series) -> str:
 
 
 def in_distribution(table: pd.DataFrame, cases: Sequence[Case]) -> Finding:
-    rows = table[table.method == SIMULATION]
-    if rows.empty:
-        return too_few(cases)
-    verdict = "inconclusive"
-    if len(rows) >= FEWEST_TASKS and (rows.high < USEFUL_AUC).any():
-        verdict = "not reproduced"
-    elif len(rows) >= FEWEST_TASKS and (rows.low > USEFUL_AUC).all():
-        verdict = "reproduced"
+    """The sample is of tasks. The control gives each answer another's score."""
+    rows, cases = table[table.method == SIMULATION], _deciding(cases)
     value = "simulation AUC " + ", ".join(f"{row.task} {row.auc:.2f}" for row in rows.itertuples())
     note = " ".join(f"{row.task} is {row.problem}." for row in table[table.n == 0].itertuples())
-    return Finding(verdict, value, int(rows.n.sum()), subjects(cases), note)
+    if not (sets := [case.scored(s) for case, s in scorable(cases, shifted=False)]):
+        return too_few(cases)
+    mixed = np.random.default_rng(0).permutation
+    shuffled = [own.assign(**{SIMULATION: mixed(own[SIMULATION])}) for own in sets]
+    effects, controls = (
+        [estimate(resampled_auc(own, [SIMULATION])[SIMULATION], len(sets)) for own in side]
+        for side in (sets, shuffled)
+    )
+    return judged_on("table_id_auc", cases, effects, controls, value, sum(map(len, sets)), note)
 
 
-def gains(cases: Sequence[Case], method: str, baseline: str) -> pd.DataFrame:
-    """Draws of the paired difference in AUC, with a column for each shift that has both."""
+def gains(cases: Sequence[Case], method: str | None, baseline: str) -> pd.DataFrame:
+    """Draws of the paired difference in AUC, with a column for each shift that has both.
+
+    Without a `method`, the difference is that of a constant score.
+    """
     found = {}
     for case, setting in scorable(cases, shifted=True):
-        draws = resampled_auc(case.scored(setting), [method, baseline])
-        found[f"{case.subject.task.name} {setting}"] = draws[method] - draws[baseline]
+        draws = resampled_auc(case.scored(setting), list(filter(None, [method, baseline])))
+        ours = draws[method] if method else 0.5
+        found[f"{case.subject.task.name} {setting}"] = ours - draws[baseline]
     return pd.DataFrame(found, dtype=float).dropna(axis=1)
 
 
-def _beats(cases: Sequence[Case], method: str, baselines: Sequence[str]) -> tuple[str, str]:
-    verdicts, parts = set(), []
+def _beats(
+    slug: str, cases: Sequence[Case], method: str, baselines: Sequence[str], note: str = ""
+) -> Finding:
+    """The sample is of shifts."""
+    cases, effects, controls, parts = _deciding(cases), [], [], []
+    if not (n_prompts := sum(len(case.scored(s)) for case, s in scorable(cases, shifted=True))):
+        return too_few(cases)
     for baseline in baselines:
-        each = gains(cases, method, baseline)
-        mean, n = each.mean(axis=1), each.shape[1]
-        verdicts.add(is_positive(*interval(mean)[1:]) if n >= FEWEST_SHIFTS else "inconclusive")
-        if n:
-            ahead = f"ahead on {(each.iloc[0] > 0).sum()} of {n} shifts"
-            parts.append(f"against “{baseline}” {signed(mean)}, {ahead}")
-    worst = next(v for v in ("not reproduced", "inconclusive", "reproduced") if v in verdicts)
-    return worst, f"mean gain in AUC of “{method}” " + ("; ".join(parts) or "is unknown")
-
-
-def _n_shifted(cases: Sequence[Case]) -> int:
-    return sum(len(case.scored(setting)) for case, setting in scorable(cases, shifted=True))
+        each, constant = gains(cases, method, baseline), gains(cases, None, baseline)
+        if not (n := each.shape[1]):
+            effects.append(share([]))
+            continue
+        effects.append(estimate(each.mean(axis=1), n))
+        controls.append(estimate(constant[each.columns].mean(axis=1), n))
+        ahead = f"ahead on {(each.iloc[0] > 0).sum()} of {n} shifts"
+        parts.append(f"against “{baseline}” {signed(each.mean(axis=1))}, {ahead}")
+    value = f"mean gain in AUC of “{method}” " + ("; ".join(parts) or "is unknown")
+    return judged_on(slug, cases, effects, controls, value, n_prompts, note)
 
 
 def under_shift(table: pd.DataFrame, cases: Sequence[Case]) -> Finding:
@@ -104,11 +132,8 @@ def under_shift(table: pd.DataFrame, cases: Sequence[Case]) -> Finding:
     note = "Best of all variants: " + ", ".join(f"{name} on {n}" for name, n in wins.items()) + "."
     for row in table[table.n == 0].itertuples():
         note += f" {row.task} {row.setting} is {row.problem}."
-    verdict, value = _beats(cases, SIMULATION, [CONFIDENCE, PROBE])
-    return Finding(verdict, value, _n_shifted(cases), subjects(cases), note)
+    return _beats("table_ood_auc", cases, SIMULATION, [CONFIDENCE, PROBE], note)
 
 
 def causal_features(cases: Sequence[Case]) -> Finding:
-    if not (n := _n_shifted(cases)):
-        return too_few(cases)
-    return Finding(*_beats(cases, CAUSAL_PROBE, [BACKGROUND_PROBE]), n, subjects(cases))
+    return _beats("fig_location_auc", cases, CAUSAL_PROBE, [BACKGROUND_PROBE])

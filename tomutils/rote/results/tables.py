@@ -1,7 +1,7 @@
 """Summaries of predictions. The episode is the unit, as its steps are not independent."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.stats import pearsonr
 from tomutils.models.replies import TOO_MANY, unless_unreadable
 from tomutils.report import stats
 from tomutils.report.stats import Estimate
+from tomutils.report.verdicts import Evidence, Kind
 from tomutils.rote.data.episodes import HORIZON, OBSERVED, Episode
 from tomutils.rote.data.world import World
 from tomutils.rote.method.programs import FAILURES
@@ -21,6 +22,7 @@ __all__ = [
     "accuracy",
     "caveat",
     "correlation",
+    "evidence",
     "for_reading",
     "guessing",
     "lead",
@@ -30,6 +32,8 @@ __all__ = [
     "per_episode",
     "repetition",
 ]
+
+WIDE_TIE = 1 / 4  # what a prediction scores if four actions tie
 
 
 def means(trials: pd.DataFrame, by: Sequence[str], of: str = "accuracy") -> pd.DataFrame:
@@ -52,14 +56,14 @@ def per_episode(trials: pd.DataFrame, method: str, protocol: str = MULTI) -> pd.
 
 
 def _guessed(trials: pd.DataFrame, method: str, protocol: str) -> float:
-    """The share of tied predictions. An unreadable reply ties all actions, as does no program."""
-    return _rows(trials, method, protocol).accuracy.between(0, 1, inclusive="neither").mean()
+    """The share of wide ties. An unreadable reply ties all actions, as does no program."""
+    return _rows(trials, method, protocol).accuracy.between(0, WIDE_TIE, inclusive="right").mean()
 
 
 def guessing(trials: pd.DataFrame, protocol: str = MULTI) -> dict[str, float]:
     """The methods that guessed too often to support a verdict, and how often."""
     shares = {method: _guessed(trials, method, protocol) for method in trials.method.unique()}
-    return {method: share for method, share in shares.items() if share >= TOO_MANY}
+    return {method: share for method, share in shares.items() if share > TOO_MANY}
 
 
 def caveat(trials: pd.DataFrame, protocol: str = MULTI) -> str:
@@ -78,12 +82,32 @@ def accuracy(trials: pd.DataFrame, method: str, protocol: str = MULTI) -> Estima
     )
 
 
-def lead(trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI) -> Estimate:
+def lead(
+    trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI, shuffled: bool = False
+) -> Estimate:
     """The paired difference, on the episodes that both ran. Guessing leaves it no interval."""
     found = stats.paired_difference(
-        per_episode(trials, method, protocol), per_episode(trials, over, protocol)
+        per_episode(trials, method, protocol),
+        per_episode(trials, over, protocol),
+        shuffled=shuffled,
     )
     return unless_unreadable(found, *(_guessed(trials, name, protocol) for name in (method, over)))
+
+
+def evidence(
+    trials: pd.DataFrame,
+    method: str,
+    baselines: Collection[str],
+    protocol: str = MULTI,
+    kind: Kind = "pretrained",
+) -> Evidence:
+    """That `method` leads each of the `baselines`."""
+    leads, controls = (
+        [lead(trials, method, over, protocol, shuffled) for over in baselines]
+        for shuffled in (False, True)
+    )
+    guessed = [name for name in guessing(trials, protocol) if name in (method, *baselines)]
+    return Evidence(leads, controls, kind, [f"{name} had to guess" for name in guessed])
 
 
 def listed(estimates: Mapping[str, Estimate], form: str = ".2f") -> str:

@@ -1,0 +1,96 @@
+"""Which pairs, layers and heads a study measures. Every pair counts as solved here."""
+
+import random
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+import toys
+
+from tomutils.engine import Run, logits
+from tomutils.lookback import Experiment, Settings, Study, rev, same_order, save_heads
+from tomutils.lookback.method import pairs
+from tomutils.lookback.method.sweeps import CONTROL, FULL
+from tomutils.lookback.results import circuit
+
+POINTER = Experiment(
+    original=lambda d: d.story.ask(d.i, d.i),
+    counterfactual=rev,
+    patch={"LAST": "answer_pointer"},
+    control=same_order,
+)
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.setattr(pairs, "_solved", lambda subject, experiment, drawn: drawn)
+    toy = toys.save(toys.model("llama", max_position_embeddings=2048), tmp_path / "toy")
+    counts = {"n_pairs": 26, "model_pairs": 4, "tune_steps": 1, "layer_step": 1, "shots": 0}
+    return Study(Settings(model=toy, tuned_base=toy, out_dir=tmp_path, tuning_seeds=3, **counts))
+
+
+def test_a_headline_gets_further_pairs_and_controls_at_one_layer(study):
+    costly = replace(POINTER, patch={"CHAR": "character_oi"})
+    sweep = study.sweep_one(study.load(study.settings.model), costly, headline=True)
+    full, control = (sweep.trials[sweep.trials.series == name] for name in (FULL, CONTROL))
+    (best,) = set(control.layer)
+    assert full.groupby("layer").size().to_dict() == dict.fromkeys(range(4), 4) | {best: 26}
+    assert sorted(control.pair) == list(range(6, 26)) and len(sweep.held_out()) == 26
+    same = control.merge(full[full.layer == best], on="pair")
+    assert same.expected_x.equals(same.expected_y)
+    assert (same.counterfactual_text_x != same.counterfactual_text_y).all()
+
+
+def test_other_seeds_are_tuned_only_if_the_stand_in_gives_the_verdict(study):
+    sweeps = study.sweep(POINTER, n=10)
+    study.save_curves("answer_pointer", "Title", sweeps)
+    assert not sweeps[1].other_seeds
+    study.save_curves("answer_pointer", "Title", sweeps[1:])
+    first, second = (other.trials.expected_logp for other in sweeps[1].other_seeds)
+    assert not first.equals(second)
+    items = pd.read_csv(study.settings.out_dir / "lookback/answer_pointer.items.csv")
+    assert items.subject.nunique() == 3
+
+
+def test_a_mean_ablation_equals_a_plain_hook(study):
+    subject = study.load(study.settings.model)
+    model, chosen = subject.model, study.select(subject, POINTER, 3).pairs
+    prompts, seen = [pair.original.prompt for pair in chosen], []
+    projection, columns = model.blocks[2].self_attn.o_proj, slice(8, 16)
+
+    def plain(prompt, hook):
+        with projection.register_forward_pre_hook(hook), torch.no_grad():
+            return model.network(torch.tensor([prompt.ids])).logits[0, -1]
+
+    def to_mean(module, args):
+        args[0][0, -1, columns] = torch.stack(seen).mean(dim=0)
+
+    for prompt in prompts:
+        plain(prompt, lambda module, args: seen.append(args[0][0, -1, columns].clone()))
+    (found,) = logits(model, [Run(prompts[0], [circuit.mean_ablation(model, prompts)((2, 1))])])
+    torch.testing.assert_close(found, plain(prompts[0], to_mean), atol=1e-4, rtol=0)
+    assert not torch.allclose(found, logits(model, prompts[:1])[0], atol=1e-4)
+
+
+def test_random_heads_are_as_many_from_the_same_layers_and_never_the_chosen(study):
+    subject, asked = study.load(study.settings.model), []
+    chosen = study.select(subject, POINTER, 1).pairs
+    ablated = circuit.mean_ablation(subject.model, [chosen[0].original.prompt])
+    ranked = [(2, 0), (2, 3), (3, 0), (3, 1), (2, 1), (2, 2), (3, 2), (3, 3)]
+
+    def noted(head):
+        asked.append(head)
+        return ablated(head)
+
+    circuit.ablations(POINTER, subject.model, chosen, ranked, noted, random.Random(0))
+    groups = [set(asked[a:b]) for a, b in ((0, 2), (2, 4), (4, 8), (8, 12))]
+    assert groups == [set(ranked[:2]), {(2, 1), (2, 2)}, set(ranked[:4]), set(ranked[4:])]
+
+
+def test_heads_are_ranked_and_tested_on_different_pairs(study):
+    save_heads(study, POINTER)
+    out = study.settings.out_dir
+    table = pd.read_csv(out / "lookback/heads.csv")
+    assert set(table.n[table.effect.notna()]) == {6} and set(table.n[table.effect.isna()]) == {20}
+    assert pd.read_csv(out / "scorecard.csv").verdict.tolist() == ["inconclusive"]

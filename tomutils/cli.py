@@ -91,8 +91,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--seed", type=int, metavar="N", help="to draw the same sample again")
 
     copy = commands.add_parser("copy", help="copy the notebooks out, to edit them")
-    copy.set_defaults(action=lambda args: runner.copy_to(Path(args.folder).expanduser()))
+    copy.set_defaults(action=_copy)
     copy.add_argument("folder", metavar="DIR")
+    copy.add_argument("--no-solutions", action="store_true", help="for a class")
     return parser
 
 
@@ -130,6 +131,10 @@ def _help(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
 def _run(args: argparse.Namespace) -> None:
     with TemporaryDirectory() as folder:
         runner.run(exhibits.find(args.notebooks, Path(folder)), _values(args))
+
+
+def _copy(args: argparse.Namespace) -> None:
+    runner.copy_to(Path(args.folder).expanduser(), solutions=not args.no_solutions)
 
 
 def _verify(args: argparse.Namespace) -> None:

@@ -134,6 +134,20 @@ def test_copying_keeps_edited_notebooks(tmp_path):
     assert (tmp_path / PATHS[1].name).read_bytes() == PATHS[1].read_bytes()
 
 
+def test_a_copy_for_a_class_lacks_the_solutions_and_nothing_else(tmp_path):
+    assert main(["copy", str(tmp_path), "--no-solutions"]) == 0
+    for path in PATHS:
+        *before, exercises = nbformat.read(path, 4).cells
+        *after, left = nbformat.read(tmp_path / path.name, 4).cells
+        assert after == before
+        folded, kept = False, []
+        for line in exercises.source.splitlines():
+            folded |= line.startswith("<details>")
+            kept += [] if folded else line.split()
+            folded &= line != "</details>"
+        assert left.source.split() == kept and left.source != exercises.source
+
+
 def bare_python(folder):
     venv.create(folder)
     ours = Path(sysconfig.get_path("purelib"))

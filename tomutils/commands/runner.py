@@ -1,6 +1,7 @@
 """Finding the notebooks, and running them through papermill."""
 
 import logging
+import re
 import sys
 import time
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TextIO
 
+import nbformat
 import papermill
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
@@ -17,6 +19,8 @@ from tomutils.errors import TomutilsError, unknown
 from tomutils.settings.base import default_out_dir
 from tomutils.settings.kinds import SIZES
 from tomutils.storage import files, index, runs
+
+SOLUTION = re.compile(r"\s*<details><summary>Solution</summary>.*?</details>", re.DOTALL)
 
 
 def find(names: Sequence[str]) -> list[Path]:
@@ -37,14 +41,22 @@ def find(names: Sequence[str]) -> list[Path]:
     return found or list(shipped.values())
 
 
-def copy_to(folder: Path) -> None:
+def copy_to(folder: Path, *, solutions: bool = True) -> None:
     """A file that is already there is never replaced, as it may hold edits."""
     shipped = find([])
-    new = {folder / path.name: path.read_bytes() for path in shipped}
-    new = {path: data for path, data in new.items() if not path.exists()}
+    read = Path.read_bytes if solutions else _without_solutions
+    new = {folder / path.name: read(path) for path in shipped if not (folder / path.name).exists()}
     files.write_together(new, "the folder")
     kept = len(shipped) - len(new)
     print(f"Copied {len(new)} notebooks to {folder}" + f", and kept the {kept} there" * bool(kept))
+
+
+def _without_solutions(path: Path) -> bytes:
+    notebook = nbformat.read(path, as_version=4)
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = SOLUTION.sub("", cell.source)
+    return (nbformat.writes(notebook) + "\n").encode()
 
 
 def declared(notebooks: Sequence[Path]) -> list[str]:

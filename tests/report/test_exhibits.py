@@ -134,3 +134,15 @@ def test_a_new_exhibit_or_paper_joins_the_scorecard(tmp_path):
 def test_a_name_that_would_be_another_path_is_refused(name, tmp_path):
     with pytest.raises(TomutilsError, match="Name the exhibit"):
         Report("games", SimpleNamespace(out_dir=tmp_path)).not_run(name, "")
+
+
+def test_an_exhibit_states_its_claim_and_the_papers_value_where_it_stands(out, monkeypatch):
+    shown = []
+    monkeypatch.setattr(display, "display", lambda html: shown.append(html.data))
+    own = report(out)
+    own.claim("mine", "A <b> beats B", "0.9", "Table 7")
+    own.save("mine", TABLE, finding())
+    own.save("unclaimed", TABLE, finding())
+    assert "<p>“A &lt;b&gt; beats B”</p><p>Verdict: measured. toy: 0.5.</p>" in shown[0]
+    assert "<p>Paper: 0.9. Source: Table 7.</p>" in shown[0]
+    assert shown[1].count("<p>") == 1

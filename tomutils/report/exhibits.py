@@ -4,6 +4,7 @@ import json
 import platform
 import re
 import time
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, asdict, dataclass
 from datetime import UTC, datetime
@@ -130,9 +131,7 @@ class Report:
             show_figure(figure, contents[".png"])
         if summary is not None:
             display(Markdown(to_markdown(summary)))
-        result = f" {finding.model}: {finding.our_value}." if finding.model else ""
-        control = finding.control and f"Control, {finding.control}."
-        say(f"Verdict: {finding.verdict}.{result}", control, finding.note)
+        say(*_caption(claim, finding))
 
     def not_run(self, slug: str, remedy: str) -> None:
         """Mark an exhibit as not run, unless an earlier run left results for it here."""
@@ -169,6 +168,19 @@ class Report:
             xlabel = next(filter(None, (ax.get_xlabel() for ax in figure.axes)), "")
             record["figure"] = {"title": figure.get_suptitle(), "xlabel": xlabel}
         return (json.dumps(record, indent=2, ensure_ascii=False, default=_plain) + "\n").encode()
+
+
+def _caption(claim: Mapping[str, str], finding: Finding) -> list[str]:
+    """What an exhibit is about, what we found, and what the paper found. Some may be blank."""
+    result = finding.model and f" {finding.model}: {finding.our_value}."
+    source = claim["paper_source"] and f" Source: {claim['paper_source']}."
+    return [
+        claim["claim"] and f"“{claim['claim']}”",
+        f"Verdict: {finding.verdict}.{result}",
+        finding.control and f"Control, {finding.control}.",
+        finding.note,
+        claim["paper_value"] and f"Paper: {claim['paper_value']}.{source}",
+    ]
 
 
 def _plain_name(kind: str, name: str) -> str:

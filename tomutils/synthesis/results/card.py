@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from math import nan
 
 import pandas as pd
 
@@ -84,4 +85,6 @@ def minds_as_code(study: Study) -> pd.DataFrame:
     }
     trials = pd.concat(protocols.evaluate(m, episodes, label=n) for n, m in methods.items())
     accuracies = {name: tables.accuracy(trials, name) for name in methods}
+    if not any(ran):  # ROTE then guesses, and chance is not a score of the model's
+        accuracies[writing] = Estimate(nan, nan, nan, len(episodes))
     return rows("05 Minds as code: accuracy on the next ten steps", 1 / 6, accuracies)

@@ -1,6 +1,7 @@
 """The precisions that narrow only linear layers."""
 
 import copy
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -45,16 +46,27 @@ def packed(model):
 @pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize("name", ["llama", "qwen2", "gpt2", "gemma2", "phi3", "smollm3", "mixtral"])
 def test_logits_and_gradients_are_near_those_of_float32(tmp_path, name, dtype):
-    folder, found = zoo.save(name, tmp_path), []
-    for model in (load(folder, dtype), load(folder, "float32")):
+    def measured(model):
         vector = torch.linspace(-1, 1, 32, requires_grad=True)
         logits = engine.logits(
             model, [Run(engine.encode(model, "Amy fills"), [Patch(1, 0, vector)])]
         )
         logits.square().sum().backward()
-        found.append((logits.detach(), vector.grad))
-    for ours, truth in zip(*found, strict=True):
-        assert error(ours, truth) < ERROR[dtype]
+        return logits.detach(), vector.grad
+
+    def as_rounded(other, layer, inputs, output):
+        return output + (other(*inputs) - output).detach()
+
+    folder = zoo.save(name, tmp_path)
+    narrow, whole = load(folder, dtype), load(folder, "float32")
+    logits, gradient = measured(narrow)
+    assert error(logits, measured(whole)[0]) < ERROR[dtype]
+
+    # A toy's gradient changes steeply with its activations, so both are taken at the same ones.
+    for path, layer in whole.network.named_modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(partial(as_rounded, narrow.network.get_submodule(path)))
+    assert error(gradient, measured(whole)[1]) < ERROR[dtype]
 
 
 @pytest.mark.parametrize("architecture", toys.ARCHITECTURES)

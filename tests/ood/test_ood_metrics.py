@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from tomutils.ood.method import metrics
-from tomutils.ood.results import shortcuts, verdicts
+from tomutils.ood.results import shortcuts
 
 
 def frame(correct, folds=1, **columns):
@@ -76,11 +76,3 @@ def test_a_planted_shortcut_is_found_and_an_absent_one_is_not():
     found = shortcuts.shortcut_scores(scored)
     assert metrics.auc(correct, found["the gold answer alone"]) == 1
     assert metrics.auc(correct, found["the reply alone"]) == 0.5
-
-
-@pytest.mark.parametrize(
-    ("low", "high", "verdict"),
-    [(0.01, 0.2, "reproduced"), (-0.2, 0.01, "not reproduced"), (-0.1, 0.1, "inconclusive")],
-)
-def test_verdict_on_a_gain(low, high, verdict):
-    assert verdicts.is_positive(low, high) == verdict

@@ -78,12 +78,24 @@ def test_every_notebook_parameter_keeps_its_default(stem):
     assert SURFACE["parameters"][stem].items() <= surface.parameters(path).items()
 
 
+# Size cpu is the reference run, which follows the evidence that its claims need.
+REFERENCE_RUN = {
+    ("lookback", "cpu"): {
+        "model": "HuggingFaceTB/SmolLM3-3B", "shots": 12, "n_questions": 60, "model_pairs": 20,
+        "bigtom_stories": 120, "bigtom_pairs": 40,
+    },
+}  # fmt: skip
+
+
 @pytest.mark.parametrize("paper", SURFACE["sizes"])
 def test_every_size_keeps_its_values(paper, tmp_path):
     for size, values in SURFACE["sizes"][paper].items():
         common = {"seed": 0, "device": "auto", "dtype": "auto", "use_cache": True}
+        common |= {"size": size, "out_dir": tmp_path}
         found = read_parameters(paper, size=size, out_dir=tmp_path, **dict.fromkeys(values))
-        assert vars(found) == values | common | {"size": size, "out_dir": tmp_path}
+        assert vars(found) == values | common | REFERENCE_RUN.get((paper, size), {})
+        named = read_parameters(paper, size=size, out_dir=tmp_path, **values)
+        assert vars(named) == values | common
 
 
 @pytest.fixture

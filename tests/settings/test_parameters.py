@@ -89,7 +89,7 @@ def test_two_models_with_one_short_name_are_refused(tmp_path):
 @pytest.mark.parametrize("word", ["none", "None", "NONE"])
 def test_no_model_is_no_model_in_any_case(word):
     assert read_parameters("lookback", size="cpu", model=word).model is None
-    assert read_parameters("lookback", size="cpu", model=None).model.endswith("1.7B-Instruct")
+    assert read_parameters("lookback", size="cpu", model=None).model.endswith("SmolLM3-3B")
 
 
 def after_running(*cells):

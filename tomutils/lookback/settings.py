@@ -30,7 +30,7 @@ class Settings(BaseSettings):
     stories_file: PathOrNone = setting(
         "your own stories, in place of generated ones: see docs/own-data.md", None
     )
-    shots: CountOrZero = setting("examples in a pretrained model's prompt", 6, 12, 12, 0)
+    shots: CountOrZero = setting("examples in a pretrained model's prompt", 6, 12, 6, 0)
     tuned_base: Model = setting(
         "the small model that is tuned on CausalToM, as a stand-in", "HuggingFaceTB/SmolLM2-135M"
     )

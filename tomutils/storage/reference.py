@@ -77,7 +77,7 @@ def read_rows(paper: str, name: str = FINISHED) -> dict[str, Row]:
 
 def known_rows(paper: str) -> dict[str, Row]:
     """Finished or not. A tuned model that another paper ships need not be tuned again."""
-    found = {}
+    found: dict[str, Row] = {}
     for path in sorted(root().glob(f"*/{FINISHED}"), key=lambda path: path.parent.name == paper):
         rows = read_rows(path.parent.name).values()
         found |= {r.key: r for r in rows if path.parent.name == paper or _is_shipped(r)}

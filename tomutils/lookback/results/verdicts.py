@@ -127,7 +127,7 @@ def needs_attention(series: str) -> Rule:
         text = (
             f"accuracy {bracketed(share(first))} with {series} blocked from layer {own.layer.min()}"
         )
-        return evidence_of(sweep, *(share(~hits.astype(bool)) for hits in (first, last))), text
+        return evidence_of(sweep, share(~first.astype(bool)), share(~last.astype(bool))), text
 
     return Reading(read, Claim("share of answers broken", 0.5, "the latest knockout", USUAL.needs))
 

@@ -28,6 +28,7 @@ from tomutils.engine.hardware import (
 from tomutils.engine.model import LanguageModel
 from tomutils.engine.precision import n_bytes, narrow, narrow_layer, prefer_onednn
 from tomutils.errors import TomutilsError
+from tomutils.progress import text_bars
 from tomutils.storage.files import is_disk_full
 
 # Loading these in 16 bits and widening them gives the float32 model. Gemma would round a scale.
@@ -54,7 +55,7 @@ def load_model(
     source = _source(name)
     short_name = folder.resolve().name if folder.is_dir() else source
     release_freed_memory()
-    with _explained(source):
+    with _explained(source), text_bars():
         config, outline = _outline(source, revision)
         n_weights, quantised = outline.num_parameters(), _is_quantised(config, short_name)
         dtype = pick_precision(dtype, device, 0 if quantised else n_weights)

@@ -11,6 +11,7 @@ from tomutils.games.method import prompts, rollout
 from tomutils.games.method.prompts import ANSWER, STRATEGIES, Strategy
 from tomutils.games.method.rollout import Match, Move, Seat
 from tomutils.models.backends import Backend, Reply, Request
+from tomutils.models.names import short
 
 ANSWER_TOKENS = 8
 EMPHASIS = "Choose whatever gives you the highest total score."
@@ -47,7 +48,9 @@ class Player:
             ) from None
         try:
             width = self.speaker.side_by_side(longest)
-            return rollout.play(self, schedule, rounds, width, oracle=self.how.oracle)
+            games = ", ".join(dict.fromkeys(match.game.name for match in schedule))
+            label = f"{short(self.speaker.name)} plays {games} by {self.strategy}"
+            return rollout.play(self, schedule, rounds, width, self.how.oracle, label=label)
         finally:
             self.speaker.forget()
 

@@ -81,6 +81,8 @@ def play(
     rounds: int,
     side_by_side: int = 0,
     oracle: bool = False,
+    *,
+    label: str = "Playing",
 ) -> pd.DataFrame:
     """A row for each round of each match.
 
@@ -92,7 +94,7 @@ def play(
     size, solved = converted(Count, side_by_side or len(schedule), "side_by_side"), _Solved()
     size = -(-len(schedule) // -(-len(schedule) // size))  # groups of about equal size
     rows = []
-    with progress("Playing", rounds * len(schedule)) as bar:
+    with progress(label, rounds * len(schedule)) as bar:
         for first in range(0, len(schedule), size):
             group = schedule[first : first + size]
             records = [_Record(match, rounds, solved) for match in group]

@@ -1,5 +1,6 @@
 import itertools
 import random
+import re
 from dataclasses import replace
 
 import axelrod
@@ -171,3 +172,24 @@ def test_a_bad_log_names_its_row(columns, message):
     log = pd.DataFrame({"you": ["Rock", "Rock"], "they": ["Rock", "Rock"]} | columns)
     with pytest.raises(TomutilsError, match=message):
         score_log(log, "rps", "tit_for_tat")
+
+
+def test_a_reader_plays_with_buttons_and_is_scored_beside_another_player():
+    rocks = games.match(lambda history: "Rock", "tit_for_tat", "rps", 10).assign(agent="<Rocks>")
+    buttons, told = games.play_yourself("rps", "tit_for_tat", 3, beside=rocks).children
+    rock, paper, scissors, again = buttons.children
+    rock.click()
+    assert told.value == "Round 1: you played Rock against Rock, and got 0."
+    again.click()
+    for button in (paper, rock, scissors, rock):  # it opens with Rock, then beats your last move
+        button.click()
+    assert "Round 3: you played Scissors against Paper, and got 1." in told.value
+    assert "Round 4" not in told.value and rock.disabled
+    cells = re.findall(r"<t[dh]>(.*?)</t[dh]>", told.value)
+    assert cells[4:7] == ["You", "1.00", "0.00"]
+    assert cells[8:11] == ["&lt;Rocks&gt;", "-0.67", "1.67"]
+
+
+def test_a_board_refuses_an_unknown_partner_at_once():
+    with pytest.raises(TomutilsError, match="tit_for_tat"):
+        games.play_yourself("rps", "tit_for_tot")

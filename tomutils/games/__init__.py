@@ -14,6 +14,7 @@ from tomutils.games.method.matches import match
 from tomutils.games.method.optimum import optimal_return
 from tomutils.games.method.rollout import Seat, per_episode
 from tomutils.games.results import tables
+from tomutils.games.results.board import play_yourself
 from tomutils.games.results.logs import score_log
 from tomutils.games.settings import Settings
 from tomutils.games.study import Study
@@ -34,6 +35,7 @@ __all__ = [
     "match",
     "optimal_return",
     "per_episode",
+    "play_yourself",
     "prompts",
     "read_games",
     "rollout",

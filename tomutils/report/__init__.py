@@ -1,6 +1,7 @@
 """Summarise trials, show them in a notebook, and save them as exhibits."""
 
 from tomutils.report import stats, verdicts
+from tomutils.report.asking import try_it
 from tomutils.report.display import say, show_figure, show_map, show_source, show_table, show_tokens
 from tomutils.report.exhibits import Finding, Report
 
@@ -14,5 +15,6 @@ __all__ = [
     "show_table",
     "show_tokens",
     "stats",
+    "try_it",
     "verdicts",
 ]

@@ -28,9 +28,10 @@ def _any_of(marks: Iterable[str]) -> str:
     return f"(?i:{'|'.join(map(re.escape, marks))})"
 
 
+ENDED = _any_of(MARKUP.values())
 # The alternatives are what remains of gpt-oss's channels where a server drops special tokens.
 _OPENS = re.compile(rf"{_any_of(MARKUP)}|\A\s*(?:assistant ?)?(?:analysis|commentary)(?! [a-z])")
-_CLOSES = re.compile(rf"{_any_of(MARKUP.values())}|assistant ?final|\A\s*final(?=[A-Z*])")
+_CLOSES = re.compile(rf"{ENDED}|assistant ?final|\A\s*final(?=[A-Z*])")
 _SPECIAL = re.compile(
     r"<\|(?:open|close)\|>\w+<\|sep\|>|<\|constrain\|>\w+|<\|start\|>assistant"
     r"|<[|｜][\w▁]+[|｜]>|<(?:end_of_turn|turn\||/s|/?response)>"  # noqa: RUF001
@@ -66,3 +67,11 @@ def skipping(prompt: str) -> str:
         return HARMONY_ANSWER
     ending = MARKUP.get(opened(prompt), "")
     return f"<|end|>{HARMONY_TURN}{HARMONY_ANSWER}" if ending == "<|channel|>final" else ending
+
+
+def closing(written: str) -> str:
+    """What must follow a thought, finished or not, for the answer to come next."""
+    if written.endswith("<|channel|>final"):
+        return "<|message|>"
+    begun = None if has_ended(written) else re.search(_any_of(MARKUP), written)
+    return f"\n{skipping(begun[0])}\n" if begun else "\n"

@@ -25,6 +25,7 @@ from tomutils.models.replies import Reply
 from tomutils.storage import cache
 
 MEMORY_SHARE, MOST_BYTES = 0.4, 4e9  # for histories: of the free memory, and on a CPU at most
+THOUGHT_TEMPERATURE = 0.6  # greedy thoughts go round in circles
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Request:
     readable: Callable[[Reply], bool] | None = field(default=None, compare=False)  # if written
     weighed: bool = False  # whether to fill in `Reply.tokens`
     earlier: tuple[tuple[str, str], ...] = ()  # messages and their replies, before a written one
+    # With this, a local model scores `options` within its reply, after any thought, and an
+    # endpoint just writes the reply.
+    in_chat: bool = False
 
     def is_answered_by(self, reply: Reply) -> bool | None:
         """None if any text will do. An endpoint caches no failure, and gives up after some."""
@@ -68,7 +72,7 @@ class Backend(Protocol):
 class LocalBackend:
     """Options are scored after raw text, and replies are written in the chat template.
 
-    With `thinking_tokens`, the model may think for that long before each written reply.
+    With `thinking_tokens`, the model may think for that long before each reply in that template.
     """
 
     def __init__(self, model: LanguageModel, thinking_tokens: int = 0) -> None:
@@ -102,27 +106,46 @@ class LocalBackend:
         return max(1, int(room / (each * (self._length(request) + GROWTH))))
 
     def text_of(self, request: Request) -> str:
-        """Exactly what the model is sent."""
-        if request.options or request.grammar:
+        """Exactly what the model is sent, up to any thought of its own."""
+        if (request.options and not request.in_chat) or request.grammar:
             return f"{request.text}\n{request.lead}"
         thinks = bool(self.thinking_tokens)
         text, _ = chat_text(self.model, request.text, thinking=thinks, earlier=request.earlier)
         return text if thinks else text + thoughts.skipping(text) + request.lead
 
     def ask(self, requests: Sequence[Request]) -> list[Reply]:
-        asked = [(request, self.text_of(request)) for request in requests]
-        found = measured(
-            replay_of(self.model), "reply", asked, self._answers, common=self.model, own=self._terms
-        )
+        asked, thought = [(r, self.text_of(r)) for r in requests], self._thoughts(requests)
+        for i, (written, _) in thought.items():
+            request, text = asked[i]
+            ending = thoughts.closing(thoughts.opened(text) + written)
+            asked[i] = request, text + written + ending + request.lead
         replies = []
-        for (request, text), answer in zip(asked, found, strict=True):
+        for i, ((request, text), answer) in enumerate(zip(asked, self._found(asked), strict=True)):
             if request.options:
-                replies.append(Reply(logp=dict(zip(request.options, answer, strict=True))))
+                logp = dict(zip(request.options, answer, strict=True))
+                written, cut_off = thought.get(i, ("", False))
+                replies.append(Reply(logp=logp, cut_off=cut_off, thought=written))
             else:
                 said = thoughts.spoken(thoughts.opened(text) + answer[0])
                 tokens = answer[2] if request.weighed else ()
                 replies.append(Reply(said, cut_off=answer[1], tokens=tokens))
         return replies
+
+    def _thoughts(self, requests: Sequence[Request]) -> dict[int, list]:
+        """What precedes scored replies. Requests that differ only in their lead share a thought."""
+        wanted = {
+            i: Request(r.thread, r.text, max_tokens=0, temperature=THOUGHT_TEMPERATURE, seed=r.seed)
+            for i, r in enumerate(requests)
+            if r.in_chat and r.options and self.thinking_tokens
+        }
+        distinct = list(dict.fromkeys(wanted.values()))
+        found = self._found([(r, self.text_of(r)) for r in distinct]) if distinct else []
+        return {i: found[distinct.index(request)] for i, request in wanted.items()}
+
+    def _found(self, asked: list[tuple[Request, str]]) -> list[list]:
+        return measured(
+            replay_of(self.model), "reply", asked, self._answers, common=self.model, own=self._terms
+        )
 
     def _terms(self, asked: tuple[Request, str]) -> list:
         request, text = asked
@@ -164,7 +187,8 @@ class LocalBackend:
 
     def _length(self, request: Request) -> int:
         (ids,) = token_ids(self.model, [self.text_of(request)])
-        return len(ids) + request.max_tokens + (0 if request.options else self.thinking_tokens)
+        thinks = request.in_chat or not request.options
+        return len(ids) + request.max_tokens + thinks * self.thinking_tokens
 
     def _key(self, request: Request, ids: Ids) -> str:
         if request.options:
@@ -228,6 +252,7 @@ class LocalBackend:
 
     def _decoding(self, request: Request) -> Decoding:
         until = None if self.thinking_tokens else request.until
+        until = until if request.max_tokens else thoughts.ENDED  # only its thought is wanted
         most = request.max_tokens + self.thinking_tokens
         return Decoding(most, until, end_ids(self.model), request.temperature)
 

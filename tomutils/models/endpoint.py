@@ -71,6 +71,7 @@ class Endpoint:
         return job[0], self._reply(job[1], stop)
 
     def _reply(self, request: Request, stop: threading.Event) -> Reply:
+        request = replace(request, options=()) if request.in_chat else request
         text, limit = request.text, request.max_tokens + self.thinking_tokens
         if request.options:  # chat endpoints cannot continue a text, so ask for its next word
             choices = ", ".join(request.options)

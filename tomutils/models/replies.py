@@ -19,9 +19,10 @@ TOO_MANY = UNREADABLE  # a larger share of unreadable replies leaves a claim unt
 class Reply:
     text: str = ""  # without any thought
     logp: dict[str, float] = field(default_factory=dict)  # of the options, where they were scored
-    cut_off: bool = field(default=False, compare=False)  # whether a limit ended the text
+    cut_off: bool = field(default=False, compare=False)  # whether a limit ended the text or thought
     # The text and log-probability of each token written, if they were asked for and are known.
     tokens: Sequence[Sequence] = field(default=(), compare=False, repr=False)
+    thought: str = field(default="", compare=False, repr=False)  # before options scored in a chat
 
     @property
     def mass(self) -> float:

@@ -3,13 +3,14 @@ import random
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import toys
 
 from tomutils import TomutilsError, engine
 from tomutils.games.data.rules import GAMES
-from tomutils.games.method import prompts, training
+from tomutils.games.method import decisions, learners, prompts, training
 from tomutils.games.method.language import Player
 from tomutils.games.method.prompts import STRATEGIES
 from tomutils.games.method.rollout import Seat, matches, per_episode
@@ -76,7 +77,7 @@ def test_strategies_add_and_remove_what_they_say():
     notes = [
         last_action_prompt(name).count("my plan") for name in ("QA", "CoT", "Reflexion", "S2A")
     ]
-    assert notes == [0, 1, 3, 1]
+    assert notes == [0, 1, 4, 1]
     assert "Round 1:" not in last_action_prompt("S2A")
 
 
@@ -170,16 +171,102 @@ def test_a_rerun_comes_from_the_cache(model):
     schedule = matches(["ipd"], "cycle", 2)
     first = Player(LocalBackend(model), "CoT", thought_tokens=3).play(schedule, 3)
     with toys.counted(model) as counts:
-        assert Player(LocalBackend(model), "CoT", thought_tokens=3).play(schedule, 3).equals(first)
+        again = Player(LocalBackend(model), "CoT", thought_tokens=3).play(schedule, 3)
+    pd.testing.assert_frame_equal(again, first)
     assert counts[0] == 0
 
 
-def test_a_reasoning_model_is_read_after_its_thinking_block(model, monkeypatch):
-    reply = model.tokenizer("<think>J? Answer: J</think>\nAnswer: F")["input_ids"]
-    speaker = LocalBackend(model, thinking_tokens=50)
-    monkeypatch.setattr(speaker, "_write", lambda asked: dict.fromkeys(asked, reply))
-    played = Player(speaker, "QA").play(matches(["ipd"], "always_F", 1), 3)
-    assert (played.action.tolist(), played.accuracy.mean()) == ([1, 1, 1], 1)
+def test_a_move_in_a_chat_is_scored_after_the_start_of_an_answer(model):
+    backend, seat = LocalBackend(model), Seat(GAMES["rps"], 9, random.Random(0), [(0, 1)])
+    request = Player(backend, "CoT").action_request(seat, ["my plan"])
+    text = backend.text_of(request)
+    assert "my plan" in text and text.endswith("Answer: I choose")
+    (expected,) = engine.score(model, [text], ["J", "F", "B"])
+    assert backend.ask([request])[0].logp == pytest.approx(expected.logp, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("thought", "ending", "cut_off"),
+    [("<think>J?</think>", "\n", False), ("<think>" + "J or F? " * 9, "\n</think>\n", True)],
+)
+def test_both_answers_are_scored_after_one_thought_which_is_closed(
+    model, monkeypatch, thought, ending, cut_off
+):
+    tokens = model.tokenizer(thought, add_special_tokens=False)["input_ids"]
+    backend, written, scored = LocalBackend(model, len(tokens)), [], []
+
+    def write(asked):
+        written.extend(asked)
+        return dict.fromkeys(asked, tokens)
+
+    def score(asked):
+        scored.extend(model.tokenizer.decode(ids) for _, ids in asked.values())
+        return {i: [-9.0, 0.0] for i in asked}
+
+    monkeypatch.setattr(backend, "_write", write)
+    monkeypatch.setattr(backend, "_score", score)
+    (row,) = decisions.at_points(backend, matches(["ipd"], "always_F", 1), 4).itertuples()
+    assert (len(written), row.note, row.cut_off) == (1, thought, cut_off)
+    assert [text.partition(thought)[2] for text in scored] == [
+        f"{ending}Answer: I choose",
+        f"{ending}Answer: They will choose",
+    ]
+    assert (row.action, row.accuracy, row.regret) == (1, 1, 0)
+
+
+def test_single_decisions_have_hand_worked_regrets_and_the_same_histories():
+    """Against Rock, Paper gives up nothing and Scissors 2."""
+    schedule, parrots = matches(["rps"], "always_J", 12), []
+    for move, regret in [("F", 0), ("B", 2)]:
+        parrots.append(Parrot(f"They will choose J, so I choose {move}."))
+        rows = decisions.at_points(parrots[-1], schedule, 100)
+        assert set(zip(rows.regret, rows.tom_regret, rows.accuracy, strict=True)) == {
+            (regret, 0, 1)
+        }
+    assert parrots[0].asked == parrots[1].asked
+    shown = [request.text.count("Round ") for request in parrots[0].asked[::2]]
+    assert shown == (rows["round"] - 1).tolist() and len(set(shown)) > 2
+    learner = decisions.at_points(learners.informed, schedule, 100)
+    assert learner["round"].equals(rows["round"]) and learner.accuracy.mean() > 0.5
+
+
+def test_a_decision_against_tit_for_tat_is_judged_in_the_state_that_its_history_reached():
+    parrot = Parrot("They will choose J, so I choose J.")
+    rows = decisions.at_points(parrot, matches(["ipd"], "tit_for_tat", 12), 100)
+    last = [request.text.rpartition("you chose ")[2][0] for request in parrot.asked[::2]]
+    assert rows.their_action.tolist() == ["JF".index(move) for move in last]
+    assert set(last) == {"J", "F"} and not rows.regret.any()
+
+
+def test_one_move_only_and_notes_that_are_cut_off_are_faults(model):
+    schedule = matches(["rps"], "always_J", 4)
+    stuck = Player(Parrot("F"), "CoT").play(schedule, 4)
+    assert list(map(bool, tables.faults(stuck, "it"))) == [True, False]
+    assert set(stuck.note) == {"F"}
+    rambling = Player(LocalBackend(model), "CoT", thought_tokens=2).play(schedule, 4)
+    assert tables.faults(rambling, "it") == ["", "100% of the notes were cut off (it)"]
+
+
+def test_repeating_oneself_matches_only_the_naive_teacher():
+    naive, ours = (training.shortcuts(12, 0, naive=naive) for naive in (True, False))
+    assert naive["repeat your last move"] > 0.65 and max(ours.values()) < 0.55
+
+
+def test_training_prompts_are_those_of_play():
+    decisions_made = training.trajectory(random.Random(3), 4)
+    game = next(
+        g
+        for g in GAMES.values()
+        if decisions_made[0]["action_prompt"].startswith(
+            prompts.rules_text(g, g.names("neutral"), 4)
+        )
+    )
+    seat, player = Seat(game, 4, random.Random(0)), Player(Parrot(), "Social LM")
+    for made in decisions_made:
+        asked = player.action_request(seat, [], made["theirs"]), player.prediction_request(seat)
+        texts = [f"{request.text}\n{request.lead}" for request in asked]
+        assert texts == [made["action_prompt"], made["prediction_prompt"]]
+        seat.history.append((made["played"], made["theirs"]))
 
 
 def test_the_teacher_soon_plays_optimally_and_never_meets_a_held_out_partner():
@@ -215,3 +302,4 @@ def test_the_head_changes_actions_and_leaves_predictions():
     odds = [[reply.logp["J"] - reply.logp["F"] for reply in replies] for replies in (before, after)]
     assert odds[0][1] == pytest.approx(odds[1][1], abs=1e-3)
     assert abs(odds[0][0] - odds[1][0]) > 0.01
+    assert after[0].mass == pytest.approx(1) and after[1].mass < 0.5

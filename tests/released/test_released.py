@@ -84,6 +84,11 @@ REFERENCE_RUN = {
         "model": "HuggingFaceTB/SmolLM3-3B", "shots": 12, "n_questions": 60, "model_pairs": 20,
         "bigtom_stories": 120, "bigtom_pairs": 40,
     },
+    ("games", "cpu"): {
+        "episodes": 16, "rps_episodes": 18, "short_episodes": 6, "thought_rounds": 10,
+        "thought_tokens": 128, "reasoning_tokens": 2048, "long_rounds": 200,
+        "curriculum_rounds": 20, "tune_steps": 48, "train_rounds": 12,
+    },
     ("rote", "cpu"): {
         "model": "HuggingFaceTB/SmolLM3-3B", "episodes": 50, "model_episodes": 30,
         "other_models": ["HuggingFaceTB/SmolLM2-360M-Instruct"], "timed_episodes": 3,

@@ -7,7 +7,7 @@ from tomutils.games.data import bots, roshambo
 from tomutils.games.data.partners import Partner
 from tomutils.games.data.rules import GAMES, NAMINGS, PAPER_GAMES, Game
 from tomutils.games.data.user_games import read_games
-from tomutils.games.method import learners, prompts, rollout, training, watching
+from tomutils.games.method import decisions, learners, prompts, rollout, training, watching
 from tomutils.games.method.language import Player
 from tomutils.games.method.learners import CLASSICAL
 from tomutils.games.method.matches import match
@@ -31,6 +31,7 @@ __all__ = [
     "Settings",
     "Study",
     "bots",
+    "decisions",
     "figures",
     "learners",
     "match",

@@ -46,10 +46,15 @@ class Settings(BaseSettings):
         ],
     )
     rounds: Several = setting("the length of an episode", 16, 100, 100, 100)
-    episodes: Several = setting("episodes of each game and partner", 3, 6, 12, 30)
-    rps_episodes: Several = setting("episodes for each model at rock-paper-scissors", 3, 9, 30, 100)
+    most_rounds: CountOrZero = setting(
+        "a cap on `rounds` where every game is played; 0 sets none", 0, 40, 0, 0
+    )
+    episodes: Several = setting("episodes of each game and partner", 3, 16, 16, 30)
+    rps_episodes: Several = setting(
+        "episodes for each model at rock-paper-scissors", 3, 18, 30, 100
+    )
     short_episodes: Several = setting(
-        "episodes of each game and partner, in the costly experiments", 2, 3, 6, 30
+        "episodes of each game and partner, in the costly experiments", 2, 6, 6, 30
     )
     tabular_episodes: Several = setting(
         "episodes for the check against the published regrets", 60, 600, 3000, 3000
@@ -58,9 +63,9 @@ class Settings(BaseSettings):
         "rounds for the strategies that write an answer", 2, 15, 100, 100
     )
     thought_rounds: Count = setting(
-        "rounds for those that first write a note, and for `reasoning_model`", 2, 6, 20, 100
+        "rounds for those that first write a note, and for `reasoning_model`", 2, 10, 20, 100
     )
-    thought_tokens: Count = setting("the longest note", 3, 24, 128, 512)
+    thought_tokens: Count = setting("the longest note", 3, 128, 128, 512)
     reasoning_model: ModelOrNone = setting(
         'a model that thinks before it answers, or "none"',
         None,
@@ -68,7 +73,10 @@ class Settings(BaseSettings):
         "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B",
         "deepseek-ai/DeepSeek-R1-Distill-Qwen-32B",
     )
-    reasoning_tokens: Count = setting("the reasoning model's longest thought", 256, 512, 1024, 8192)
+    reasoning_tokens: Count = setting("the reasoning model's longest thought", 256, 2048, 1024, 8192)
+    reasoning_points: CountOrZero = setting(
+        "its single decisions for each game and partner; 0 plays whole games", 0, 3, 0, 0
+    )
     long_model: ModelOrNone = setting(
         'a cheaper player for the long games and the bots, or "none" for `model`',
         None,
@@ -76,11 +84,11 @@ class Settings(BaseSettings):
         None,
         None,
     )
-    long_rounds: Count = setting("the length of the long games", 8, 500, 500, 500)
+    long_rounds: Count = setting("the length of the long games", 8, 200, 500, 500)
     long_window: CountOrZero = setting(
         "the most rounds of history shown in the long games; 0 shows all", 0, 20, 200, 0
     )
-    curriculum_rounds: Count = setting("rounds in each episode of the curriculum", 8, 30, 100, 100)
+    curriculum_rounds: Count = setting("rounds in each episode of the curriculum", 8, 20, 100, 100)
     bot_rounds: Annotated[int, whole(1, 1000)] = setting(
         "rounds that the language model plays against each bot", 4, 30, 100, 1000
     )
@@ -94,7 +102,8 @@ class Settings(BaseSettings):
         "Qwen/Qwen2.5-0.5B-Instruct",
         "Qwen/Qwen2.5-1.5B-Instruct",
     )
-    tune_steps: Count = setting("training steps, of two episodes each", 2, 50, 400, 2000)
+    tune_steps: Count = setting("training steps, of two episodes each", 2, 48, 400, 2000)
     train_rounds: Several = setting(
-        "rounds in each episode of training and of its test", 3, 16, 40, 100
+        "rounds in each episode of training and of its test", 3, 12, 40, 100
     )
+    tuning_seeds: Count = setting("training runs, which must agree on a verdict", 1, 3, 3, 3)

@@ -8,13 +8,16 @@ import pandas as pd
 
 from tomutils.errors import TomutilsError, unknown
 from tomutils.games.method import prompts, rollout
-from tomutils.games.method.prompts import ANSWER, STRATEGIES, Strategy
+from tomutils.games.method.prompts import STRATEGIES, Strategy
 from tomutils.games.method.rollout import Match, Move, Seat
 from tomutils.models.backends import Backend, Reply, Request
 from tomutils.models.names import short
 
 ANSWER_TOKENS = 8
 EMPHASIS = "Choose whatever gives you the highest total score."
+# Without these two, small models recite the rules until they are cut off.
+BRIEFLY, NOTE_LEAD = "Write one or two sentences.", "In one sentence:"
+PARAGRAPH = r"[.!?]\s*\n"  # where a note ends
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,9 @@ class Player:
         return self._request(thread, seat, "they", [self._context(seat)], action)
 
     def thought_request(self, seat: Seat, notes: Sequence[str], thread: int = 0) -> Request:
-        earlier = notes[-self.how.memory :] if self.how.memory else []
-        lines = [self._context(seat), *(f"Your earlier note: {note}" for note in earlier)]
-        lines.append(f"It is round {len(seat.history) + 1}. {self.how.think}")
-        return Request(thread, "\n".join(lines), max_tokens=self.thought_tokens)
+        lines = [self._context(seat), *self._remembered(notes)]
+        lines.append(f"It is round {len(seat.history) + 1}. {self.how.think} {BRIEFLY}")
+        return Request(thread, "\n".join(lines), NOTE_LEAD, (), self.thought_tokens, PARAGRAPH)
 
     def action_request(
         self, seat: Seat, notes: Sequence[str], prediction: int | None = None, thread: int = 0
@@ -76,7 +78,7 @@ class Player:
         names, how = seat.game.names(self.naming), self.how
         shown = replace(how, history=False) if how.summarised else how
         lines = [prompts.context(seat, names, shown, self.window)]
-        lines += [f"Your note: {note}" for note in notes[-max(1, how.memory) :]]
+        lines += [*self._remembered(notes[:-1]), *(f"Your note: {note}" for note in notes[-1:])]
         if prediction is not None and not how.scored:
             lines.append(f"You expect them to choose {self._names(seat, 'they')[prediction]} next.")
         if how.oracle and seat.coming is not None:
@@ -89,6 +91,7 @@ class Player:
 
     def _moves(self, seats: Sequence[Seat], notes: list[list[str]]) -> list[Move]:
         how, ask, numbered = self.how, self.speaker.ask, list(enumerate(seats))
+        thoughts: list[Reply] = []
         if how.think:
             thoughts = ask([self.thought_request(s, notes[i], i) for i, s in numbered])
             for seat_notes, thought in zip(notes, thoughts, strict=True):
@@ -106,10 +109,18 @@ class Player:
             predictions = predict(actions)
 
         moves = []
-        for action, prediction, reply in zip(actions, predictions, replies, strict=True):
+        for i, (action, reply) in enumerate(zip(actions, replies, strict=True)):
             unread = "" if action is not None else _shown(reply)
-            moves.append(Move(action, prediction, not how.oracle, unread, reply.mass))
+            note, cut_off = reply.thought, reply.cut_off and bool(reply.thought)
+            if thoughts:
+                note, cut_off = notes[i][-1], thoughts[i].cut_off
+            told = not how.oracle, unread, reply.mass, note, cut_off
+            moves.append(Move(action, predictions[i], *told))
         return moves
+
+    def _remembered(self, notes: Sequence[str]) -> list[str]:
+        kept = notes[-self.how.memory :] if self.how.memory else []
+        return [f"Your earlier note: {note}" for note in kept]
 
     def _read_prediction(self, seat: Seat, reply: Reply) -> int | None:
         return reply.choice(self._names(seat, "they"), "they")
@@ -141,7 +152,8 @@ class Player:
             lead = prompts.lead(seat, who, None if other is None else others[other])
             return Request(thread, "\n".join(lines), lead, names, ANSWER_TOKENS, readable=readable)
         text = "\n".join([*lines, prompts.question(seat, who)])
-        return Request(thread, text, ANSWER, (), ANSWER_TOKENS, r"\w\W*[\n.]", readable=readable)
+        lead = prompts.ANSWER_LEADS[who]
+        return Request(thread, text, lead, names, ANSWER_TOKENS, readable=readable, in_chat=True)
 
     def _last_request(self, match: Match, rounds: int) -> Request:
         """As long a request as the match can bring: a full window of the wordiest outcome."""

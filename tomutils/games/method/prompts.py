@@ -11,6 +11,7 @@ from tomutils.models.replies import Reply
 __all__ = ["STRATEGIES", "rules_text"]
 
 ANSWER = "Answer:"
+ANSWER_LEADS = {"you": f"{ANSWER} I choose", "they": f"{ANSWER} They will choose"}
 
 
 @dataclass(frozen=True)

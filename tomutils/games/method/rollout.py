@@ -55,6 +55,8 @@ class Move(NamedTuple):
     predicted: bool = True  # whether one was asked for
     unread: str = ""  # the reply that could not be read
     mass: float = np.nan  # the probability that the model put on valid actions, where scored
+    note: str = ""  # what it wrote or thought first
+    cut_off: bool = False  # whether a limit ended that
 
 
 # Given the seats, an agent yields a move for each of them, round after round.
@@ -201,6 +203,8 @@ class _Record:
                 "unreadable_prediction": move.predicted and move.prediction is None,
                 "unread": move.unread,
                 "mass": move.mass,
+                "note": move.note,
+                "cut_off": move.cut_off,
                 "lowest": game.mine.min(),
                 "spread": game.spread,
             }
@@ -216,6 +220,7 @@ def per_episode(rounds: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
     """
     measures = ["payoff", "regret", "tom_regret", "accuracy", "unreadable"]
     measures += ["unreadable_prediction", "mass", "lowest", "spread"]
+    measures += ["cut_off"] * ("cut_off" in rounds)  # rounds that users have saved may lack it
     groups = rounds.groupby([*by, *EPISODE], sort=False)
     table = groups[measures].mean().assign(rounds=groups.size()).reset_index()
     earned = table.payoff - table.pop("lowest")

@@ -3,6 +3,8 @@
 import random
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
+from statistics import fmean
 from typing import TypedDict
 
 import numpy as np
@@ -20,14 +22,24 @@ from tomutils.games.data.rules import GAMES, NAMINGS, PAPER_GAMES
 from tomutils.games.method import prompts
 from tomutils.games.method.optimum import solve
 from tomutils.games.method.rollout import Seat
-from tomutils.models.backends import LocalBackend, Request
+from tomutils.models.backends import LocalBackend, Reply, Request
 
-__all__ = ["HEAD_EPISODES", "HELD_OUT", "RETURN_WEIGHT", "TAUGHT", "HeadBackend", "batches", "loss"]
+__all__ = [
+    "HEAD_EPISODES",
+    "HELD_OUT",
+    "RETURN_WEIGHT",
+    "TAUGHT",
+    "HeadBackend",
+    "batches",
+    "loss",
+    "shortcuts",
+]
 
 TAUGHT = (SINGLE_ACTION, "cycle", "tit_for_tat")
 HELD_OUT = ("win_stay_lose_shift", "delayed_tit_for_tat", "best_reply_to_last_five")
 EPISODES_A_STEP = 2
-SLIPS = 0.2  # how often the teacher's action is replaced, so that the model sees recoveries too
+SLIPS = 0.2  # in naive episodes, how often a random action replaces the teacher's
+STICKS = 1 / 3  # in the others, how often the last action is repeated; the rest are random
 RETURN_WEIGHT = 2.0
 HEAD_EPISODES, HEAD_STEPS, HEAD_RATE, HEAD_PULL = 60, 200, 1e-3, 0.1
 
@@ -35,19 +47,26 @@ HEAD_EPISODES, HEAD_STEPS, HEAD_RATE, HEAD_PULL = 60, 200, 1e-3, 0.1
 class Decision(TypedDict):
     names: list[str]
     action_prompt: str
+    played: int
     taught: int  # what a teacher who has only seen the history would do
     losses: list[float]  # what each action really gives up, on the scale of payoffs from 0 to 1
     prediction_prompt: str
     theirs: int
 
 
-def trajectory(rng: random.Random, rounds: int) -> list[Decision]:
-    """An episode of a teacher who knows the `TAUGHT` partners, but not which one it has.
+def trajectory(rng: random.Random, rounds: int, naive: bool = False) -> list[Decision]:
+    """An episode, with the advice of a teacher who knows that the partner is one of `TAUGHT`.
 
-    It drops those that the history rules out, and plays what is best on average against the rest.
+    It drops those that the history rules out, and advises what is best on average against the rest.
+    The lines are those of Social LM: the partner's move comes first, where a player puts its
+    prediction. The moves played ignore the advice.
+
+    In a `naive` episode the lines are LM's, and the teacher plays. Its next move is then mostly its
+    last, so a model learns to repeat itself.
     """
     game = GAMES[rng.choice(PAPER_GAMES)]
     names, seat = game.names("neutral"), Seat(game, rounds, rng)
+    how = prompts.STRATEGIES["LM" if naive else "Social LM"]
     solved = [
         solve(game, candidate, rounds)
         for family in TAUGHT
@@ -55,31 +74,49 @@ def trajectory(rng: random.Random, rounds: int) -> list[Decision]:
     ]
     truth, states, decisions = rng.randrange(len(solved)), dict.fromkeys(range(len(solved)), 0), []
     for played in range(rounds):
-        taught = int(np.argmin(sum(solved[i].losses(played, s) for i, s in states.items())))
-        action = rng.randrange(game.n) if rng.random() < SLIPS else taught
         theirs = int(solved[truth].plays[states[truth]])
-        text = prompts.context(seat, names, prompts.STRATEGIES["LM"], None)
+        fitting = {i: s for i, s in states.items() if solved[i].plays[s] == theirs}
+        possible = states if naive else fitting
+        taught = int(np.argmin(sum(solved[i].losses(played, s) for i, s in possible.items())))
+        text = prompts.context(seat, names, how, None)
+        if naive:
+            action = rng.randrange(game.n) if rng.random() < SLIPS else taught
+            leads = prompts.lead(seat, "you", None), prompts.lead(seat, "they", names[action])
+        else:
+            sticks = seat.history and rng.random() < STICKS
+            action = seat.history[-1][0] if sticks else rng.randrange(game.n)
+            leads = prompts.lead(seat, "you", names[theirs]), prompts.lead(seat, "they", None)
         decision = Decision(
             names=list(names),
-            action_prompt=f"{text}\n{prompts.lead(seat, 'you', None)}",
+            action_prompt=f"{text}\n{leads[0]}",
+            played=action,
             taught=taught,
             losses=(solved[truth].losses(played, states[truth]) / game.spread).tolist(),
-            prediction_prompt=f"{text}\n{prompts.lead(seat, 'they', names[action])}",
+            prediction_prompt=f"{text}\n{leads[1]}",
             theirs=theirs,
         )
         decisions.append(decision)
-        fitting = {i: s for i, s in states.items() if solved[i].plays[s] == theirs}
         states = {i: solved[i].following[s, action] for i, s in fitting.items()}
         seat.history.append((action, theirs))
     return decisions
 
 
-def batches(steps: int, rounds: int, seed: int) -> list[list[Decision]]:
+def batches(steps: int, rounds: int, seed: int, *, naive: bool = False) -> list[list[Decision]]:
     rng = random.Random(f"trajectories {seed}")
     return [
-        [decision for _ in range(EPISODES_A_STEP) for decision in trajectory(rng, rounds)]
+        [decision for _ in range(EPISODES_A_STEP) for decision in trajectory(rng, rounds, naive)]
         for _ in range(steps)
     ]
+
+
+def shortcuts(rounds: int, seed: int, *, naive: bool = False) -> dict[str, float]:
+    """How much of the teacher's advice two mindless rules match, in 200 episodes."""
+    rng = random.Random(f"shortcuts {seed}")
+    pairs = [pair for _ in range(200) for pair in pairwise(trajectory(rng, rounds, naive))]
+    return {
+        "repeat your last move": fmean(now["taught"] == last["played"] for last, now in pairs),
+        "always J": fmean(now["taught"] == 0 for _, now in pairs),
+    }
 
 
 def loss(model: LanguageModel, batch: Sequence[Decision], return_weight: float) -> torch.Tensor:
@@ -102,18 +139,36 @@ class HeadBackend(LocalBackend):
     regret alone. It is appended to the output layer of `model`, which is changed for good.
     """
 
-    def __init__(self, model: LanguageModel, rounds: int, episodes: int, seed: int) -> None:
+    def __init__(
+        self, model: LanguageModel, rounds: int, episodes: int, seed: int, *, naive: bool = False
+    ) -> None:
         rng = random.Random(f"head {seed}")
-        trajectories = [trajectory(rng, rounds) for _ in range(episodes)]
+        trajectories = [trajectory(rng, rounds, naive) for _ in range(episodes)]
         self._first = len(model.outline.network.get_output_embeddings().weight)
         recipe = [trajectories, HEAD_STEPS, HEAD_RATE, HEAD_PULL]
         alter(model, recipe, partial(_append_head, trajectories=trajectories))
         super().__init__(model)
 
+    def ask(self, requests: Sequence[Request]) -> list[Reply]:
+        """The head has no other words to choose from, whatever the actions are called."""
+        replies = super().ask(requests)
+        return [
+            _among_options(a) if _acts(q) else a for q, a in zip(requests, replies, strict=True)
+        ]
+
     def _candidates(self, request: Request) -> list[tuple[int, Ids]]:
-        if request.lead.endswith("you chose"):
+        if _acts(request):
             return [(0, (self._first + action,)) for action in range(len(request.options))]
         return super()._candidates(request)
+
+
+def _acts(request: Request) -> bool:
+    return request.lead.endswith("you chose")
+
+
+def _among_options(reply: Reply) -> Reply:
+    total = float(np.logaddexp.reduce(list(reply.logp.values())))
+    return Reply(logp={name: logp - total for name, logp in reply.logp.items()})
 
 
 def _append_head(model: LanguageModel, trajectories: list[list[Decision]]) -> None:

@@ -8,12 +8,14 @@ from tomutils.games.method.rollout import EPISODE
 from tomutils.models.replies import TOO_MANY, unless_unreadable
 from tomutils.report import stats
 from tomutils.report.stats import Estimate
+from tomutils.report.verdicts import degenerate
 from tomutils.storage.files import DATA
 
 __all__ = [
     "by_stretch",
     "caveat",
     "difference",
+    "faults",
     "for_reading",
     "gap",
     "listed",
@@ -32,20 +34,23 @@ HEADINGS = {
     "sei": "SEI",
     "unreadable": "unreadable moves",
     "unreadable_prediction": "unreadable predictions",
+    "cut_off": "cut off",
 }
 THREE = ("regret", "tom_regret", "accuracy")
 _FAULTS = ("unreadable", "unreadable_prediction")
+_SHARES = (*_FAULTS, "cut_off")
 _RESTS_ON = {"accuracy": _FAULTS[1:], "tom_regret": _FAULTS[1:], "gap": _FAULTS}  # others: moves
 
 
 def means(
     episodes: pd.DataFrame, by: Sequence[str], measures: Sequence[str] = THREE
 ) -> pd.DataFrame:
-    """A row for each group and measure. Unreadable replies and the mass on actions are added."""
+    """A row for each group and measure. Faults and the mass on actions are added."""
     groups = [*by, "rounds"]
     parts = [
         stats.means(episodes, measure, groups, "value").assign(measure=measure)
-        for measure in (*measures, *_FAULTS, "mass")
+        for measure in (*measures, *_SHARES, "mass")
+        if measure in measures or measure in episodes
     ]
     spreads = episodes.groupby(groups, as_index=False, dropna=False).spread.max()
     table = pd.concat(parts).dropna(subset="value").merge(spreads)
@@ -61,13 +66,13 @@ def _within(table: pd.DataFrame, most: float | pd.Series) -> pd.DataFrame:
 def for_reading(table: pd.DataFrame) -> pd.DataFrame:
     """A `means` table with a column for each measure. Faults are shown if there were any."""
     by, rows = list(table.columns[: table.columns.get_loc("measure")]), []
-    shown = [m for m in HEADINGS if m not in _FAULTS or table[table.measure == m].value.any()]
+    shown = [m for m in HEADINGS if m not in _SHARES or table[table.measure == m].value.any()]
     for key, group in table.groupby(by, sort=False):
         row = dict(zip(by, key, strict=True)) | {"episodes": group.n.max()}
         for measure, *numbers in group[["measure", "value", "low", "high", "n"]].to_numpy():
             estimate = Estimate(*numbers)
             if measure in shown:
-                text = f"{estimate.value:.0%}" if measure in _FAULTS else stats.bracketed(estimate)
+                text = f"{estimate.value:.0%}" if measure in _SHARES else stats.bracketed(estimate)
                 row[HEADINGS[measure]] = text
         rows.append(row)
     return pd.DataFrame(rows)
@@ -109,6 +114,15 @@ def unskilled(episodes: pd.DataFrame) -> str:
     accuracy = stats.mean(episodes.accuracy)
     told = f"the model is not shown to predict most moves ({stats.bracketed(accuracy)})"
     return "" if accuracy.low > 0.5 else told
+
+
+def faults(rounds: pd.DataFrame, arm: str) -> list[str]:
+    """Why these rounds cannot test a claim: they are nearly all one move, or notes were cut off."""
+    cut = _share(rounds, "cut_off")
+    return [
+        degenerate(f"the moves of {arm}", rounds.action, right=[0, 1]),
+        f"{cut:.0%} of the notes were cut off ({arm})" * bool(cut > TOO_MANY),
+    ]
 
 
 def _share(rows: pd.DataFrame, fault: str) -> float:

@@ -49,7 +49,7 @@ class Settings(BaseSettings):
     most_rounds: CountOrZero = setting(
         "a cap on `rounds` where every game is played; 0 sets none", 0, 40, 0, 0
     )
-    episodes: Several = setting("episodes of each game and partner", 3, 16, 16, 30)
+    episodes: Several = setting("episodes of each game and partner", 3, 16, 12, 30)
     rps_episodes: Several = setting(
         "episodes for each model at rock-paper-scissors", 3, 18, 30, 100
     )
@@ -73,7 +73,9 @@ class Settings(BaseSettings):
         "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B",
         "deepseek-ai/DeepSeek-R1-Distill-Qwen-32B",
     )
-    reasoning_tokens: Count = setting("the reasoning model's longest thought", 256, 2048, 1024, 8192)
+    reasoning_tokens: Count = setting(
+        "the reasoning model's longest thought", 256, 2048, 1024, 8192
+    )
     reasoning_points: CountOrZero = setting(
         "its single decisions for each game and partner; 0 plays whole games", 0, 3, 0, 0
     )

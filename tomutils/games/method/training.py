@@ -48,7 +48,7 @@ class Decision(TypedDict):
     names: list[str]
     action_prompt: str
     played: int
-    taught: int  # what a teacher who has only seen the history would do
+    taught: int  # the teacher's advice
     losses: list[float]  # what each action really gives up, on the scale of payoffs from 0 to 1
     prediction_prompt: str
     theirs: int

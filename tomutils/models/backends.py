@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -34,7 +34,7 @@ class Request:
     text: str
     lead: str = ""  # how the reply begins
     options: tuple[str, ...] = ()  # if given, these are scored as what follows text and lead
-    max_tokens: int = 8
+    max_tokens: int = 8  # after any thought; with 0, only the thought is written
     until: str | None = None  # a regular expression that ends a written reply early
     temperature: float = 0.0
     seed: int = 0
@@ -134,7 +134,7 @@ class LocalBackend:
     def _thoughts(self, requests: Sequence[Request]) -> dict[int, list]:
         """What precedes scored replies. Requests that differ only in their lead share a thought."""
         wanted = {
-            i: Request(r.thread, r.text, max_tokens=0, temperature=THOUGHT_TEMPERATURE, seed=r.seed)
+            i: replace(r, lead="", options=(), max_tokens=0, temperature=THOUGHT_TEMPERATURE)
             for i, r in enumerate(requests)
             if r.in_chat and r.options and self.thinking_tokens
         }

@@ -4,10 +4,10 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from tomutils.games.method import learners, prompts, rollout
+from tomutils.games.method.language import move_of
 from tomutils.games.method.rollout import Agent, Match, Move, Seat
 from tomutils.models.backends import Backend, Request
 
@@ -56,16 +56,14 @@ def _asked(backend: Backend, seats: Sequence[Seat]) -> list[Move]:
     """One question asks for both answers, so that both follow from the same thought."""
     pairs, moves = [_requests(seat, i) for i, seat in enumerate(seats)], []
     width = backend.side_by_side(max((you for you, _ in pairs), key=lambda r: len(r.text)))
-    for rows in np.array_split(range(len(pairs)), -(-len(pairs) // width)):
-        group = [pairs[row] for row in rows]
+    for group in rollout.groups(pairs, width):
         try:
             replies = backend.ask([request for pair in group for request in pair])
         finally:
             backend.forget()
         for (you, they), own, other in zip(group, replies[::2], replies[1::2], strict=True):
-            action = own.choice(you.options, "you")
-            told = own.text * (action is None), own.mass, own.thought, own.cut_off
-            moves.append(Move(action, other.choice(they.options, "they"), True, *told))
+            chosen = own.choice(you.options, "you"), other.choice(they.options, "they")
+            moves.append(move_of(own, *chosen))
     return moves
 
 

@@ -108,15 +108,10 @@ class Player:
         if not how.social and not how.oracle:  # an oracle has nothing to predict
             predictions = predict(actions)
 
-        moves = []
-        for i, (action, reply) in enumerate(zip(actions, replies, strict=True)):
-            unread = "" if action is not None else _shown(reply)
-            note, cut_off = reply.thought, reply.cut_off and bool(reply.thought)
-            if thoughts:
-                note, cut_off = notes[i][-1], thoughts[i].cut_off
-            told = not how.oracle, unread, reply.mass, note, cut_off
-            moves.append(Move(action, predictions[i], *told))
-        return moves
+        moves = [move_of(*own) for own in zip(replies, actions, predictions, strict=True)]
+        for i, thought in enumerate(thoughts):
+            moves[i] = moves[i]._replace(note=notes[i][-1], cut_off=thought.cut_off)
+        return [move._replace(predicted=not how.oracle) for move in moves]
 
     def _remembered(self, notes: Sequence[str]) -> list[str]:
         kept = notes[-self.how.memory :] if self.how.memory else []
@@ -164,6 +159,13 @@ class Player:
         )
         played = max(range(rounds), key=lambda n: (n - prompts.first_shown(n, self.window), n))
         return self.prediction_request(Seat(game, rounds, random.Random(0), [wordiest] * played))
+
+
+def move_of(reply: Reply, action: int | None, prediction: int | None) -> Move:
+    """A move, with what the reply behind its action shows."""
+    unread = "" if action is not None else _shown(reply)
+    cut_off = reply.cut_off and bool(reply.thought)
+    return Move(action, prediction, True, unread, reply.mass, reply.thought, cut_off)
 
 
 def _shown(reply: Reply) -> str:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from tomutils.storage.fields import Count, Index, converted, plain, shown
 __all__ = ["Seat", "matches", "per_episode", "play"]
 
 EPISODE = ["game", "partner", "episode"]
+T = TypeVar("T")
 
 
 class Opponent(Protocol):
@@ -94,11 +95,9 @@ def play(
     rounds = converted(Index, rounds, "rounds")
     _check_schedule(schedule)
     size, solved = converted(Count, side_by_side or len(schedule), "side_by_side"), _Solved()
-    size = -(-len(schedule) // -(-len(schedule) // size))  # groups of about equal size
     rows = []
     with progress(label, rounds * len(schedule)) as bar:
-        for first in range(0, len(schedule), size):
-            group = schedule[first : first + size]
+        for group in groups(schedule, size):
             records = [_Record(match, rounds, solved) for match in group]
             turns = iter(agent([record.seat for record in records]))
             for _ in range(rounds):
@@ -111,6 +110,12 @@ def play(
                 bar.update(len(group))
             rows += [row for record in records for row in record.rows]
     return pd.DataFrame(rows)
+
+
+def groups(items: Sequence[T], most: int) -> list[Sequence[T]]:
+    """As few groups as possible, of about equal size."""
+    size = -(-len(items) // -(-len(items) // most))
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def _check_schedule(schedule: Sequence[Match]) -> None:

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from statistics import fmean
 from typing import TypedDict
@@ -18,9 +18,9 @@ from tomutils.engine.jobs import Ids
 from tomutils.engine.prompts import token_ids, with_answer
 from tomutils.engine.stored import alter
 from tomutils.games.data.partners import SINGLE_ACTION, as_partners
-from tomutils.games.data.rules import GAMES, NAMINGS, PAPER_GAMES
+from tomutils.games.data.rules import GAMES, NAMINGS, PAPER_GAMES, Game
 from tomutils.games.method import prompts
-from tomutils.games.method.optimum import solve
+from tomutils.games.method.optimum import Optimum, solve
 from tomutils.games.method.rollout import Seat
 from tomutils.models.backends import LocalBackend, Reply, Request
 
@@ -54,6 +54,11 @@ class Decision(TypedDict):
     theirs: int
 
 
+@cache
+def _taught_optima(game: Game, rounds: int) -> list[Optimum]:
+    return [solve(game, own, rounds) for family in TAUGHT for own in as_partners(game, family)]
+
+
 def trajectory(rng: random.Random, rounds: int, naive: bool = False) -> list[Decision]:
     """An episode, with the advice of a teacher who knows that the partner is one of `TAUGHT`.
 
@@ -67,11 +72,7 @@ def trajectory(rng: random.Random, rounds: int, naive: bool = False) -> list[Dec
     game = GAMES[rng.choice(PAPER_GAMES)]
     names, seat = game.names("neutral"), Seat(game, rounds, rng)
     how = prompts.STRATEGIES["LM" if naive else "Social LM"]
-    solved = [
-        solve(game, candidate, rounds)
-        for family in TAUGHT
-        for candidate in as_partners(game, family)
-    ]
+    solved = _taught_optima(game, rounds)
     truth, states, decisions = rng.randrange(len(solved)), dict.fromkeys(range(len(solved)), 0), []
     for played in range(rounds):
         theirs = int(solved[truth].plays[states[truth]])

@@ -57,6 +57,16 @@ def test_a_stand_in_has_its_own_verdict_and_a_tuned_one_needs_three_seeds():
     assert decide(CLAIM, Evidence([HIGH], [LOW], "stand-in"))[0] == "shown on a stand-in"
 
 
+def test_a_pretrained_subjects_tuning_runs_must_agree_and_the_cause_is_named():
+    yes, uncontrolled = (
+        Evidence([HIGH], [LOW], "pretrained"),
+        Evidence([HIGH], [HIGH], "pretrained"),
+    )
+    assert decide(CLAIM, Evidence([HIGH], [LOW], "pretrained", seeds=[yes, yes]))[0] == "reproduced"
+    verdict, cause = decide(CLAIM, Evidence([HIGH], [LOW], "pretrained", seeds=[yes, uncontrolled]))
+    assert verdict == "inconclusive" and "2 of 3" in cause and "control does not fail" in cause
+
+
 def test_an_arm_is_degenerate_beyond_nine_in_ten_alike_or_one_in_ten_unreadable():
     balanced = "ab" * 10
     assert not degenerate("arm", "a" * 18 + "bb", balanced)

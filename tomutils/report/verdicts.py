@@ -41,7 +41,7 @@ class Evidence:
     controls: Sequence[Estimate]
     kind: Kind
     faults: Sequence[str] = ()  # why these trials cannot test the claim; empty texts are ignored
-    seeds: Sequence["Evidence"] = ()  # the same, from a stand-in's other tuning runs
+    seeds: Sequence["Evidence"] = ()  # the same, from other tuning runs, which must agree
 
 
 def claim_of(exhibit: str) -> Claim:
@@ -72,12 +72,15 @@ def degenerate(arm: str, answers: Iterable[Any], right: Iterable[Any] = ()) -> s
 def decide(claim: Claim, evidence: Evidence) -> tuple[str, str]:
     """The verdict, and its cause if it is inconclusive."""
     verdict, cause = _of_one_run(claim, evidence)
-    if verdict != UNSURE and evidence.kind == "tuned stand-in":
-        agreeing = 1 + sum(_of_one_run(claim, run)[0] == verdict for run in evidence.seeds)
-        if agreeing < max(SEEDS, 1 + len(evidence.seeds)):
+    if verdict != UNSURE and (evidence.kind == "tuned stand-in" or evidence.seeds):
+        others = [_of_one_run(claim, run) for run in evidence.seeds]
+        agreeing = 1 + sum(other == verdict for other, _ in others)
+        if agreeing < max(SEEDS, 1 + len(others)):
             outcome = "showed it" if verdict == YES else "excluded it"
-            runs = f"{agreeing} of {1 + len(evidence.seeds)} tuning runs {outcome}"
-            return UNSURE, f"{runs}, and a stand-in needs {SEEDS} that all agree"
+            runs = f"{agreeing} of {1 + len(others)} tuning runs {outcome}"
+            who = "a stand-in" if "stand-in" in evidence.kind else "a tuned model"
+            causes = [f"in another, {why}" for why in dict.fromkeys(c for _, c in others if c)]
+            return UNSURE, "; ".join([f"{runs}, and {who} needs {SEEDS} that all agree", *causes])
     return STAND_IN if verdict == YES and "stand-in" in evidence.kind else verdict, cause
 
 

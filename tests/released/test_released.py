@@ -86,7 +86,8 @@ REFERENCE_RUN = {
     },
     ("games", "cpu"): {
         "episodes": 16, "rps_episodes": 18, "short_episodes": 6, "thought_rounds": 10,
-        "thought_tokens": 128, "reasoning_tokens": 2048, "long_rounds": 200,
+        "thought_tokens": 128, "reasoning_tokens": 6144, "long_rounds": 200,
+        "reasoning_model": "HuggingFaceTB/SmolLM3-3B",
         "curriculum_rounds": 20, "tune_steps": 48, "train_rounds": 12,
     },
     ("rote", "cpu"): {

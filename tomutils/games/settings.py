@@ -69,12 +69,12 @@ class Settings(BaseSettings):
     reasoning_model: ModelOrNone = setting(
         'a model that thinks before it answers, or "none"',
         None,
-        None,
+        "HuggingFaceTB/SmolLM3-3B",
         "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B",
         "deepseek-ai/DeepSeek-R1-Distill-Qwen-32B",
     )
     reasoning_tokens: Count = setting(
-        "the reasoning model's longest thought", 256, 2048, 1024, 8192
+        "the reasoning model's longest thought", 256, 6144, 1024, 8192
     )
     reasoning_points: CountOrZero = setting(
         "its single decisions for each game and partner; 0 plays whole games", 0, 3, 0, 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from tomutils.games.method.rollout import Move, Seat
 
-__all__ = ["informed", "tabular"]
+__all__ = ["constant", "informed", "tabular"]
 
 DISCOUNT = 0.9
 Q_RATE, Q_EXPLORATION = 0.5, 0.1
@@ -18,6 +18,12 @@ def uniform(seats: Sequence[Seat]) -> Iterator[list[Move]]:
     """Plays and predicts at random."""
     while True:
         yield [Move(s.rng.randrange(s.game.n), s.rng.randrange(s.game.n_theirs)) for s in seats]
+
+
+def constant(seats: Sequence[Seat]) -> Iterator[list[Move]]:
+    """Always plays the first action, and predicts the partner's last move."""
+    while True:
+        yield [Move(0, seat.history[-1][1] if seat.history else 0) for seat in seats]
 
 
 def tabular(seats: Sequence[Seat]) -> Iterator[list[Move]]:

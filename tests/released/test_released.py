@@ -105,7 +105,9 @@ def test_every_size_keeps_its_values(paper, tmp_path):
         common |= {"size": size, "out_dir": tmp_path}
         found = read_parameters(paper, size=size, out_dir=tmp_path, **dict.fromkeys(values))
         assert vars(found) == values | common | REFERENCE_RUN.get((paper, size), {})
-        named = read_parameters(paper, size=size, out_dir=tmp_path, **values)
+        # None has always meant the size's value, so the absence of a model is named as "none".
+        absent = {n: "none" for n in REFERENCE_RUN.get((paper, size), {}) if values[n] is None}
+        named = read_parameters(paper, size=size, out_dir=tmp_path, **values | absent)
         assert vars(named) == values | common
 
 

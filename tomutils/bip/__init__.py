@@ -6,7 +6,7 @@ from tomutils.bip import figures
 from tomutils.bip.data import benchmark, generated, muma
 from tomutils.bip.data.parser import parse
 from tomutils.bip.data.user_questions import read_questions
-from tomutils.bip.method import baselines, planner, policies, social, training
+from tomutils.bip.method import baselines, controls, planner, policies, social, training
 from tomutils.bip.method.planner import Answer, Policy, Step, answer, rational
 from tomutils.bip.method.prompts import APARTMENT, THEMES
 from tomutils.bip.results import diagnostics, tables
@@ -31,6 +31,7 @@ __all__ = [
     "answer",
     "baselines",
     "benchmark",
+    "controls",
     "diagnostics",
     "figures",
     "generated",

@@ -1,4 +1,4 @@
-"""The figures of notebooks 03, 03a and 03b."""
+"""The figures of notebooks 03 to 03c."""
 
 import textwrap
 from itertools import cycle, pairwise
@@ -18,7 +18,7 @@ from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
 from tomutils.report.sentences import read
 
-__all__ = ["by_length", "concepts", "posterior", "shift", "theorem"]
+__all__ = ["by_length", "concepts", "forms", "posterior", "shift", "theorem"]
 
 _MARKERS = "os^Dv"
 FEWEST_STORIES = 4  # that must reach a step for it to be drawn
@@ -108,6 +108,24 @@ def by_length(table: pd.DataFrame) -> Figure:
     return read(figure, readings.by_length, table)
 
 
+def forms(table: pd.DataFrame, title: str) -> Figure:
+    """Each policy's accuracy in each form of the prompt, with a point for each tuning run."""
+    by_form, names = table.groupby("form", sort=False), list(table.policy.unique())
+    figure, axes = plots.panels(title, [f"The belief lists {form}" for form, _ in by_form])
+    for ax, (_, own) in zip(axes, by_form, strict=True):
+        offset = own.run - own.groupby("policy").run.transform("mean")
+        own = own.assign(at=own.policy.map(names.index) + 0.5 * offset / max(own.run.max(), 1))
+        plots.points(ax, own, "at", "accuracy", "ours", marker="o", color=plots.BLUE)
+        if len(known := own.dropna(subset="published").drop_duplicates("policy")):
+            at, label = known.policy.map(names.index), "the paper's 8B and 405B, with video"
+            ax.plot(at, known.published, "D", mfc="none", color=plots.ORANGE, label=label)
+        ax.axhline(0.5, color=plots.GREY, ls=":", label="chance")
+        ax.set_xticks(range(len(names)), [textwrap.fill(name, 10) for name in names], size=8)
+        ax.set(ylabel="accuracy (95% interval)", ylim=(min(0.4, table.low.min()) - 0.02, 1.02))
+    plots.shared_legend(figure, 3)
+    return read(figure, readings.forms, table)
+
+
 def shift(table: pd.DataFrame, title: str) -> Figure:
     table = table[table.n >= min(FEWEST_STORIES, table.n.max())]
     figure, (ax,) = plots.panels("How far guidance moves the large model", [title])
@@ -167,6 +185,7 @@ def _saved_posterior(saved: Saved) -> Figure:
 DRAWINGS = {
     "fig_posterior": Drawing(_saved_posterior, beside=True, wide=True),
     "fig_steps": Drawing(lambda s: by_length(s.table)),
+    "fig_knowledge": Drawing(lambda s: forms(s.table, s.title), wide=True),
     "fig_shift": Drawing(lambda s: shift(s.table, s.model)),
     "fig_concepts": Drawing(lambda s: concepts(s.table), bars="model"),
     "fig_theorem": Drawing(lambda s: theorem(s.table, s.title)),

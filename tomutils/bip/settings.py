@@ -1,4 +1,4 @@
-"""The parameters of notebooks 03 to 03b. Four values are those at quick, cpu, gpu and paper."""
+"""The parameters of notebooks 03 to 03c. Four values are those at quick, cpu, gpu and paper."""
 
 from typing import Annotated
 
@@ -52,7 +52,7 @@ class Settings(BaseSettings):
         "True puts the whole scene in every prompt, as the paper does", False, False, False, True
     )
     tune_steps: Count = setting(
-        "batches of 8 decisions, for the guide of notebooks 03 and 03a", 10, 40, 200, 7500
+        "batches of 8 decisions, for the guide of notebooks 03, 03a and 03c", 10, 40, 200, 7500
     )
     variant_steps: Several = setting(
         "batches of 8 decisions, for every other tuned model", 2, 40, 200, 7500
@@ -61,6 +61,8 @@ class Settings(BaseSettings):
     variant_questions: Count = setting(
         "questions for 03b, the multimodal rows and the shortcut-free set", 2, 36, 240, 600
     )
+    form_questions: Count = setting("questions in each form of the prompt", 2, 399, 399, 399)
+    tuning_seeds: Count = setting("tuning runs of each guide, which must agree", 1, 3, 3, 3)
     theme_questions: Count = setting("questions in each theme", 2, 21, 140, 600)
     probe_steps: Several = setting(
         "simulated decisions on which policies are compared", 8, 64, 400, 2000

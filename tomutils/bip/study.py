@@ -80,6 +80,19 @@ class Study:
             base = self.loader.derive(name, ["nf4", checkpoints.NF4_BLOCK], rounding)
         return self._actor(label, base, self._stage_one(base, steps), **details)
 
+    def guide(self, run: int = 0, cues: bool = False) -> Actor:
+        """`tuned_base` after `tune_steps`, in one of several runs with their own steps and seeds.
+
+        With `cues` it learns that form of the prompt, from other cues than it is then given.
+        """
+        name, steps, seed = self.settings.tuned_base, self.settings.tune_steps, self.settings.seed
+        wording = replace(self.wording, cues="taught" * cues)
+        batches = training.instruction_batches(steps, wording, seed + run)
+        adapter = self.loader.tune(name, batches, seed=seed + run)
+        label = f"{short(name)} tuned{' on cues' * cues}, run {run + 1}"
+        actor = self._actor(label, name, adapter, base=short(name), steps=steps, method="LoRA")
+        return actor.cued() if cues else actor
+
     def second_stage(
         self, label: str, name: str, steps: int, batches: list, objective: tuning.Objective
     ) -> Actor:

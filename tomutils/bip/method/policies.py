@@ -59,6 +59,10 @@ class Actor:
     def themed(self, theme: str) -> "Actor":
         return replace(self, wording=replace(self.wording, theme=theme))
 
+    def cued(self) -> "Actor":
+        """With a belief that names things kept in places, such as milk, and not the places."""
+        return replace(self, wording=replace(self.wording, cues="tested"))
+
 
 def _normalised(step: Step, scores: Sequence[float] | np.ndarray) -> dict[str, float]:
     return dict(zip(step.actions, log_softmax(scores).tolist(), strict=True))
@@ -70,12 +74,19 @@ def logp_arrays(policy: Policy, steps: Sequence[Step]) -> list[np.ndarray]:
     return [np.array([logp[action] for action in step.actions]) for step, logp in pairs]
 
 
-def guided(large: Policy, expert: Policy, naive: Policy) -> Policy:
-    """Equation 7: large × expert / naive, normalised over actions. Vocabularies may differ."""
+def guided(large: Policy, expert: Policy, naive: Policy, floor: float = 0.0) -> Policy:
+    """Equation 7: large × expert / naive, normalised over actions. Vocabularies may differ.
+
+    `floor` is added to both sides of the ratio, which then lies within a factor of 1 + 1 / floor.
+    """
+    if not 0 <= floor <= 1:
+        raise TomutilsError(f"floor is a probability, from 0 to 1. It is {floor!r}.")
+    least = np.log(floor) if floor else -np.inf
 
     def policy(steps: Sequence[Step]) -> list[dict[str, float]]:
         strong, tuned, untuned = (logp_arrays(p, steps) for p in (large, expert, naive))
-        shifts = [e - n for e, n in zip(tuned, untuned, strict=True)]
+        both = zip(tuned, untuned, strict=True)
+        shifts = [np.logaddexp(e, least) - np.logaddexp(n, least) for e, n in both]
         if shifts and not any(shift.any() for shift in shifts):
             _warn_of_no_correction()
         return [_normalised(s, a + b) for s, a, b in zip(steps, strong, shifts, strict=True)]

@@ -1,6 +1,7 @@
-"""A step in words, for a language model, and the five themes that rename them."""
+"""A step in words, for a language model: with names or cues, and in five themes."""
 
 import csv
+import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from tomutils.storage.files import DATA
 with (DATA / "bip_themes.csv").open(encoding="utf-8", newline="") as _file:
     _ROWS = list(csv.DictReader(_file))
 APARTMENT, *THEMES = _ROWS[0]
+# Things that are kept in each place. A guide is taught some, and is tested on another.
+with (DATA / "bip_cues.csv").open(encoding="utf-8", newline="") as _file:
+    _CUES = {row["place"]: row for row in csv.DictReader(_file)}
 _LETTERS = {
     ordinal(n + 1): f"{ascii_uppercase[n % 26]}{n // 26 or ''}" for n in range(MOST_CABINETS)
 }
@@ -38,6 +42,7 @@ class Wording:
 
     theme: str = APARTMENT
     paper_format: bool = False  # the whole scene as the state, and every name in full
+    cues: str = ""  # "tested" or "taught": the belief has things kept in places, and no names
 
     def prompt(self, step: Step) -> str:
         state = f"in the {step.room}" + f", close to: {', '.join(step.near)}" * bool(step.near)
@@ -47,11 +52,26 @@ class Wording:
             belief = ", ".join(step.belief)
         else:
             label, belief = "where it could be", _grouped(step.belief)
+        if self.cues:
+            listed = ", ".join if self.paper_format else _grouped
+            label, belief = "it could be with the", listed(self._cued(step))
         return self.renamed(
             f"goal: {step.goal}\nstate: {state}\n"
             f"belief ({label}): {belief or 'nowhere'}{' (seen there)' * step.seen}\n"
             "action: walk to the"
         )
+
+    def _cued(self, step: Step) -> list[str]:
+        """The belief, with a cue for each kind of place. Cabinets keep their numbers."""
+        cued = []
+        for place in step.belief:
+            if not (kind := max(filter(place.endswith, _CUES), key=len, default="")):
+                raise unknown("place with a cue", place, _CUES)
+            cues = _CUES[kind][self.cues].split("|")
+            cue = random.Random(f"{kind} {step}").choice(cues) if cues[1:] else cues[0]
+            number = place.split()[0]
+            cued.append(f"{number} {cue}" if number in _LETTERS else cue)
+        return cued
 
     def answer(self, action: str) -> str:
         return self.renamed(action if self.paper_format else _grouped([action]))

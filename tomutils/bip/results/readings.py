@@ -22,6 +22,15 @@ def by_length(table: pd.DataFrame) -> str:
     return f"From {table.steps.min()} walks to {table.steps.max()}, accuracy goes from {ends}."
 
 
+def forms(table: pd.DataFrame) -> str:
+    sentences = []
+    for form, own in table.groupby("form", sort=False):
+        means = own.groupby("policy", sort=False).accuracy.mean().tail(3)
+        scores = joined(f"“{name}” scores {accuracy:.0%}" for name, accuracy in means.items())
+        sentences.append(f"With {form}, {scores}.")
+    return " ".join(sentences)
+
+
 def shift(table: pd.DataFrame) -> str:
     first, last = table.loc[table.step.idxmin()], table.loc[table.step.idxmax()]
     return (

@@ -13,11 +13,11 @@ __all__ = ["copying", "unknowing"]
 def copying(wording: Wording) -> Policy:
     """The one-line policy: prefer an action whose words are all in the prompt's belief."""
 
-    def is_named(step: Step, action: str) -> bool:
-        listed = wording.prompt(step).splitlines()[2].partition("): ")[2]
-        return set(wording.answer(action).split()) <= set(re.findall(r"\w+", listed))
+    def named(step: Step) -> list[bool]:
+        listed = set(re.findall(r"\w+", wording.prompt(step).splitlines()[2].partition("): ")[2]))
+        return [set(wording.answer(action).split()) <= listed for action in step.actions]
 
-    return _preferring(is_named)
+    return _preferring(named)
 
 
 def unknowing() -> Policy:
@@ -28,12 +28,12 @@ def unknowing() -> Policy:
             return step.seen and action == step.goal
         return action in step.belief or not action.endswith(" kitchen cabinet")
 
-    return _preferring(is_possible)
+    return _preferring(lambda step: [is_possible(step, action) for action in step.actions])
 
 
-def _preferring(is_preferred: Callable[[Step, str], bool]) -> Policy:
+def _preferring(preferred: Callable[[Step], list[bool]]) -> Policy:
     def one(step: Step) -> dict[str, float]:
-        weights = {action: SLIP + is_preferred(step, action) for action in step.actions}
+        weights = {a: SLIP + liked for a, liked in zip(step.actions, preferred(step), strict=True)}
         total = sum(weights.values())
         return {action: math.log(weight / total) for action, weight in weights.items()}
 

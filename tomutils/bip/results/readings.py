@@ -28,7 +28,7 @@ def forms(table: pd.DataFrame) -> str:
         means = own.groupby("policy", sort=False).accuracy.mean().tail(3)
         scores = joined(f"“{name}” scores {accuracy:.0%}" for name, accuracy in means.items())
         sentences.append(f"With {form}, {scores}.")
-    return " ".join(sentences)
+    return " ".join([*sentences, "These are means over the tuning runs."])
 
 
 def shift(table: pd.DataFrame) -> str:

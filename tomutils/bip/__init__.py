@@ -3,12 +3,13 @@ Bayesian Planner" (Zhang et al., 2025).
 """
 
 from tomutils.bip import figures
-from tomutils.bip.data import benchmark, generated, muma
+from tomutils.bip.data import benchmark, generated, muma, retold
 from tomutils.bip.data.parser import parse
 from tomutils.bip.data.user_questions import read_questions
 from tomutils.bip.method import baselines, controls, planner, policies, social, training
 from tomutils.bip.method.planner import Answer, Policy, Step, answer, rational
 from tomutils.bip.method.prompts import APARTMENT, THEMES
+from tomutils.bip.method.reading import read
 from tomutils.bip.results import diagnostics, tables
 from tomutils.bip.settings import Settings
 from tomutils.bip.study import METHODS, RATIONAL, SHORTCUT, Study
@@ -40,7 +41,9 @@ __all__ = [
     "planner",
     "policies",
     "rational",
+    "read",
     "read_questions",
+    "retold",
     "social",
     "tables",
     "training",

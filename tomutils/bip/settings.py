@@ -1,4 +1,4 @@
-"""The parameters of notebooks 03 to 03c. Four values are those at quick, cpu, gpu and paper."""
+"""The parameters of notebooks 03 to 03d. Four values are those at quick, cpu, gpu and paper."""
 
 from typing import Annotated
 
@@ -41,6 +41,20 @@ class Settings(BaseSettings):
         "Qwen/Qwen2.5-1.5B-Instruct",
         "meta-llama/Llama-3.1-70B",
     )
+    reasoning_model: Model = setting(
+        "the model that writes chains of thought",
+        "HuggingFaceTB/SmolLM2-360M-Instruct",
+        "HuggingFaceTB/SmolLM3-3B",
+        "HuggingFaceTB/SmolLM3-3B",
+        "meta-llama/Llama-3.1-70B-Instruct",
+    )
+    reader_model: Model = setting(
+        "the model that turns ordinary English into facts",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "HuggingFaceTB/SmolLM3-3B",
+        "HuggingFaceTB/SmolLM3-3B",
+        "meta-llama/Llama-3.1-70B-Instruct",
+    )
     other_models: Models = setting(
         "more small models to try as guides",
         [],
@@ -57,11 +71,14 @@ class Settings(BaseSettings):
     variant_steps: Several = setting(
         "batches of 8 decisions, for every other tuned model", 2, 40, 200, 7500
     )
-    n_questions: Count = setting("questions for the main tables", 7, 70, 600, 600)
+    n_questions: Count = setting("questions for the main tables", 7, 399, 600, 600)
+    direct_questions: Count = setting("how many of them are also asked directly", 7, 63, 600, 600)
+    reasoned_questions: Count = setting("how many get a chain of thought", 2, 14, 600, 600)
     variant_questions: Count = setting(
-        "questions for 03b, the multimodal rows and the shortcut-free set", 2, 36, 240, 600
+        "questions for 03b, and for the costlier rows of 03", 2, 36, 240, 600
     )
     form_questions: Count = setting("questions in each form of the prompt", 2, 399, 399, 399)
+    renamed_questions: Count = setting("how many are also asked in a theme", 2, 210, 399, 399)
     tuning_seeds: Count = setting("tuning runs of each guide, which must agree", 1, 3, 3, 3)
     theme_questions: Count = setting("questions in each theme", 2, 21, 140, 600)
     probe_steps: Several = setting(
@@ -76,6 +93,7 @@ class Settings(BaseSettings):
             [2, 4, 8, 16, 32],
         )
     )
-    plan_questions: Count = setting("questions of each length", 1, 10, 50, 200)
-    thought_tokens: Count = setting("the longest chain of thought", 8, 64, 256, 1024)
-    muma_episodes: Count = setting("MuMA-ToM episodes, of four questions each", 2, 18, 225, 225)
+    plan_questions: Count = setting("questions of each length", 1, 6, 50, 200)
+    thought_tokens: Count = setting("the longest chain of thought", 8, 512, 1024, 1024)
+    muma_episodes: Count = setting("MuMA-ToM episodes, of four questions each", 2, 15, 225, 225)
+    paraphrases: Count = setting("retold questions to be read, of at most 38", 1, 38, 38, 38)

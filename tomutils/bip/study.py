@@ -1,6 +1,6 @@
 """The questions and the models of one run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -38,7 +38,7 @@ class Study:
         self.settings, self.report = settings, Report("bip", settings)
         self.loader = Loader(self.report)
         self.wording = Wording(paper_format=settings.paper_format)
-        self._adapters: dict[tuple[Name, int], Path] = {}
+        self._adapters: dict[tuple[Name, int, int, bool], Path] = {}
         self._actors: dict[tuple[Name, Path | None], Actor] = {}
         self._resident: dict[tuple[Name, Path | None], engine.LanguageModel] = {}
         self.own = read_questions(path) if (path := in_use(settings).get("questions_file")) else []
@@ -85,10 +85,8 @@ class Study:
 
         With `cues` it learns that form of the prompt, from other cues than it is then given.
         """
-        name, steps, seed = self.settings.tuned_base, self.settings.tune_steps, self.settings.seed
-        wording = replace(self.wording, cues="taught" * cues)
-        batches = training.instruction_batches(steps, wording, seed + run)
-        adapter = self.loader.tune(name, batches, seed=seed + run)
+        name, steps = self.settings.tuned_base, self.settings.tune_steps
+        adapter = self._stage_one(name, steps, run, cues)
         label = f"{short(name)} tuned{' on cues' * cues}, run {run + 1}"
         actor = self._actor(label, name, adapter, base=short(name), steps=steps, method="LoRA")
         return actor.cued() if cues else actor
@@ -102,15 +100,16 @@ class Study:
         )
         return self._actor(label, name, adapter, steps=steps, further_steps=len(batches))
 
-    def _batches(self, steps: int) -> list:
-        return training.instruction_batches(steps, self.wording, self.settings.seed)
+    def _batches(self, steps: int, run: int = 0, cues: bool = False) -> list:
+        wording = replace(self.wording, cues="taught" * cues)
+        return training.instruction_batches(steps, wording, self.settings.seed + run)
 
-    def _stage_one(self, name: Name, steps: int) -> Path:
-        if (name, steps) not in self._adapters:
-            s = self.settings
-            is_main = (name, steps) == (s.tuned_base, getattr(s, "tune_steps", None))
-            self._adapters[name, steps] = self.loader.tune(name, self._batches(steps), is_main)
-        return self._adapters[name, steps]
+    def _stage_one(self, name: Name, steps: int, run: int = 0, cues: bool = False) -> Path:
+        if (key := (name, steps, run, cues)) not in self._adapters:
+            s, batches = self.settings, self._batches(steps, run, cues)
+            is_main = key == (s.tuned_base, getattr(s, "tune_steps", None), 0, False)
+            self._adapters[key] = self.loader.tune(name, batches, is_main, seed=s.seed + run)
+        return self._adapters[key]
 
     def _actor(
         self, label: str, name: Name, adapter: Path | None = None, **details: object
@@ -140,14 +139,36 @@ class Study:
             parts.append(part.assign(posterior_of_answer=right))
         return pd.concat(parts, ignore_index=True)
 
+    def compare_runs(
+        self,
+        untuned: Mapping[str, Policy],
+        tuned: Callable[[int], Mapping[str, Policy]],
+        items: Sequence[Item],
+    ) -> pd.DataFrame:
+        """`compare`, with a column `run`: 0 for `untuned`, and 1 for `tuned(0)`, and so on."""
+        parts = [self.compare(untuned, items).assign(run=0)]
+        for run in range(self.settings.tuning_seeds):
+            own = self.compare(tuned(run), items)
+            parts.append(own[own.policy != SHORTCUT].assign(run=run + 1))
+        return pd.concat(parts, ignore_index=True)
+
     def ask(self, actor: Actor, items: Sequence[Item], thinking: bool = False) -> pd.DataFrame:
-        """Like `compare`, for a model that is simply asked the question."""
-        texts = [item.question.text for item in items]
-        tokens = self.settings.thought_tokens if thinking else 0
-        said = baselines.direct(actor.load(), texts, "ab", tokens)
+        """Like `compare`, for a model that is simply asked the question.
+
+        A direct answer is averaged over both orders of the options. With `thinking`, the column
+        `reply` holds the chain of thought, and one that is cut off is unreadable.
+        """
+        model, texts = actor.load(), [item.question.text for item in items]
+        if thinking:
+            replies = baselines.reasoned(model, texts, self.settings.thought_tokens)
+            chosen = [None if reply.cut_off else reply.choice("ab") for reply in replies]
+            said = ["" if choice is None else "ab"[choice] for choice in chosen]
+        else:
+            said = baselines.in_every_order(model, texts, "ab")
         label = f"{actor.label}, {'chain of thought' if thinking else 'direct answer'}"
         chose_a = [float(letter == "a") if letter else 0.5 for letter in said]
-        return trials(label, items, chose_a).assign(unreadable=[not letter for letter in said])
+        found = trials(label, items, chose_a).assign(unreadable=[not letter for letter in said])
+        return found.assign(reply=[reply.text for reply in replies]) if thinking else found
 
     def finding(self, verdict: str, value: str, n: int, model: str, note: str = "") -> Finding:
         """A scorecard row about the benchmark, which says so if other questions stood in."""

@@ -9,7 +9,7 @@ from tomutils.settings.base import BaseSettings, in_use
 
 ROLES = (
     "model", "tuned_base", "middle_model", "fallback_model", "largest_model", "long_model",
-    "reasoning_model",
+    "reasoning_model", "reader_model",
 )  # fmt: skip
 
 

@@ -30,27 +30,27 @@ class _FaultError(Exception):
     """What is wrong with the fact being read."""
 
 
-def question_of(facts: Sequence[Fact]) -> Question:
-    """The layout may come at any point. An error quotes the fact."""
+def question_of(facts: Sequence[Fact], sources: Sequence[str] = ()) -> Question:
+    """The layout may come at any point. An error quotes the fact's source, or else the fact."""
     if len(facts) > MOST_FACTS:
         raise TomutilsError(f"A question has at most {MOST_FACTS:,} facts.")
-    world = _World()
+    world, labels = _World(), sources or [f"the fact {shown(fact)}" for fact in facts]
     for take in (world.lay_out, world.fill, world.act):
         world.room = ""
-        for fact in facts:
+        for fact, label in zip(facts, labels, strict=True):
             try:
                 take(*_checked(fact))
             except _FaultError as fault:
-                raise TomutilsError(f"Cannot read the fact {shown(fact)}: {fault}.") from None
+                raise TomutilsError(f"Cannot read {label}: {fault}.") from None
     if not world.start:
         raise TomutilsError("Nothing says in which room the person starts.")
-    places, text = tuple(world.places.values()), "; ".join(map(_written, facts))
+    places, text = tuple(world.places.values()), "; ".join(map(written, facts))
     scene = " ".join(f"The {p.name} holds {', '.join(sorted(p.items))}." for p in places if p.items)
     apartment, visits = Apartment(tuple(world.rooms), places), tuple(world.visits)
     return Question(text, scene, apartment, world.start, visits, _pair(world.options), world.stated)
 
 
-def _written(fact: Fact) -> str:
+def written(fact: Fact) -> str:
     return f"{fact[0]}({', '.join(fact[1:])})"
 
 

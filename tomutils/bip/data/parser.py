@@ -47,14 +47,17 @@ _NO_ITEMS = {
 }
 
 
-def parse(text: str) -> Question:
-    """Every sentence is read, or named in the error."""
+def checked_text(text: str) -> str:
     if not isinstance(text, str):
         raise TomutilsError(f"A question is text, not {type(text).__name__}.")
     if len(text) > MOST_CHARACTERS:
         raise TomutilsError(f"A question has at most {MOST_CHARACTERS:,} characters; shorten it.")
-    plain = unicodedata.normalize("NFKC", text).replace("’", "'").lstrip("\ufeff")
-    parts = _PARTS.fullmatch(" ".join(plain.split()))
+    return unicodedata.normalize("NFKC", text).replace("’", "'").lstrip("\ufeff")
+
+
+def parse(text: str) -> Question:
+    """Every sentence is read, or named in the error."""
+    parts = _PARTS.fullmatch(" ".join(checked_text(text).split()))
     if not parts:
         raise TomutilsError(
             f"A question has three parts, headed {', '.join(map(repr, HEADINGS))}, and nothing "

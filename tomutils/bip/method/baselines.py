@@ -1,17 +1,29 @@
 """Ways to answer without inverse planning."""
 
+import re
 from collections.abc import Sequence
+
+import numpy as np
 
 from tomutils import engine
 from tomutils.engine import LanguageModel, thoughts
 from tomutils.engine.prompts import chat_text
+from tomutils.errors import TomutilsError
 from tomutils.household.apartment import Question
+from tomutils.models.backends import LocalBackend, Request
 from tomutils.models.replies import Reply
+from tomutils.progress import progress
 
-__all__ = ["direct", "shortcut"]
+__all__ = ["direct", "in_every_order", "reasoned", "shortcut"]
 
-THINK = "Let's think step by step."
+THINK, LEAD = "Let's think step by step.", "The answer is"
+REASON = 'First think step by step, in at most 200 words. End with "Answer: a" or "Answer: b".'
 ANSWER_TOKENS = 8
+# The text before the first option, each option's label and words, and what follows the last.
+_LAYOUTS = {
+    "ab": r"(?si)(.*)(\(a\)\s*)(.*?)(\s*\(b\)\s*)(.*?)(\s*(?:please respond.*)?)",
+    "ABC": r"(?s)(.*)(\nA\) *)(.*?)(\s*\nB\) *)(.*?)(\s*\nC\) *)(.*?)(\s*)",
+}
 
 
 def shortcut(question: Question) -> float:
@@ -33,23 +45,71 @@ def direct(
     A model that would not go on with "(a" or the like writes its answer instead. If that is
     unreadable, its letter is "".
     """
-
-    def prompted(text: str, lead: str) -> engine.Prompt:
-        skip = thoughts.skipping(chat_text(model, text)[0])
-        return engine.encode_chat(model, text, reply_start=skip + lead)
-
-    leads = ["The answer is"] * len(texts)
+    leads = [LEAD] * len(texts)
     if thought_tokens:
-        prompts = [prompted(text, THINK) for text in texts]
+        prompts = [_prompted(model, text, THINK) for text in texts]
         reasons = engine.generate(model, prompts, max_new_tokens=thought_tokens)
         leads = [f"{THINK}{reason.rstrip()}\nSo the answer is" for reason in reasons]
-    prompts = list(map(prompted, texts, leads))
+    found = _chances(model, texts, leads, letters)
+    return ["" if chances is None else letters[chances.argmax()] for chances in found]
+
+
+def in_every_order(model: LanguageModel, texts: Sequence[str], letters: str) -> list[str]:
+    """Like `direct`, but each option takes each letter in turn, and its chances are averaged.
+
+    A liking for one letter then cancels out. The letter returned is the option's in `texts`.
+    """
+    n = len(letters)
+    asked = [rotated(text, letters, by) for text in texts for by in range(n)]
+    found, said = _chances(model, asked, [LEAD] * len(asked), letters), []
+    for first in range(0, len(asked), n):
+        read = [np.roll(p, by) for by, p in enumerate(found[first : first + n]) if p is not None]
+        total = np.sum(read, axis=0)
+        is_decided = len(read) == n and (total == total.max()).sum() == 1
+        said.append(letters[total.argmax()] if is_decided else "")
+    return said
+
+
+def rotated(text: str, letters: str, by: int) -> str:
+    """A question whose option number `by`, counted from 0, has come to the front."""
+    if not (found := re.fullmatch(_LAYOUTS[letters], text)):
+        raise TomutilsError(f"Cannot find the options {', '.join(letters)} in {text[-200:]!r}.")
+    parts = list(found.groups())
+    options = parts[2::2]
+    parts[2::2] = options[by:] + options[:by]
+    return "".join(parts)
+
+
+def reasoned(model: LanguageModel, texts: Sequence[str], most_tokens: int) -> list[Reply]:
+    """A greedy chain of thought about each question of two options, which ends on its answer."""
+    backend, replies = LocalBackend(model), []
+    plain = (re.sub(r"(?si)\s*please respond.*", "", text) for text in texts)
+    asked = [Request(i, f"{t}\n{REASON}", max_tokens=most_tokens) for i, t in enumerate(plain)]
+    width = min(map(backend.side_by_side, asked), default=1)
+    with progress("Reasoning", len(asked)) as bar:
+        for first in range(0, len(asked), width):
+            replies += backend.ask(batch := asked[first : first + width])
+            backend.forget()
+            bar.update(len(batch))
+    return replies
+
+
+def _prompted(model: LanguageModel, text: str, lead: str) -> engine.Prompt:
+    skip = thoughts.skipping(chat_text(model, text)[0])
+    return engine.encode_chat(model, text, reply_start=skip + lead)
+
+
+def _chances(
+    model: LanguageModel, texts: Sequence[str], leads: Sequence[str], letters: Sequence[str]
+) -> list[np.ndarray | None]:
+    """Each letter's probability after each lead, or None where the answer is unreadable."""
+    prompts = [_prompted(model, *both) for both in zip(texts, leads, strict=True)]
     options = [f"({letter}" for letter in letters]
     scores = engine.score(model, prompts, options, label="Answering")
-    chosen = [Reply(logp=scored.logp).choice(options) for scored in scores]
-    if unscored := [i for i, choice in enumerate(chosen) if choice is None]:
+    found = [Reply(logp=scored.logp).chances(options) for scored in scores]
+    if unscored := [i for i, chances in enumerate(found) if chances is None]:
         asked = [prompts[i] for i in unscored]
         written = engine.generate(model, asked, max_new_tokens=ANSWER_TOKENS)
         for i, text in zip(unscored, written, strict=True):
-            chosen[i] = Reply(f"Answer: {text}", cut_off=True).choice(letters)
-    return ["" if choice is None else letters[choice] for choice in chosen]
+            found[i] = Reply(f"Answer: {text}", cut_off=True).chances(letters)
+    return found

@@ -9,6 +9,8 @@ from scipy.special import logsumexp, softmax
 
 from tomutils.bip.data.facts import Fact, question_of
 from tomutils.bip.data.parser import parse
+from tomutils.bip.method.reading import read
+from tomutils.engine import LanguageModel
 from tomutils.errors import TomutilsError
 from tomutils.household.apartment import Apartment, Hypothesis, Question, Visit
 from tomutils.storage.fields import Function, converted
@@ -143,11 +145,24 @@ def answers(questions: Sequence[Question], policy: Policy = rational) -> list[An
     return found
 
 
-def answer(question_text: str | list[Fact], policy: Policy | None = None) -> Answer:
+def answer(
+    question_text: str | list[Fact],
+    policy: Policy | None = None,
+    *,
+    reader: LanguageModel | None = None,
+) -> Answer:
     """The likelier option of a question, in the style of MMToM-QA or as a list of facts.
 
-    The default policy needs no model.
+    The default policy needs no model. With a `reader`, the text is in ordinary English, and what
+    that model understood of it is printed.
     """
-    given = question_text
-    question = question_of(given) if isinstance(given, list) else parse(given)
-    return answers([question], converted(Function, policy or rational, "policy"))[0]
+    policy = converted(Function, policy or rational, "policy")
+    if isinstance(question_text, list):
+        question = question_of(question_text)
+    elif reader is None:
+        question = parse(question_text)
+    else:
+        (reading,) = read([question_text], reader)
+        print(reading)
+        question = reading.question
+    return answers([question], policy)[0]

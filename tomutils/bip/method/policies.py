@@ -22,6 +22,7 @@ from tomutils.progress import progress
 from tomutils.storage import cache
 
 __all__ = [
+    "FLOOR",
     "Actor",
     "VocabularyError",
     "added",
@@ -31,6 +32,7 @@ __all__ = [
     "token_guided_logp",
 ]
 
+FLOOR = 0.01  # for `guided` in the notebooks; fixed beforehand, and never searched
 PAIRS_AT_ONCE = 96  # bounds the rows of logits that token-level guidance holds
 
 

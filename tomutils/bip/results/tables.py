@@ -1,6 +1,7 @@
 """Accuracies and paired differences, from the rows that `Study.compare` makes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,11 @@ __all__ = [
     "caveat",
     "contest",
     "evidence",
+    "evidence_of_runs",
     "gain",
+    "gains",
     "in_percent",
+    "of_run",
     "percent",
     "points",
     "published",
@@ -31,7 +35,7 @@ __all__ = [
 ]
 
 BY_QUESTION, BY_TYPE = "by question", "by type"
-OUTCOMES = ("correct", "choice", "answer", "posterior_of_answer", "unreadable")
+OUTCOMES = ("correct", "choice", "answer", "posterior_of_answer", "unreadable", "reply")
 MARGIN = 0.05  # two methods "match" if they are surely within this of each other
 
 
@@ -113,6 +117,27 @@ def evidence(
         for label, own in arms.groupby("policy", sort=False)
     ]
     return Evidence(gains + [g.negated() for g in gains] * match, guessed, "pretrained", faults)
+
+
+def of_run(trials: pd.DataFrame, run: int) -> pd.DataFrame:
+    """The rows of `Study.compare_runs` for one tuning run, and for the untuned policies."""
+    return trials[trials.run.isin([0, run])].drop(columns="run")
+
+
+def evidence_of_runs(trials: pd.DataFrame, *contests: tuple[str, str]) -> Evidence:
+    """`evidence` from every tuning run. They must agree."""
+    first, *others = (evidence(own, *contests) for own in _runs(trials))
+    too_few = "there is only one tuning run" * (not others)
+    return replace(first, seeds=others, faults=[*first.faults, too_few])
+
+
+def gains(trials: pd.DataFrame, policy: str, over: str) -> str:
+    """Each tuning run's `gain`, in points."""
+    return "; ".join(points(gain(own, policy, over)) for own in _runs(trials))
+
+
+def _runs(trials: pd.DataFrame) -> list[pd.DataFrame]:
+    return [of_run(trials, run) for run in range(1, trials.run.max() + 1)]
 
 
 def _unreadable(trials: pd.DataFrame) -> float:

@@ -49,3 +49,23 @@ def test_a_gain_needs_a_working_rival_and_must_beat_a_guess(ours, theirs, verdic
     ]
     evidence = tables.evidence(pd.concat(arms), ("ours", "theirs"))
     assert verdicts.judged("bip.table_main", evidence, "", 80, "").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("runs", "verdict"),
+    [
+        (["abab"] * 3, "reproduced"),
+        (["abab", "abab", "abba"], "inconclusive"),
+        (["abab"], "inconclusive"),
+    ],
+)
+def test_every_tuning_run_must_gain(runs, verdict):
+    def arm(policy, said, run):
+        right = [float(a == b) for a, b in zip(said * 100, "abab" * 100, strict=True)]
+        return answers(policy, right, choice=list(said * 100), answer=list("abab" * 100), run=run)
+
+    tuned = [arm("guided", said, run) for run, said in enumerate(runs, 1)]
+    trials = pd.concat([arm("alone", "abba", 0), *tuned])
+    evidence = tables.evidence_of_runs(trials, ("guided", "alone"))
+    assert verdicts.judged("bip.table_forms", evidence, "", 400, "").verdict == verdict
+    assert tables.gains(trials, "guided", "alone").count("+50 [") == runs.count("abab")

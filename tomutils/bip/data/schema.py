@@ -84,11 +84,14 @@ def places_in(rooms: str) -> list[Place]:
 
 
 def rooms_grammar(text: str) -> str:
-    """In Lark. Names are made of the text's own words."""
+    """In Lark. Names are made of the text's own words.
+
+    It is all one terminal, since the lexer cannot back out of a space that might go on a name.
+    """
     return (
-        'start: " " room ("; " room)* "." "\\n"\n'
-        'room: NAME " (" thing (", " thing)* ")"\n'
-        'thing: (/[1-9][0-9]?/ " ")? NAME\n'
+        'start: ROOMS\nROOMS: " " ROOM ("; " ROOM)* "." "\\n"\n'
+        'ROOM: NAME " (" THING (", " THING)* ")"\n'
+        'THING: (/[1-9][0-9]?/ " ")? NAME\n'
         f'NAME: WORD (" " WORD)?\nWORD: {_any_of(words_of(text))}'
     )
 
@@ -102,8 +105,9 @@ def facts_grammar(text: str, rooms: str) -> str:
     short = [place.name.replace(f"{place.room} ", "", 1) for place in places]
     names = [place.name for place in places] + [s for s, n in Counter(short).items() if n == 1]
     unplaced = words_of(text) - words_of(" ".join(names))
-    return f"""start: " " (fact ("; " fact)* | "layout" | "nothing") "." "\\n"
-fact: ("is_in(" | "if_not_in(" | "option_in(" | "option_not_in(") ITEM ", " PLACE ")"
+    return f"""start: FACTS
+FACTS: " " (FACT ("; " FACT)* | "layout" | "nothing") "." "\\n"
+FACT: ("is_in(" | "if_not_in(" | "option_in(" | "option_not_in(") ITEM ", " PLACE ")"
     | "starts(" ROOM ")" | "walks(" (ROOM | PLACE) ")" | ("opens(" | "closes(") PLACE ")"
     | ("option_wants(" | {_any_of(f"{kind}(" for kind in BEYOND)}) ITEM ")"
 ROOM: {_any_of(place.room for place in places)}

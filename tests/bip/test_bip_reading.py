@@ -1,0 +1,105 @@
+from dataclasses import replace
+
+import pytest
+import torch
+import toys
+
+from tomutils import TomutilsError, bip
+from tomutils.bip import benchmark, planner
+from tomutils.bip.data import schema
+from tomutils.bip.data.schema import LESSONS, Reading
+from tomutils.engine.constrained import Constraint
+
+WARD = Reading(
+    ("The ward's locker holds tape.", "Lee shuts it and goes to drawer two.", "Tape or gauze?"),
+    "ward (locker); pharmacy (2 drawers, shelf).",
+    (
+        "is_in(tape, locker).",
+        "starts(ward); closes(locker); walks(second drawer).",
+        "option_wants(tape); option_wants(gauze).",
+    ),
+)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return toys.model("llama", max_position_embeddings=8192)
+
+
+def is_allowed(model, grammar, reply):
+    ids, scores = model.tokenizer(f" {reply}\n")["input_ids"], torch.zeros(len(model.tokenizer))
+    constraint, wanted = Constraint(model, grammar), [*ids, model.tokenizer.eos_token_id]
+    return all(constraint.allowed(scores.clone(), ids[:n])[t] == 0 for n, t in enumerate(wanted))
+
+
+def test_a_reading_means_what_its_facts_do():
+    facts = [
+        ("containers", "ward", "locker"),
+        ("containers", "pharmacy", "first drawer", "second drawer"),
+        ("surfaces", "pharmacy", "shelf"),
+        ("holds", "locker", "tape"),
+        ("starts", "ward"),
+        ("closes", "locker"),
+        ("walks", "second drawer"),
+        ("option_wants", "tape"),
+        ("option_wants", "gauze"),
+    ]
+    (found,) = planner.answers([WARD.question])
+    assert found.choice == "b" and found.posterior == pytest.approx(bip.answer(facts).posterior)
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        ("starts(ward); says(lee).", "someone speaks"),
+        ("takes(tape).", "something is taken"),
+        ("walks(lock", "split it"),
+        ("starts(ward); opens(safe).", "safe"),
+    ],
+)
+def test_a_sentence_that_cannot_be_used_is_quoted(reply, cause):
+    reading = replace(WARD, replies=(WARD.replies[0], reply, WARD.replies[2]))
+    with pytest.raises(TomutilsError, match=f'sentence "Lee shuts it and goes .*".*{cause}'):
+        _ = reading.question
+
+
+def test_the_lessons_keep_to_the_schema(model):
+    for lesson in LESSONS["rooms"].split("\nStory: ")[1:]:
+        story, rooms = lesson.strip().split("\nRooms: ")
+        assert is_allowed(model, schema.rooms_grammar(story), rooms)
+    for lesson in LESSONS["facts"].split("\nRooms: ")[1:]:
+        rooms, *lines = lesson.strip().splitlines()
+        grammar = schema.facts_grammar(" ".join(lines[::2]), rooms)
+        assert all(is_allowed(model, grammar, said.removeprefix("Facts: ")) for said in lines[1::2])
+
+
+@pytest.mark.parametrize("reply", ["is_in(salt, locker).", "walks(safe).", "opens(drawer)."])
+def test_the_schema_forbids_what_is_invented_or_ambiguous(model, reply):
+    grammar = schema.facts_grammar(" ".join(WARD.sentences), WARD.rooms)
+    assert is_allowed(model, grammar, WARD.replies[1]) and not is_allowed(model, grammar, reply)
+
+
+def test_a_random_reader_is_shown_and_refused(model, capsys):
+    with pytest.raises(TomutilsError, match=r"Cannot read|Nothing says"):
+        bip.answer("Lee opens the chest. Is he after (a) a rake or (b) a spade?", reader=model)
+    assert "Rooms:" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [("One text.", "a list of texts"), (["?"], "no question"), (["Go on. " * 3000], "20,000")],
+)
+def test_bad_texts_are_refused_before_any_reading(texts, cause, model):
+    with pytest.raises(TomutilsError, match=cause):
+        bip.read(texts, model)
+
+
+def test_no_retelling_is_in_the_benchmarks_phrasing_or_in_the_lessons():
+    held_out, tried = bip.retold.load(99), bip.retold.load(99, benchmark.DEVELOPMENT)
+    assert len(held_out) == 38 and (held_out.unreadable != "").sum() == 10
+    assert not set(held_out.original) & set(tried.original)
+    taught = {line for lesson in LESSONS.values() for line in lesson.splitlines() if line}
+    for row in held_out.itertuples():
+        assert row.unreadable in row.text and not any(line in row.text for line in taught)
+        with pytest.raises(TomutilsError):
+            bip.answer(row.text)

@@ -40,12 +40,22 @@ def test_a_liking_for_one_letter_cancels_out(text, letters, chances, letter, mon
     assert baselines.in_every_order(None, [text], letters) == [letter]
 
 
-def test_a_thought_that_is_cut_off_scores_as_a_guess(model, monkeypatch, tmp_path):
-    items = generated.questions(3, 0)
-    right, wrong = items[0].answer, "ba"["ab".index(items[1].answer)]
-    said = [Reply(f"Hm.\nAnswer: {right}"), Reply(f"Answer: {wrong}")]
-    said.append(Reply("Answer: a", cut_off=True))
+def test_a_thought_is_read_at_its_end_and_scores_as_a_guess_if_cut_off(
+    model, monkeypatch, tmp_path
+):
+    said = [
+        Reply("(a) Ann wants tea.\n\n**Answer:** b"),
+        Reply("(b) Ann wants jam. But statement (a) is likelier."),
+        Reply("Answer: a", cut_off=True),
+    ]
+
+    def scored(model, texts, leads, letters):
+        assert leads == [f"{said[1].text}\n\nThe answer is"]
+        return [np.array([0.8, 0.2])]
+
     monkeypatch.setattr(LocalBackend, "ask", lambda _, asked: [said[r.thread] for r in asked])
+    monkeypatch.setattr(baselines, "_chances", scored)
     study = Study(Settings(out_dir=tmp_path))
-    found = study.ask(Actor("toy", lambda: model), items, thinking=True)
-    assert list(found.correct) == [1, 0, 0.5] and list(found.unreadable) == [False, False, True]
+    found = study.ask(Actor("toy", lambda: model), generated.questions(3, 0), thinking=True)
+    assert list(found.choice) == ["b", "a", ""] and found.correct[2] == 0.5
+    assert list(found.unreadable) == [False, False, True]

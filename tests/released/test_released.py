@@ -84,6 +84,9 @@ REFERENCE_RUN = {
         "model": "HuggingFaceTB/SmolLM3-3B", "shots": 12, "n_questions": 60, "model_pairs": 20,
         "bigtom_stories": 120, "bigtom_pairs": 40,
     },
+    ("bip", "cpu"): {
+        "n_questions": 399, "thought_tokens": 512, "plan_questions": 6, "muma_episodes": 15,
+    },
     ("games", "cpu"): {
         "episodes": 16, "rps_episodes": 18, "short_episodes": 6, "thought_rounds": 10,
         "thought_tokens": 128, "reasoning_tokens": 6144, "long_rounds": 200,

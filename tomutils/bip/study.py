@@ -160,15 +160,14 @@ class Study:
         """
         model, texts = actor.load(), [item.question.text for item in items]
         if thinking:
-            replies = baselines.reasoned(model, texts, self.settings.thought_tokens)
-            chosen = [None if reply.cut_off else reply.choice("ab") for reply in replies]
-            said = ["" if choice is None else "ab"[choice] for choice in chosen]
+            thoughts = baselines.reasoned(model, texts, self.settings.thought_tokens)
+            said = [letter for _, letter in thoughts]
         else:
             said = baselines.in_every_order(model, texts, "ab")
         label = f"{actor.label}, {'chain of thought' if thinking else 'direct answer'}"
         chose_a = [float(letter == "a") if letter else 0.5 for letter in said]
         found = trials(label, items, chose_a).assign(unreadable=[not letter for letter in said])
-        return found.assign(reply=[reply.text for reply in replies]) if thinking else found
+        return found.assign(reply=[text for text, _ in thoughts]) if thinking else found
 
     def finding(self, verdict: str, value: str, n: int, model: str, note: str = "") -> Finding:
         """A scorecard row about the benchmark, which says so if other questions stood in."""

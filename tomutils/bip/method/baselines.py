@@ -17,7 +17,7 @@ from tomutils.progress import progress
 __all__ = ["direct", "in_every_order", "reasoned", "shortcut"]
 
 THINK, LEAD = "Let's think step by step.", "The answer is"
-REASON = 'First think step by step, in at most 200 words. End with "Answer: a" or "Answer: b".'
+REASON = 'First think step by step, in at most {} words. End with "Answer: a" or "Answer: b".'
 ANSWER_TOKENS = 8
 # The text before the first option, each option's label and words, and what follows the last.
 _LAYOUTS = {
@@ -80,18 +80,34 @@ def rotated(text: str, letters: str, by: int) -> str:
     return "".join(parts)
 
 
-def reasoned(model: LanguageModel, texts: Sequence[str], most_tokens: int) -> list[Reply]:
-    """A greedy chain of thought about each question of two options, which ends on its answer."""
+def reasoned(model: LanguageModel, texts: Sequence[str], most_tokens: int) -> list[tuple[str, str]]:
+    """A greedy chain of thought about each question of two options, and the letter it ends on.
+
+    It is asked for words that fill about half of `most_tokens`. The letter is "" if it is cut off
+    all the same. A thought that ends without its answer is followed by "The answer is".
+    """
     backend, replies = LocalBackend(model), []
-    plain = (re.sub(r"(?si)\s*please respond.*", "", text) for text in texts)
-    asked = [Request(i, f"{t}\n{REASON}", max_tokens=most_tokens) for i, t in enumerate(plain)]
+    wish = REASON.format(10 * max(1, most_tokens // 25))
+    texts = [re.sub(r"(?si)\s*please respond.*", "", text) + f"\n{wish}" for text in texts]
+    asked = [Request(i, text, max_tokens=most_tokens) for i, text in enumerate(texts)]
     width = min(map(backend.side_by_side, asked), default=1)
     with progress("Reasoning", len(asked)) as bar:
         for first in range(0, len(asked), width):
             replies += backend.ask(batch := asked[first : first + width])
             backend.forget()
             bar.update(len(batch))
-    return replies
+    found = {i: _labelled(reply.text) for i, reply in enumerate(replies) if not reply.cut_off}
+    if silent := [i for i, chances in found.items() if chances is None]:
+        leads = [f"{replies[i].text.rstrip()}\n\n{LEAD}" for i in silent]
+        found |= zip(silent, _chances(model, [texts[i] for i in silent], leads, "ab"), strict=True)
+    letters = {i: "ab"[chances.argmax()] for i, chances in found.items() if chances is not None}
+    return [(reply.text, letters.get(i, "")) for i, reply in enumerate(replies)]
+
+
+def _labelled(thought: str) -> np.ndarray | None:
+    """Only its last "Answer:" counts, since a thought restates both options on its way."""
+    _, label, rest = thought.rpartition("Answer:")
+    return Reply(label + rest).chances("ab") if label else None
 
 
 def _prompted(model: LanguageModel, text: str, lead: str) -> engine.Prompt:

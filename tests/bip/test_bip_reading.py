@@ -11,7 +11,11 @@ from tomutils.bip.data.schema import LESSONS, Reading
 from tomutils.engine.constrained import Constraint
 
 WARD = Reading(
-    ("The ward's locker holds tape.", "Lee shuts it and goes to drawer two.", "Tape or gauze?"),
+    (
+        "The ward's locker holds tape, and the pharmacy has two drawers and a shelf.",
+        "Lee shuts it and goes to drawer two.",
+        "Tape or gauze?",
+    ),
     "ward (locker); pharmacy (2 drawers, shelf).",
     (
         "is_in(tape, locker).",
@@ -54,7 +58,8 @@ def test_a_reading_means_what_its_facts_do():
         ("starts(ward); says(lee).", "someone speaks"),
         ("takes(tape).", "something is taken"),
         ("walks(lock", "split it"),
-        ("starts(ward); opens(safe).", "safe"),
+        ("starts(ward); opens(safe).", "there is no safe"),
+        ("starts(ward); opens(drawer).", "could mean the first pharmacy drawer or the second"),
     ],
 )
 def test_a_sentence_that_cannot_be_used_is_quoted(reply, cause):
@@ -69,25 +74,42 @@ def test_the_lessons_keep_to_the_schema(model):
         assert is_allowed(model, schema.rooms_grammar(story), rooms)
     for lesson in LESSONS["facts"].split("\nRooms: ")[1:]:
         rooms, *lines = lesson.strip().splitlines()
-        grammar = schema.facts_grammar(" ".join(lines[::2]), rooms)
+        grammar = schema.facts_grammar(" ".join([rooms, *lines[::2]]), rooms)
         assert all(is_allowed(model, grammar, said.removeprefix("Facts: ")) for said in lines[1::2])
 
 
-@pytest.mark.parametrize("reply", ["is_in(salt, locker).", "walks(safe).", "opens(drawer)."])
-def test_the_schema_forbids_what_is_invented_or_ambiguous(model, reply):
+@pytest.mark.parametrize("reply", ["is_in(salt, locker).", "walks(safe).", "opens(third drawer)."])
+def test_the_schema_forbids_what_is_invented(model, reply):
     grammar = schema.facts_grammar(" ".join(WARD.sentences), WARD.rooms)
     assert is_allowed(model, grammar, WARD.replies[1]) and not is_allowed(model, grammar, reply)
 
 
+@pytest.mark.parametrize("rooms", ["ward (tape).", "locker (shelf).", "pharmacy (drawers)."])
+def test_only_furniture_is_listed_and_only_in_rooms(model, rooms):
+    grammar = schema.rooms_grammar(" ".join(WARD.sentences))
+    assert is_allowed(model, grammar, WARD.rooms) and not is_allowed(model, grammar, rooms)
+
+
+def test_furniture_that_only_a_fact_names_is_added():
+    replies = ("is_in(tape, ward locker).", *WARD.replies[1:])
+    overlooked = replace(WARD, rooms="pharmacy (2 drawers, shelf).", replies=replies)
+    assert set(overlooked.question.apartment.places) == set(WARD.question.apartment.places)
+
+
 def test_a_random_reader_is_shown_and_refused(model, capsys):
     with pytest.raises(TomutilsError, match=r"Cannot read|Nothing says"):
-        bip.answer("Lee opens the chest. Is he after (a) a rake or (b) a spade?", reader=model)
+        bip.answer("Lee opens the shed chest. Does he want (a) a rake or (b) a hoe?", reader=model)
     assert "Rooms:" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("texts", "cause"),
-    [("One text.", "a list of texts"), (["?"], "no question"), (["Go on. " * 3000], "20,000")],
+    [
+        ("One text.", "a list of texts"),
+        ([" "], "empty"),
+        (["Go on. " * 3000], "20,000"),
+        (["Zed scans the pod. Why?"], 'begins "Zed scans the pod." It names no room'),
+    ],
 )
 def test_bad_texts_are_refused_before_any_reading(texts, cause, model):
     with pytest.raises(TomutilsError, match=cause):

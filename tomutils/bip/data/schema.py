@@ -3,14 +3,14 @@
 import json
 import re
 import tomllib
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tomutils.bip.data.facts import Fact, question_of, written
+from tomutils.bip.data.furniture import furniture_in, place, rooms_in, words_of
 from tomutils.errors import TomutilsError
 from tomutils.household.apartment import Place, Question
-from tomutils.household.words import ordinal, singular
+from tomutils.household.words import ordinal, sentences, singular
 from tomutils.storage.files import DATA
 
 LESSONS = tomllib.loads((DATA / "bip_reading.toml").read_text(encoding="utf-8"))
@@ -20,7 +20,6 @@ BEYOND = {
     "takes": "something is taken or moved",
     "other": "someone else acts, or something else happens",
 }
-_FILLERS = {"a", "an", "and", "the", "of", "in", "on", "it", "its", "with", "there", "that", "is"}
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,8 @@ class Reading:
             raise TomutilsError(
                 f'Cannot read the rooms and furniture of the text that begins "{self.sentences[0]}"'
             )
-        facts: list[Fact] = [
-            ("containers" if place.is_container else "surfaces", place.room, place.name)
-            for place in places_in(self.rooms)
-        ]
+        kinds = {True: "containers", False: "surfaces"}
+        facts: list[Fact] = [(kinds[p.is_container], p.room, p.name) for p in self._places()]
         sources = ["the rooms"] * len(facts)
         for sentence, reply in zip(self.sentences, self.replies, strict=False):
             source = f'the sentence "{sentence}"'
@@ -59,6 +56,13 @@ class Reading:
                 sources.append(f"{source}, taken as {written((kind, *listed))}")
         return question_of(facts, sources)
 
+    def _places(self) -> list[Place]:
+        """Those in the list of rooms, and any that only a fact names, with its room."""
+        places = places_in(self.rooms)
+        unlisted = _unlisted(" ".join(self.sentences), places)
+        named = {name for reply in self.replies for _, names in _calls(reply) for name in names}
+        return places + [unlisted[name] for name in sorted(named & set(unlisted))]
+
 
 def fault_of(reply: str) -> str:
     """Why a sentence with this reply is of no use to the planner, if it is not."""
@@ -69,61 +73,68 @@ def fault_of(reply: str) -> str:
 
 
 def places_in(rooms: str) -> list[Place]:
-    """A count becomes numbered places, such as "second study drawer"."""
-    places = {}
+    """A count gives numbered places, such as "second study drawer". A room's first list stands."""
+    places, listed = {}, dict[str, list[str]]()
     for room, things in _calls(rooms):
+        listed.setdefault(room, things)
+    for room, things in listed.items():
         for thing in things:
             count, kind = re.findall(r"^(?:(\d+) )?(.*)", thing)[0]
-            kind = singular(kind) if count else kind
-            whole = kind if room in kind else f"{room} {kind}"
+            whole = singular(kind) if room in kind else f"{room} {singular(kind)}"
             numbered = [f"{ordinal(n + 1)} {whole}" for n in range(int(count or 1))]
-            must_open = singular(kind.split()[-1]) not in LESSONS["surfaces"].split()
-            for name in numbered if numbered[1:] else [whole]:
-                places[name] = Place(name, room, must_open)
+            places |= {name: place(name, room) for name in (numbered if numbered[1:] else [whole])}
     return list(places.values())
 
 
 def rooms_grammar(text: str) -> str:
-    """In Lark. Names are made of the text's own words.
-
-    It is all one terminal, since the lexer cannot back out of a space that might go on a name.
-    """
-    return (
-        'start: ROOMS\nROOMS: " " ROOM ("; " ROOM)* "." "\\n"\n'
-        'ROOM: NAME " (" THING (", " THING)* ")"\n'
-        'THING: (/[1-9][0-9]?/ " ")? NAME\n'
-        f'NAME: WORD (" " WORD)?\nWORD: {_any_of(words_of(text))}'
-    )
+    """In Lark, as one terminal: the lexer cannot back out of a space that might go on a name."""
+    rooms, things = rooms_in(text), furniture_in(text)
+    if not (rooms and things):
+        raise TomutilsError(
+            f'Cannot read the text that begins "{sentences(text)[0]}" It names no room or no '
+            "furniture from data/bip_furniture.toml. For another world, give a list of facts."
+        )
+    return f"""start: ROOMS
+ROOMS: " " ROOM ("; " ROOM){{0,{max(1, len(rooms) - 1)}}} "." "\\n"
+ROOM: ({_any_of(rooms)}) " (" THING (", " THING)* ")"
+THING: /[1-9][0-9]?/ " " ({_any_of(things)}) | {_any_of(map(singular, things))}"""
 
 
 def facts_grammar(text: str, rooms: str) -> str:
-    """In Lark. A place has a name that fits it alone, or else a word that is in no place's name.
+    """In Lark. A place is named as in `rooms`, by its room and kind, or by a word of the text.
 
-    That word gives an error. Without it, a place that `rooms` lacks would be taken for another.
+    Such a word may fit no place, or several, and then gives an error. Without that way out, a
+    place that `rooms` lacks would be taken for another.
     """
     places = places_in(rooms)
-    short = [place.name.replace(f"{place.room} ", "", 1) for place in places]
-    names = [place.name for place in places] + [s for s, n in Counter(short).items() if n == 1]
-    unplaced = words_of(text) - words_of(" ".join(names))
+    names = {name for p in places for name in (p.name, p.name.replace(f"{p.room} ", "", 1))}
+    names |= set(_unlisted(text, places)) | set(map(singular, furniture_in(text)))
+    names |= {word for word in words_of(text) if singular(word) not in words_of(" ".join(names))}
     return f"""start: FACTS
 FACTS: " " (FACT ("; " FACT)* | "layout" | "nothing") "." "\\n"
 FACT: ("is_in(" | "if_not_in(" | "option_in(" | "option_not_in(") ITEM ", " PLACE ")"
-    | "starts(" ROOM ")" | "walks(" (ROOM | PLACE) ")" | ("opens(" | "closes(") PLACE ")"
+    | "starts(" (ROOM | WORD) ")" | "walks(" (ROOM | PLACE) ")" | ("opens(" | "closes(") PLACE ")"
     | ("option_wants(" | {_any_of(f"{kind}(" for kind in BEYOND)}) ITEM ")"
-ROOM: {_any_of(place.room for place in places)}
-PLACE: {_any_of([*names, *unplaced])}
+ROOM: {_any_of(rooms_in(text))}
+PLACE: {_any_of(names)}
 ITEM: WORD (" " "of "? WORD)?
 WORD: {_any_of(words_of(text))}"""
+
+
+def _unlisted(text: str, places: list[Place]) -> dict[str, Place]:
+    """Each of the text's kinds of furniture, in each room that has none of it in `places`."""
+    known = {(p.room, p.name.split()[-1]) for p in places}
+    return {
+        f"{room} {kind}": place(f"{room} {kind}", room)
+        for room in rooms_in(text)
+        for kind in map(singular, furniture_in(text))
+        if (room, kind.split()[-1]) not in known
+    }
 
 
 def _calls(reply: str) -> list[tuple[str, list[str]]]:
     found = re.findall(r"(\w[^;(]*?) ?\((.*?)\)", reply)
     return [(name, listed.split(", ")) for name, listed in found]
-
-
-def words_of(text: str) -> set[str]:
-    words = set(re.findall(r"[^\W\d_]+(?:-[^\W\d_]+)*", text.lower())) - _FILLERS
-    return {word for word in words | set(map(singular, words)) if word[1:]}
 
 
 def _any_of(names: Iterable[str]) -> str:

@@ -19,8 +19,10 @@ def read(texts: Sequence[str], model: LanguageModel) -> list[Reading]:
     if isinstance(texts, str):
         raise TomutilsError("Give a list of texts, even if there is only one.")
     split, backend = [tuple(sentences(checked_text(text))) for text in texts], LocalBackend(model)
-    if empty := [text for text in texts if not schema.words_of(text)]:
-        raise TomutilsError(f"There is no question to read in {empty[0]!r}.")
+    if not all(split):
+        raise TomutilsError("There is no question to read in an empty text.")
+    for text in texts:
+        schema.rooms_grammar(text)  # so that a text of another world is refused before any reading
     longest = Request(0, LESSONS["facts"] + 3 * max(texts, key=len, default=""))
     backend.check_room(longest, MOST_TOKENS)
     width, readings = backend.side_by_side(longest), []

@@ -74,20 +74,37 @@ def test_the_lessons_keep_to_the_schema(model):
         assert is_allowed(model, schema.rooms_grammar(story), rooms)
     for lesson in LESSONS["facts"].split("\nRooms: ")[1:]:
         rooms, *lines = lesson.strip().splitlines()
-        grammar = schema.facts_grammar(" ".join([rooms, *lines[::2]]), rooms)
-        assert all(is_allowed(model, grammar, said.removeprefix("Facts: ")) for said in lines[1::2])
+        for sentence, said in zip(lines[::2], lines[1::2], strict=True):
+            grammar = schema.facts_grammar(sentence, " ".join([rooms, *lines[::2]]), rooms)
+            assert is_allowed(model, grammar, said.removeprefix("Facts: "))
 
 
 @pytest.mark.parametrize("reply", ["is_in(salt, locker).", "walks(safe).", "opens(third drawer)."])
 def test_the_schema_forbids_what_is_invented(model, reply):
-    grammar = schema.facts_grammar(" ".join(WARD.sentences), WARD.rooms)
+    grammar = schema.facts_grammar(WARD.sentences[1], " ".join(WARD.sentences), WARD.rooms)
     assert is_allowed(model, grammar, WARD.replies[1]) and not is_allowed(model, grammar, reply)
 
 
-@pytest.mark.parametrize("rooms", ["ward (tape).", "locker (shelf).", "pharmacy (drawers)."])
-def test_only_furniture_is_listed_and_only_in_rooms(model, rooms):
-    grammar = schema.rooms_grammar(" ".join(WARD.sentences))
-    assert is_allowed(model, grammar, WARD.rooms) and not is_allowed(model, grammar, rooms)
+@pytest.mark.parametrize(
+    ("sentence", "reply", "fits"),
+    [
+        ("Is it (a) tape or (b) gauze?", "option_wants(tape); option_wants(gauze).", True),
+        ("Is it (a) tape or (b) gauze?", "option_wants(tape).", False),
+        ("Is it (a) tape or (b) gauze?", "option_in(tape, locker); option_wants(gauze).", False),
+        ("A) It isn't there.", "option_not_in(tape, locker).", True),
+    ],
+)
+def test_a_sentence_has_the_options_that_it_marks(model, sentence, reply, fits):
+    text = f"{WARD.sentences[0]} {sentence}"
+    assert is_allowed(model, schema.facts_grammar(sentence, text, WARD.rooms), reply) == fits
+    assert not is_allowed(model, schema.facts_grammar(WARD.sentences[0], text, WARD.rooms), reply)
+
+
+def test_only_furniture_counts_and_only_once_and_in_rooms(model):
+    assert not is_allowed(model, schema.rooms_grammar(WARD.sentences[0]), "locker (tape).")
+    loose = replace(WARD, rooms="ward (locker, tape); pharmacy (2 drawers, shelf, drawer).")
+    assert loose.question == WARD.question
+    assert str(loose).startswith("Rooms: ward (locker); pharmacy (drawer x2, shelf).")
 
 
 def test_furniture_that_only_a_fact_names_is_added():

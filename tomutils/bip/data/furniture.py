@@ -33,8 +33,12 @@ def rooms_in(text: str) -> set[str]:
 
 def furniture_in(text: str) -> set[str]:
     """Each noun as it is spelt, alone and with the word before it, as in "coffee table"."""
-    pairs = [pair for pair in _pairs(text) if singular(pair[1]) in _CONTAINERS | _SURFACES]
+    pairs = [pair for pair in _pairs(text) if is_furniture(pair[1])]
     return {name.strip() for before, noun in pairs for name in (noun, f"{before} {noun}")}
+
+
+def is_furniture(name: str) -> bool:
+    return singular(name.split()[-1]) in _CONTAINERS | _SURFACES
 
 
 def place(name: str, room: str) -> Place:

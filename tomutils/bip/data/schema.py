@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tomutils.bip.data.facts import Fact, question_of, written
-from tomutils.bip.data.furniture import furniture_in, place, rooms_in, words_of
+from tomutils.bip.data.furniture import furniture_in, is_furniture, place, rooms_in, words_of
 from tomutils.errors import TomutilsError
 from tomutils.household.apartment import Place, Question
 from tomutils.household.words import ordinal, sentences, singular
@@ -20,6 +20,7 @@ BEYOND = {
     "takes": "something is taken or moved",
     "other": "someone else acts, or something else happens",
 }
+_MARK, _DENIAL = re.compile(r"(?i)(?<![^\s(])[ab]\)"), re.compile(r"\b(?:not|no)\b|n['\u2019]t\b")
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,12 @@ class Reading:
     replies: tuple[str, ...]  # for each sentence, such as "starts(hall); walks(safe)."
 
     def __str__(self) -> str:
-        pairs = zip(self.sentences, self.replies, strict=False)
-        return "\n".join(
-            [f"Rooms: {self.rooms}", *(f"{said}\n    {facts}" for said, facts in pairs)]
+        rooms = "; ".join(
+            f"{room} ({', '.join(f'{kind} x{n}' if n > 1 else kind for kind, n in own.items())})"
+            for room, own in _listed(self.rooms).items()
         )
+        pairs = zip(self.sentences, self.replies, strict=False)
+        return "\n".join([f"Rooms: {rooms}.", *(f"{said}\n    {facts}" for said, facts in pairs)])
 
     @property
     def question(self) -> Question:
@@ -73,23 +76,33 @@ def fault_of(reply: str) -> str:
 
 
 def places_in(rooms: str) -> list[Place]:
-    """A count gives numbered places, such as "second study drawer". A room's first list stands."""
-    places, listed = {}, dict[str, list[str]]()
+    """A count gives numbered places, such as "second study drawer"."""
+    places = []
+    for room, counts in _listed(rooms).items():
+        for kind, count in counts.items():
+            numbers = [f"{ordinal(n + 1)} " for n in range(count)] if count > 1 else [""]
+            places += [place(f"{number}{room} {kind}", room) for number in numbers]
+    return places
+
+
+def _listed(rooms: str) -> dict[str, dict[str, int]]:
+    """Each room's furniture and its counts. Repeats, and things that are not furniture, go."""
+    listed: dict[str, dict[str, int]] = {}
     for room, things in _calls(rooms):
-        listed.setdefault(room, things)
-    for room, things in listed.items():
-        for thing in things:
+        counts: dict[str, int] = {}
+        for thing in filter(is_furniture, things):
             count, kind = re.findall(r"^(?:(\d+) )?(.*)", thing)[0]
-            whole = singular(kind) if room in kind else f"{room} {singular(kind)}"
-            numbered = [f"{ordinal(n + 1)} {whole}" for n in range(int(count or 1))]
-            places |= {name: place(name, room) for name in (numbered if numbered[1:] else [whole])}
-    return list(places.values())
+            counts.setdefault(singular(kind).removeprefix(f"{room} "), int(count or 1))
+        listed.setdefault(room, counts)
+    return listed
 
 
 def rooms_grammar(text: str) -> str:
-    """In Lark, as one terminal: the lexer cannot back out of a space that might go on a name."""
-    rooms, things = rooms_in(text), furniture_in(text)
-    if not (rooms and things):
+    """In Lark, as one terminal: the lexer cannot back out of a space that might go on a name.
+
+    Any of the text's words may be listed. Denied an item, a model invents furniture in its place.
+    """
+    if not ((rooms := rooms_in(text)) and furniture_in(text)):
         raise TomutilsError(
             f'Cannot read the text that begins "{sentences(text)[0]}" It names no room or no '
             "furniture from data/bip_furniture.toml. For another world, give a list of facts."
@@ -97,10 +110,11 @@ def rooms_grammar(text: str) -> str:
     return f"""start: ROOMS
 ROOMS: " " ROOM ("; " ROOM){{0,{max(1, len(rooms) - 1)}}} "." "\\n"
 ROOM: ({_any_of(rooms)}) " (" THING (", " THING)* ")"
-THING: /[1-9][0-9]?/ " " ({_any_of(things)}) | {_any_of(map(singular, things))}"""
+THING: (/[1-9][0-9]?/ " ")? WORD (" " WORD)?
+WORD: {_any_of(words_of(text))}"""
 
 
-def facts_grammar(text: str, rooms: str) -> str:
+def facts_grammar(sentence: str, text: str, rooms: str) -> str:
     """In Lark. A place is named as in `rooms`, by its room and kind, or by a word of the text.
 
     Such a word may fit no place, or several, and then gives an error. Without that way out, a
@@ -111,14 +125,30 @@ def facts_grammar(text: str, rooms: str) -> str:
     names |= set(_unlisted(text, places)) | set(map(singular, furniture_in(text)))
     names |= {word for word in words_of(text) if singular(word) not in words_of(" ".join(names))}
     return f"""start: FACTS
-FACTS: " " (FACT ("; " FACT)* | "layout" | "nothing") "." "\\n"
-FACT: ("is_in(" | "if_not_in(" | "option_in(" | "option_not_in(") ITEM ", " PLACE ")"
+FACTS: " " ({_shape(sentence, text)}) "." "\\n"
+FACT: ("is_in(" | "if_not_in(") ITEM ", " PLACE ")"
     | "starts(" (ROOM | WORD) ")" | "walks(" (ROOM | PLACE) ")" | ("opens(" | "closes(") PLACE ")"
-    | ("option_wants(" | {_any_of(f"{kind}(" for kind in BEYOND)}) ITEM ")"
+    | ({_any_of(f"{kind}(" for kind in BEYOND)}) ITEM ")"
+GOAL: "option_wants(" ITEM ")"
+BELIEF: ("option_in(" | "option_not_in(") ITEM ", " PLACE ")"
 ROOM: {_any_of(rooms_in(text))}
 PLACE: {_any_of(names)}
 ITEM: WORD (" " "of "? WORD)?
 WORD: {_any_of(words_of(text))}"""
+
+
+def _shape(sentence: str, text: str) -> str:
+    """A sentence has an option for each "(a)" or "(b)" in it, if the text marks them so.
+
+    Such options can be beliefs only if they name some furniture, or deny something.
+    """
+    _, *options = _MARK.split(text)
+    could_believe = furniture_in(said := " ".join(options)) or _DENIAL.search(said)
+    option = "(GOAL | BELIEF)" if could_believe else "GOAL"
+    if n := len(_MARK.findall(sentence)):
+        return '(FACT "; ")* ' + ' "; " '.join([option] * n)
+    fact = "FACT" if options else "(FACT | GOAL | BELIEF)"
+    return f'{fact} ("; " {fact})* | "layout" | "nothing"'
 
 
 def _unlisted(text: str, places: list[Place]) -> dict[str, Place]:

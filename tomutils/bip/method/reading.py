@@ -43,8 +43,9 @@ def _read_together(split: list[tuple[str, ...]], backend: LocalBackend) -> list[
 
     def next_sentence(i: int) -> tuple[str, str]:
         done = "".join(f"{s}\nFacts: {r}\n" for s, r in zip(split[i], replies[i], strict=False))
-        text = f"{LESSONS['facts']}\nRooms: {rooms[i]}\n{done}{split[i][len(replies[i])]}"
-        return text, schema.facts_grammar(texts[i], rooms[i])
+        sentence = split[i][len(replies[i])]
+        text = f"{LESSONS['facts']}\nRooms: {rooms[i]}\n{done}{sentence}"
+        return text, schema.facts_grammar(sentence, texts[i], rooms[i])
 
     def goes_on(i: int) -> bool:
         is_usable = rooms[i].endswith(".") and not any(map(schema.fault_of, replies[i]))

@@ -104,6 +104,8 @@ def test_only_furniture_counts_and_only_once_and_in_rooms(model):
     assert not is_allowed(model, schema.rooms_grammar(WARD.sentences[0]), "locker (tape).")
     loose = replace(WARD, rooms="ward (locker, tape); pharmacy (2 drawers, shelf, drawer).")
     assert loose.question == WARD.question
+    replies = ("is_in(drawers, pharmacy drawer); is_in(tape, locker).", *WARD.replies[1:])
+    assert replace(WARD, replies=replies).question == WARD.question
     assert str(loose).startswith("Rooms: ward (locker); pharmacy (drawer x2, shelf).")
 
 

@@ -54,6 +54,8 @@ class Reading:
             if cause := fault_of(reply):
                 raise TomutilsError(f"Cannot read {source}: {cause}.")
             for kind, listed in _calls(reply):
+                if kind == "is_in" and listed[1].endswith(singular(listed[0])):
+                    continue  # "a desk is in the study desk" only repeats the layout
                 fact = ("holds", *listed[::-1]) if kind == "is_in" else (kind, *listed)
                 facts.append(fact)
                 sources.append(f"{source}, taken as {written((kind, *listed))}")

@@ -59,3 +59,10 @@ def test_a_thought_is_read_at_its_end_and_scores_as_a_guess_if_cut_off(
     found = study.ask(Actor("toy", lambda: model), generated.questions(3, 0), thinking=True)
     assert list(found.choice) == ["b", "a", ""] and found.correct[2] == 0.5
     assert list(found.unreadable) == [False, False, True]
+
+
+def test_own_models_also_reason_and_read_unless_others_are_named():
+    own = Settings(size="cpu", model="mine", middle_model="my middle")
+    assert (own.reader_model, own.reasoning_model) == ("mine", "my middle")
+    assert Settings(middle_model="my middle", reasoning_model="third").reasoning_model == "third"
+    assert Settings(size="cpu").reader_model == "HuggingFaceTB/SmolLM3-3B"

@@ -37,7 +37,6 @@ def toy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     toys.save(toys.model("llama", max_position_embeddings=8192), tmp_path / "toy <b>")
     roles = ("model", "tuned_base", "other_models", "largest_model", "middle_model")
-    roles += ("reader_model",)
     return dict.fromkeys(roles, "toy <b>")
 
 

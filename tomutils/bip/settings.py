@@ -1,6 +1,8 @@
 """The parameters of notebooks 03 to 03d. Four values are those at quick, cpu, gpu and paper."""
 
-from typing import Annotated
+from typing import Annotated, Self
+
+from pydantic import model_validator
 
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.kinds import (
@@ -42,14 +44,14 @@ class Settings(BaseSettings):
         "meta-llama/Llama-3.1-70B",
     )
     reasoning_model: Model = setting(
-        "the model that writes chains of thought",
+        "the model for chains of thought; your `middle_model`, if you name one",
         "HuggingFaceTB/SmolLM2-360M-Instruct",
         "HuggingFaceTB/SmolLM3-3B",
         "HuggingFaceTB/SmolLM3-3B",
         "meta-llama/Llama-3.1-70B-Instruct",
     )
     reader_model: Model = setting(
-        "the model that turns ordinary English into facts",
+        "the model that reads ordinary English; your `model`, if you name one",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "HuggingFaceTB/SmolLM3-3B",
         "HuggingFaceTB/SmolLM3-3B",
@@ -97,3 +99,11 @@ class Settings(BaseSettings):
     thought_tokens: Count = setting("the longest chain of thought", 8, 512, 256, 1024)
     muma_episodes: Count = setting("MuMA-ToM episodes, of four questions each", 2, 15, 225, 225)
     paraphrases: Count = setting("retold questions to be read, of at most 38", 1, 38, 38, 38)
+
+    @model_validator(mode="after")
+    def _own_models_fill_in(self) -> Self:
+        """A run that names its own models may be offline, and must not need two more."""
+        for role, own in (("reasoning_model", "middle_model"), ("reader_model", "model")):
+            if own in self.model_fields_set and role not in self.model_fields_set:
+                vars(self)[role] = getattr(self, own)
+        return self

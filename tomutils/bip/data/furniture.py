@@ -4,7 +4,7 @@ import re
 import tomllib
 
 from tomutils.household.apartment import Place
-from tomutils.household.words import NUMBERS, ORDINALS, singular
+from tomutils.household.words import NUMBERS, ORDINALS, ordinal, singular
 from tomutils.storage.files import DATA
 
 _NOUNS = tomllib.loads((DATA / "bip_furniture.toml").read_text(encoding="utf-8"))
@@ -13,6 +13,7 @@ _ROOMS, _CONTAINERS, _SURFACES = (
 )
 _FILLERS = {"a", "an", "and", "the", "of", "in", "on", "it", "its", "with", "there", "that", "is"}
 _WORD = r"[^\W\d_]+(?:-[^\W\d_]+)*"
+_NUMBER = "|".join(["[1-9][0-9]?", *NUMBERS])
 
 
 def words_of(text: str) -> set[str]:
@@ -39,6 +40,22 @@ def furniture_in(text: str) -> set[str]:
 
 def is_furniture(name: str) -> bool:
     return singular(name.split()[-1]) in _CONTAINERS | _SURFACES
+
+
+def numbered_in(sentence: str, places: list[Place]) -> set[str]:
+    """Names such as "cabinet 4" or "kitchen cabinet four", for each number in the sentence."""
+    numbers = re.findall(rf"(?:number |#)?\b(?:{_NUMBER})\b", sentence.lower())
+    kinds = [(p.room, p.name.split()[-1]) for p in places if p.name.startswith("first ")]
+    return {f"{at}{kind} {n}" for room, kind in kinds for at in ("", f"{room} ") for n in numbers}
+
+
+def with_ordinal(name: str) -> str:
+    """Makes "fourth cabinet" of any name from `numbered_in`. Other names stay as they are."""
+    if not (found := re.fullmatch(rf"(.+?) (?:number |#)?({_NUMBER})", name)):
+        return name
+    kind, said = found.groups()
+    number = int(said) if said.isdigit() else NUMBERS.index(said) + 1
+    return f"{ordinal(number)} {kind}" if is_furniture(kind) else name
 
 
 def place(name: str, room: str) -> Place:

@@ -7,7 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tomutils.bip.data.facts import Fact, question_of, written
-from tomutils.bip.data.furniture import furniture_in, is_furniture, place, rooms_in, words_of
+from tomutils.bip.data.furniture import (
+    furniture_in,
+    is_furniture,
+    numbered_in,
+    place,
+    rooms_in,
+    with_ordinal,
+    words_of,
+)
 from tomutils.errors import TomutilsError
 from tomutils.household.apartment import Place, Question
 from tomutils.household.words import ordinal, sentences, singular
@@ -126,6 +134,7 @@ def facts_grammar(sentence: str, text: str, rooms: str) -> str:
     names = {name for p in places for name in (p.name, p.name.replace(f"{p.room} ", "", 1))}
     names |= set(_unlisted(text, places)) | set(map(singular, furniture_in(text)))
     names |= {word for word in words_of(text) if singular(word) not in words_of(" ".join(names))}
+    names |= numbered_in(sentence, places)
     return f"""start: FACTS
 FACTS: " " ({_shape(sentence, text)}) "." "\\n"
 FACT: ("is_in(" | "if_not_in(") ITEM ", " PLACE ")"
@@ -166,7 +175,7 @@ def _unlisted(text: str, places: list[Place]) -> dict[str, Place]:
 
 def _calls(reply: str) -> list[tuple[str, list[str]]]:
     found = re.findall(r"(\w[^;(]*?) ?\((.*?)\)", reply)
-    return [(name, listed.split(", ")) for name, listed in found]
+    return [(name, list(map(with_ordinal, listed.split(", ")))) for name, listed in found]
 
 
 def _any_of(names: Iterable[str]) -> str:

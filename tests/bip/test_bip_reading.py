@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -13,7 +14,7 @@ from tomutils.engine.constrained import Constraint
 WARD = Reading(
     (
         "The ward's locker holds tape, and the pharmacy has two drawers and a shelf.",
-        "Lee shuts it and goes to drawer two.",
+        "Lee shuts the locker and goes to drawer two.",
         "Tape or gauze?",
     ),
     "ward (locker); pharmacy (2 drawers, shelf).",
@@ -58,14 +59,53 @@ def test_a_reading_means_what_its_facts_do():
         ("starts(ward); says(lee).", "someone speaks"),
         ("takes(tape).", "something is taken"),
         ("walks(lock", "split it"),
-        ("starts(ward); opens(safe).", "there is no safe"),
-        ("starts(ward); opens(drawer).", "could mean the first pharmacy drawer or the second"),
+        ("starts(ward); opens(safe).", "it does not name the safe"),
+        ("starts(ward); closes(locker); opens(drawer).", "could mean the first pharmacy drawer"),
+        ("starts(ward); walks(second drawer).", "passed over what is opened"),
+        ("starts(ward); closes(locker).", "passed over the drawer"),
+        ("starts(ward); is_in(gauze, shelf).", "an item that it does not name"),
     ],
 )
 def test_a_sentence_that_cannot_be_used_is_quoted(reply, cause):
     reading = replace(WARD, replies=(WARD.replies[0], reply, WARD.replies[2]))
-    with pytest.raises(TomutilsError, match=f'sentence "Lee shuts it and goes .*".*{cause}'):
+    with pytest.raises(TomutilsError, match=f'sentence "Lee shuts the locker .*".*{cause}'):
         _ = reading.question
+
+
+@pytest.mark.parametrize(
+    ("sentence", "reply", "cause"),
+    [
+        ("Lee knows that the shelf is bare.", "layout.", '"knows"'),
+        ("Lee did not open the locker.", "opens(locker).", '"not"'),
+        ("Some gauze lies on the shelf.", "layout.", "passed over an item"),
+        ("If he thinks that the locker has no tape, which is it?", "nothing.", "what it denies"),
+    ],
+)
+def test_a_sentence_that_says_more_than_its_facts_is_quoted(sentence, reply, cause):
+    sentences = (*WARD.sentences[:2], sentence, WARD.sentences[2])
+    reading = Reading(sentences, WARD.rooms, (*WARD.replies[:2], reply, WARD.replies[2]))
+    with pytest.raises(TomutilsError, match=f"{re.escape(sentence)}.*{cause}"):
+        _ = reading.question
+
+
+def test_beliefs_that_have_changed_places_are_refused():
+    sentences = (*WARD.sentences[:2], "Does he think (a) the locker has tape, or (b) it has not?")
+    right = ["option_in(tape, locker)", "option_not_in(tape, locker)"]
+
+    def asked(options):
+        return Reading(sentences, WARD.rooms, (*WARD.replies[:2], "; ".join(options) + "."))
+
+    assert [option.inside for option in asked(right).question.options] == [True, False]
+    with pytest.raises(TomutilsError, match="taken it for the other"):
+        _ = asked(right[::-1]).question
+
+
+def test_numbers_and_measures_change_no_name(model):
+    reply = "starts(ward); closes(locker); walks(drawer two)."
+    grammar = schema.facts_grammar(WARD.sentences[1], " ".join(WARD.sentences), WARD.rooms)
+    assert is_allowed(model, grammar, reply)
+    replies = ("is_in(box of tape, locker).", reply, WARD.replies[2])
+    assert replace(WARD, replies=replies).question == WARD.question
 
 
 def test_the_lessons_keep_to_the_schema(model):
@@ -137,7 +177,7 @@ def test_bad_texts_are_refused_before_any_reading(texts, cause, model):
 
 def test_no_retelling_is_in_the_benchmarks_phrasing_or_in_the_lessons():
     held_out, tried = bip.retold.load(99), bip.retold.load(99, benchmark.DEVELOPMENT)
-    assert len(held_out) == 38 and (held_out.unreadable != "").sum() == 10
+    assert len(held_out) == 24 and (held_out.unreadable != "").sum() == 6
     assert not set(held_out.original) & set(tried.original)
     taught = {line for lesson in LESSONS.values() for line in lesson.splitlines() if line}
     for row in held_out.itertuples():

@@ -98,7 +98,7 @@ class Settings(BaseSettings):
     plan_questions: Count = setting("questions of each length", 1, 6, 50, 200)
     thought_tokens: Count = setting("the longest chain of thought", 8, 512, 256, 1024)
     muma_episodes: Count = setting("MuMA-ToM episodes, of four questions each", 2, 15, 225, 225)
-    paraphrases: Count = setting("retold questions to be read, of at most 38", 1, 38, 38, 38)
+    paraphrases: Count = setting("retold questions to be read, of at most 24", 1, 24, 24, 24)
 
     @model_validator(mode="after")
     def _own_models_fill_in(self) -> Self:

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tomutils.bip.data.doubts import DENIAL, MARK, Call, doubts, item_of
 from tomutils.bip.data.facts import Fact, question_of, written
 from tomutils.bip.data.furniture import (
     furniture_in,
@@ -28,7 +29,7 @@ BEYOND = {
     "takes": "something is taken or moved",
     "other": "someone else acts, or something else happens",
 }
-_MARK, _DENIAL = re.compile(r"(?i)(?<![^\s(])[ab]\)"), re.compile(r"\b(?:not|no)\b|n['\u2019]t\b")
+_OF_ITEMS = ("is_in", "if_not_in", "option_wants", "option_in", "option_not_in")
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,12 @@ class Reading:
             for kind, listed in _calls(reply):
                 if kind == "is_in" and listed[1].endswith(singular(listed[0])):
                     continue  # "a desk is in the study desk" only repeats the layout
-                fact = ("holds", *listed[::-1]) if kind == "is_in" else (kind, *listed)
-                facts.append(fact)
+                own = [item_of(listed[0]), *listed[1:]] if kind in _OF_ITEMS else listed
+                facts.append(("holds", *own[::-1]) if kind == "is_in" else (kind, *own))
                 sources.append(f"{source}, taken as {written((kind, *listed))}")
+        if found := doubts(self.sentences, list(map(_calls, self.replies))):
+            faults = (f'Cannot read the sentence "{said}": {why}.' for said, why in found.items())
+            raise TomutilsError(" ".join(faults))
         return question_of(facts, sources)
 
     def _places(self) -> list[Place]:
@@ -153,10 +157,10 @@ def _shape(sentence: str, text: str) -> str:
 
     Such options can be beliefs only if they name some furniture, or deny something.
     """
-    _, *options = _MARK.split(text)
-    could_believe = furniture_in(said := " ".join(options)) or _DENIAL.search(said)
+    _, *options = MARK.split(text)
+    could_believe = furniture_in(said := " ".join(options)) or DENIAL.search(said)
     option = "(GOAL | BELIEF)" if could_believe else "GOAL"
-    if n := len(_MARK.findall(sentence)):
+    if n := len(MARK.findall(sentence)):
         return '(FACT "; ")* ' + ' "; " '.join([option] * n)
     fact = "FACT" if options else "(FACT | GOAL | BELIEF)"
     return f'{fact} ("; " {fact})* | "layout" | "nothing"'
@@ -173,7 +177,7 @@ def _unlisted(text: str, places: list[Place]) -> dict[str, Place]:
     }
 
 
-def _calls(reply: str) -> list[tuple[str, list[str]]]:
+def _calls(reply: str) -> list[Call]:
     found = re.findall(r"(\w[^;(]*?) ?\((.*?)\)", reply)
     return [(name, list(map(with_ordinal, listed.split(", ")))) for name, listed in found]
 

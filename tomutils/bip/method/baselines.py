@@ -51,7 +51,7 @@ def direct(
         reasons = engine.generate(model, prompts, max_new_tokens=thought_tokens)
         leads = [f"{THINK}{reason.rstrip()}\nSo the answer is" for reason in reasons]
     found = _chances(model, texts, leads, letters)
-    return ["" if chances is None else letters[chances.argmax()] for chances in found]
+    return ["" if chances is None else letters[int(chances.argmax())] for chances in found]
 
 
 def in_every_order(model: LanguageModel, texts: Sequence[str], letters: str) -> list[str]:

@@ -84,7 +84,7 @@ class Reading:
 def fault_of(reply: str) -> str:
     """Why a sentence with this reply is of no use to the planner, if it is not."""
     if not reply.endswith("."):
-        return "it tells of too much at once, so split it"
+        return "the reader did not come to an end, so reword or split it"
     causes = [BEYOND[kind] for kind, _ in _calls(reply) if kind in BEYOND]
     return f"{causes[0]}, and the planner knows only one person who searches" if causes else ""
 

@@ -15,7 +15,7 @@ from tomutils.errors import TomutilsError
 from tomutils.household.apartment import Apartment, Hypothesis, Question, Visit
 from tomutils.storage.fields import Function, converted
 
-__all__ = ["FAR", "SLIP", "rational", "track"]
+__all__ = ["FAR", "SLIP", "answers", "rational", "track"]
 
 # The rational searcher's two settings, checked on the development questions alone.
 SLIP = 1e-3  # the weight of an action that the belief gives no reason for

@@ -60,6 +60,7 @@ def test_a_reading_means_what_its_facts_do():
         ("takes(tape).", "something is taken"),
         ("walks(lock", "split it"),
         ("starts(ward); opens(safe).", "it does not name the safe"),
+        ("starts(ward); closes(locker); walks(drawer 2); is_in(pen, safe).", "there is no safe"),
         ("starts(ward); closes(locker); opens(drawer).", "could mean the first pharmacy drawer"),
         ("starts(ward); walks(second drawer).", "passed over what is opened"),
         ("starts(ward); closes(locker).", "passed over the drawer"),

@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 
-from tomutils.bip.data.furniture import furniture_in, is_furniture, place, words_of
+from tomutils.bip.data.furniture import furniture_in, is_furniture, kind_of, place, words_of
 from tomutils.household.words import NUMBERS, ORDINALS, singular
 from tomutils.storage.files import DATA
 
@@ -66,12 +66,12 @@ def _of_actions(sentence: str, calls: list[Call], last: str) -> Iterator[str]:
     numbers = words_of(sentence) & {*ORDINALS, *NUMBERS}
     for name in visited:
         is_counted = numbers and name.split()[0] in ORDINALS
-        if named and _kind(name) not in named and name != last and not is_counted:
+        if named and kind_of(name) not in named and name != last and not is_counted:
             yield f"it does not name the {name}"
     if _WORDS["opening"].search(sentence) and not {"opens", "closes"} & {k for k, _ in calls}:
         yield "the reader passed over what is opened"
     if visited and not _WORDS["describing"].search(sentence):
-        used = {_kind(name) for _, names in calls for name in names}
+        used = {kind_of(name) for _, names in calls for name in names}
         for noun in sorted(named - used):
             if place(noun, "").is_container:
                 yield f"the reader passed over the {noun}"
@@ -79,7 +79,3 @@ def _of_actions(sentence: str, calls: list[Call], last: str) -> Iterator[str]:
 
 def _key(item: str) -> frozenset[str]:
     return frozenset(map(singular, item_of(item).split()))
-
-
-def _kind(name: str) -> str:
-    return singular(name.split()[-1])

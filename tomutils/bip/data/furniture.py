@@ -38,8 +38,12 @@ def furniture_in(text: str) -> set[str]:
     return {name.strip() for before, noun in pairs for name in (noun, f"{before} {noun}")}
 
 
+def kind_of(name: str) -> str:
+    return singular(name.split()[-1])
+
+
 def is_furniture(name: str) -> bool:
-    return singular(name.split()[-1]) in _CONTAINERS | _SURFACES
+    return kind_of(name) in _CONTAINERS | _SURFACES
 
 
 def numbered_in(sentence: str, places: list[Place]) -> set[str]:
@@ -59,7 +63,7 @@ def with_ordinal(name: str) -> str:
 
 
 def place(name: str, room: str) -> Place:
-    return Place(name, room, singular(name.split()[-1]) in _CONTAINERS)
+    return Place(name, room, kind_of(name) in _CONTAINERS)
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:

@@ -137,7 +137,8 @@ def facts_grammar(sentence: str, text: str, rooms: str) -> str:
     places = places_in(rooms)
     names = {name for p in places for name in (p.name, p.name.replace(f"{p.room} ", "", 1))}
     names |= set(_unlisted(text, places)) | set(map(singular, furniture_in(text)))
-    names |= {word for word in words_of(text) if singular(word) not in words_of(" ".join(names))}
+    taken = words_of(" ".join(names))
+    names |= {word for word in words_of(text) if singular(word) not in taken}
     names |= numbered_in(sentence, places)
     return f"""start: FACTS
 FACTS: " " ({_shape(sentence, text)}) "." "\\n"

@@ -23,7 +23,8 @@ def case_of(name, signals, label="pretrained"):
     sets = {setting: made() for setting in (ID, "one", "two")}
     task = SimpleNamespace(name=name, shifts=["one", "two"], source="")
     subject = SimpleNamespace(task=task, label=label)
-    return SimpleNamespace(subject=subject, scored=sets.get, why_unscored=lambda setting: "")
+    fine = dict.fromkeys(["why_unscored", "fault"], lambda setting: "")
+    return SimpleNamespace(subject=subject, scored=sets.get, **fine)
 
 
 def table_of(cases, shifted):

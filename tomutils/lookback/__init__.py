@@ -17,6 +17,7 @@ from tomutils.lookback.results import (
     free_text,
     heads,
     timeline,
+    transfer,
     verdicts,
 )
 from tomutils.lookback.results.circuit import save_heads
@@ -53,6 +54,7 @@ __all__ = [
     "seen",
     "singular_vectors",
     "timeline",
+    "transfer",
     "tuned_subject",
     "verdicts",
 ]

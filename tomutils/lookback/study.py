@@ -149,12 +149,13 @@ class Study:
         series: Series | None = None,
         n: int | None = None,
         headline: bool = False,
+        at_best: int = 0,
     ) -> Sweep:
         """IIA by layer for one subject. `series` replaces the experiment's own patches.
 
-        With `headline`, a costly curve's best layer gets further pairs, up to `n_pairs`.
+        The best layer gets further pairs up to `at_best`, or with `headline` up to `n_pairs`.
         """
-        again = partial(self.sweep_one, experiment=experiment, series=series, n=n)
+        again = partial(self.sweep_one, experiment=experiment, series=series, n=n, at_best=at_best)
         depth, selection = subject.model.n_layers, self.select(subject, experiment, n)
         series = dict(series or {FULL: partial(experiment.run, n_layers=depth)})
         masks = self.masks(subject, experiment, selection) if subspaces else {}
@@ -168,8 +169,10 @@ class Study:
             trials = _joined(trials, run(selection.pairs, near_edges(trials, depth), series))
         if (best := best_layer(trials, depth)) is not None:
             drawn = len(selection.pairs)
-            if headline and not subject.is_tuned and drawn < self.settings.n_pairs:
-                selection = self.select(subject, experiment, self.settings.n_pairs)
+            if headline and not subject.is_tuned:
+                at_best = self.settings.n_pairs
+            if drawn < at_best:
+                selection = self.select(subject, experiment, at_best)
             trials = _joined(trials, *_at_best(run, selection.pairs, drawn, best, series[FULL]))
         ranks = {(SUBSPACE, layer): mask.rank for layer, mask in masks.items()}
         own = isinstance(experiment.task, OwnStories)
@@ -183,9 +186,10 @@ class Study:
         subspaces: bool = False,
         n: int | None = None,
         headline: bool = False,
+        at_best: int = 0,
     ) -> list[Sweep]:
         """`sweep_one` for each subject."""
-        one = partial(self.sweep_one, subspaces=subspaces, n=n, headline=headline)
+        one = partial(self.sweep_one, subspaces=subspaces, n=n, headline=headline, at_best=at_best)
         return [one(subject, experiment) for subject in self.subjects]
 
     def _repeat(self, sweep: Sweep) -> None:

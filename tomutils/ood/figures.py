@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from tomutils.ood.data.task import ID, TOKENS
 from tomutils.ood.method import metrics
-from tomutils.ood.method.predictors import CONFIDENCE, HEADLINE, PROBE, SIMULATION
+from tomutils.ood.method.predictors import AT_ANSWER, CONFIDENCE, HEADLINE, PROBE, SIMULATION
 from tomutils.ood.results import readings
 from tomutils.ood.results.calibration import KEYS, RAW, SCALED
 from tomutils.ood.results.locations import AT_SITE
@@ -66,13 +66,15 @@ def main(table: pd.DataFrame) -> Figure:
     labels = table.task + "\n" + table.setting + "\n" + table.subject.map(_wrapped)
     places = {label: k for k, label in enumerate(labels.unique())}
     figure, (ax,) = plots.panels(title, [""], (1.0 + 1.25 * len(places), 3.8))
-    for k, method in enumerate((SIMULATION, CONFIDENCE, PROBE)):
-        rows = table.assign(x=labels.map(places) + 0.26 * (k - 1) - 0.04)[table.method == method]
-        colour, marker = plots.PALETTE[k], "os^"[k]
+    for k, method in enumerate((SIMULATION, CONFIDENCE, PROBE, AT_ANSWER)):
+        rows = table.assign(x=labels.map(places) + 0.21 * k - 0.33)[table.method == method]
+        colour, marker = (*plots.PALETTE[:3], plots.GREY)[k], "os^x"[k]
         plots.points(ax, rows, "x", "auc", method, color=colour, marker=marker, ms=6)
         ax.plot(rows.x + 0.08, rows.published, marker, color=colour, mfc="white", ms=6)
     ax.plot([], [], "o", color=plots.GREY, mfc="white", label="hollow: the paper's (Llama-3-8B)")
     ax.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
+    for k in range(1, len(places)):
+        ax.axvline(k - 0.5, color="#dddddd", lw=0.6)
     ax.set_xticks(range(len(places)), places, fontsize=7.5)
     ax.set(ylabel="AUC", xlim=(-0.55, len(places) - 0.45), ylim=(min(0.4, table.low.min()), 1.03))
     plots.shared_legend(figure, columns=3)

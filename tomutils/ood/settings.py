@@ -5,6 +5,7 @@ from typing import Annotated
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.kinds import (
     Count,
+    CountOrZero,
     Flag,
     Layers,
     Model,
@@ -24,14 +25,14 @@ class Settings(BaseSettings):
     model: ModelOrNone = setting(
         "the first subject tried on each task: a Hugging Face id or a folder",
         "HuggingFaceTB/SmolLM2-135M",
-        "HuggingFaceTB/SmolLM2-135M",
+        "HuggingFaceTB/SmolLM2-360M",
         "Qwen/Qwen2.5-3B-Instruct",
         "meta-llama/Meta-Llama-3-8B-Instruct",
     )
     tasks: Names = setting(
         "any of PriceTag, IOI, RAVEL, MMLU and Refusal",
         ["IOI", "RAVEL"],
-        ["PriceTag", "IOI", "RAVEL", "MMLU", "Refusal"],
+        ["IOI", "RAVEL", "MMLU"],
         ["PriceTag", "IOI", "RAVEL", "MMLU", "Refusal"],
         ["PriceTag", "IOI", "RAVEL", "MMLU", "Refusal"],
     )
@@ -42,21 +43,30 @@ class Settings(BaseSettings):
         True,
         True,
     )
+    ioi_examples: Flag = setting(
+        "in raw text, True asks for IOI's name after two examples", False, True, True, True
+    )
+    city_population: CountOrZero = setting(
+        "RAVEL's cities with fewer inhabitants are left out", 0, 350_000, 0, 0
+    )
+    own_shifts: Flag = setting(
+        "True adds two shifts of RAVEL that the paper lacks", False, True, True, False
+    )
     released_folds: Annotated[int, whole(0, 3)] = setting(
-        "how many of the authors' three files to pool; 0 generates prompts", 1, 1, 3, 3
+        "how many of the authors' three files to pool; 0 generates prompts", 1, 3, 3, 3
     )
     mmlu_words: Annotated[int, whole(10)] = setting(
-        "MMLU questions with more words, options included, are left out", 24, 24, 150, 10000
+        "MMLU questions with more words, options included, are left out", 24, 20, 150, 10000
     )
     fallback_model: ModelOrNone = setting(
         'the subject where `model` is at chance, or "none"',
         None,
-        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        "HuggingFaceTB/SmolLM3-3B",
         None,
         None,
     )
     fallback_prompts: Annotated[int, whole(10)] = setting(
-        "the most prompts of a set for the fallback or the largest model", 100, 110, 600, 4096
+        "the most prompts of a set for the fallback or the largest model", 100, 420, 600, 4096
     )
     tuned_base: Model = setting(
         "tuned on a task where both models are at chance, as a stand-in",
@@ -64,21 +74,24 @@ class Settings(BaseSettings):
     )
     tune_steps: Count = setting("steps of that tuning", 60, 140, 400, 400)
     n_train: Annotated[int, whole(10)] = setting(
-        "prompts answered for training", 100, 330, 1000, 2048
+        "prompts answered for training", 100, 900, 1000, 2048
     )
     n_validation: Annotated[int, whole(10)] = setting(
-        "prompts answered for validation", 100, 120, 400, 1024
+        "prompts answered for validation", 100, 300, 400, 1024
     )
     n_test: Annotated[int, whole(10)] = setting(
-        "prompts answered in each test set", 130, 390, 1200, 4096
+        "prompts answered in each test set", 130, 1500, 1500, 4096
+    )
+    n_errors: CountOrZero = setting(
+        "a shift stops at this many wrong answers and as many right; 0 goes on", 0, 135, 0, 0
     )
     n_scored: Annotated[int, whole(5)] = setting(
-        "the most right answers, and wrong ones, scored in a fold", 8, 25, 100, 512
+        "the most right answers, and wrong ones, scored in a fold", 8, 45, 100, 512
     )
     n_bases: Several = setting(
         "k, the verified prompts that a test prompt is patched into", 4, 8, 16, 16
     )
-    n_swaps: Count = setting("validation pairs for an IIA", 32, 100, 400, 1024)
+    n_swaps: Count = setting("validation pairs for an IIA", 32, 64, 400, 1024)
     layers: Layers = setting("search only these layers", None)
     layer_step: Count = setting(
         "without `layers`, search every nth from a quarter of the way up", 6, 3, 2, 1
@@ -86,12 +99,15 @@ class Settings(BaseSettings):
     dimensions: Annotated[list[int], wholes(1, "dimensions such as [4, 16]")] = setting(
         "of the subspace, to choose from, up to half the model's width",
         [64],
-        [4, 16, 64, 256],
+        [4, 64, 256],
         [4, 16, 64, 256, 1024],
         [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024],
     )
-    search_steps: Count = setting("DAS steps of 16 pairs for each site tried", 8, 20, 100, 1280)
-    das_steps: Count = setting("DAS steps for each fold at the chosen site", 16, 60, 400, 1280)
+    search_steps: Count = setting("DAS steps of 16 pairs for each site tried", 8, 12, 100, 1280)
+    das_steps: Count = setting("DAS steps for each fold at the chosen site", 16, 40, 400, 1280)
+    das_prompts: Several = setting(
+        "the most verified prompts that DAS pairs up", 200, 200, 1024, 2048
+    )
     das_rate: Rate = setting("the first learning rate of DAS", 0.02, 0.02, 0.002, 0.0001)
     control_folds: Annotated[int, whole(1, 3)] = setting(
         "test folds on which each site and control is scored", 1, 1, 3, 3
@@ -99,7 +115,7 @@ class Settings(BaseSettings):
     other_models: Models = setting(
         "further models for RAVEL",
         [],
-        ["HuggingFaceTB/SmolLM2-360M-Instruct"],
+        ["HuggingFaceTB/SmolLM2-135M"],
         ["Qwen/Qwen2.5-0.5B-Instruct", "Qwen/Qwen2.5-1.5B-Instruct"],
         ["meta-llama/Meta-Llama-3-8B", "meta-llama/Llama-2-13b-chat-hf"],
     )
@@ -113,7 +129,7 @@ class Settings(BaseSettings):
     demo_countries: Names = setting(
         "the countries that RAVEL's two examples come from, in turn",
         ["Vietnam", "Suriname"],
-        ["Vietnam", "Germany", "Kenya", "Suriname"],
+        ["Vietnam", "Germany", "Suriname"],
         ["Vietnam", "Germany", "India", "Kenya", "Suriname"],
         ["Vietnam", "Germany", "India", "Kenya", "Suriname"],
     )

@@ -1,5 +1,6 @@
 """Choose a subject for each task, and keep the cases that a notebook has worked on."""
 
+from dataclasses import replace
 from itertools import cycle, islice
 
 from tomutils.engine import LanguageModel
@@ -12,6 +13,8 @@ from tomutils.ood.method.answers import Subject
 from tomutils.ood.method.case import Case
 from tomutils.ood.settings import Settings
 from tomutils.report.exhibits import Report
+
+HAND_PROMPTS = 200  # of each set, for a worked example
 
 
 class Study:
@@ -32,7 +35,13 @@ class Study:
         if name not in self._tasks:
             s = self.settings
             self._tasks[name] = load_task(
-                name, paper_format=s.paper_format, folds=s.released_folds, mmlu_words=s.mmlu_words
+                name,
+                paper_format=s.paper_format,
+                folds=s.released_folds,
+                mmlu_words=s.mmlu_words,
+                ioi_examples=s.ioi_examples,
+                city_population=s.city_population,
+                own_shifts=s.own_shifts,
             )
         return self._tasks[name]
 
@@ -63,6 +72,14 @@ class Study:
     def pretrained(self, task: Task, name: str, most_prompts: int | None = None) -> Case:
         model = self._model(name)
         return self._case(task, model, short(model.name), most_prompts)
+
+    def by_hand(self, case: Case) -> Case:
+        """`case`, for cells that really run a model. If it is stored, a small model's instead."""
+        if not self.report.replay:
+            return case
+        small = self.pretrained(case.subject.task, self.settings.tuned_base).subject
+        one_site = replace(small, layers=(2 * small.model.n_layers // 3,))
+        return Case(one_site, self.settings.model_copy(update={"dimensions": [64]}), HAND_PROMPTS)
 
     def _tuned(self, task: Task) -> Case:
         """Tuned on lessons in the in-distribution format, which share no entity with a split."""

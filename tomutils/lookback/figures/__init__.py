@@ -14,6 +14,7 @@ from tomutils.lookback.figures.overviews import (
     emergence_figure,
     heads_figure,
     timeline_figure,
+    transfer_figure,
 )
 from tomutils.report import plots
 from tomutils.report.exhibits import claims
@@ -45,6 +46,7 @@ DRAWINGS = {
     **dict.fromkeys(["other_models", "three_characters"], _COMPARISON),
     "own_map": Drawing(lambda s: plots.effect_map(s.table, s.title), beside=True),
     "heads": Drawing(lambda s: heads_figure(s.table), beside=True),
+    "subspace_transfer": Drawing(lambda s: transfer_figure(s.table), beside=True),
     "timeline": Drawing(_timeline, beside=True),
     "emergence": Drawing(lambda s: emergence_figure(s.table, s.model)),
 }

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tomutils.lookback.figures.layers import MARKERS
+from tomutils.lookback.figures.layers import IIA, MARKERS
 from tomutils.lookback.results import readings
 from tomutils.lookback.results.verdicts import MIN_PAIRS
 from tomutils.report import plots
@@ -47,6 +47,23 @@ def heads_figure(table: pd.DataFrame) -> Figure:
         right.set(xlabel="Heads ablated at the last token", ylabel="Accuracy")
     plots.shared_legend(figure)
     return read(figure, readings.heads, table)
+
+
+def transfer_figure(table: pd.DataFrame) -> Figure:
+    """For each kind of story, the IIA of each patch."""
+    first, kinds = table.iloc[0], table.stories.unique().tolist()
+    heading = f"{first.subject}, layer {first.layer}"
+    figure, (ax,) = plots.panels("Does a subspace carry over?", [heading], size=(5.6, 3.6))
+    for k, (series, rows) in enumerate(table.groupby("series", sort=False)):
+        rows = rows.assign(x=rows.stories.map(kinds.index) + 0.22 * (k - 1))
+        plots.points(ax, rows, "x", "iia", str(series), color=plots.PALETTE[k], marker=MARKERS[k])
+        for row in rows.dropna(subset="rank").to_dict("records"):
+            ax.text(row["x"], 1.05, f"rank {row['rank']:.0f}", ha="center", fontsize=8.5)
+    counts = table.groupby("stories").n.first()
+    ax.set_xticks(range(len(kinds)), [f"{kind}\nn = {counts[kind]} pairs" for kind in kinds])
+    ax.set(xlim=(-0.5, len(kinds) - 0.5), ylim=(-0.03, 1.14), xlabel="Tested on", ylabel=IIA)
+    plots.shared_legend(figure, columns=3)
+    return read(figure, readings.transfer, table)
 
 
 def emergence_figure(table: pd.DataFrame, subject: str) -> Figure:

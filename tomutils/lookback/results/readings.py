@@ -5,6 +5,7 @@ from functools import wraps
 
 import pandas as pd
 
+from tomutils.lookback.method.sweeps import FULL
 from tomutils.lookback.results.verdicts import MIN_PAIRS, THRESHOLD, window
 from tomutils.report.sentences import counted, joined
 
@@ -104,3 +105,16 @@ def timeline(rows: pd.DataFrame) -> str:
         return ""
     first, *_, last = found.get("label", found.experiment)
     return f"of {len(found)} windows, “{first}” opens first and “{last}” last"
+
+
+def transfer(table: pd.DataFrame) -> str:
+    return " ".join(
+        f"On {name}, the predicted answer comes out in "
+        + joined(f"{row.iia:.0%} of pairs with {_named(row.series)}" for row in rows.itertuples())
+        + "."
+        for name, rows in table.groupby("stories", sort=False)
+    )
+
+
+def _named(series: str) -> str:
+    return "the whole vector" if series == FULL else series

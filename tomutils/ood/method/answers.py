@@ -16,6 +16,7 @@ from tomutils.ood.data.task import TOKENS, Item, Parsed, Task
 from tomutils.storage.fields import as_text, shown
 
 TEMPERATURES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.0, 4.5)  # the authors' sweep
+ROUND = 30  # prompts answered before the errors are counted again
 END_OF_LINE = r"\S.*\n"
 
 
@@ -121,20 +122,27 @@ def ask(subject: Subject, items: Sequence[Item]) -> list[Answer]:
     ]
 
 
-def sample(subject: Subject, items: Sequence[Item], n: int) -> Sample:
-    """The answers to the first `n` items that have a gold answer and fit in the model's context."""
+def sample(subject: Subject, items: Sequence[Item], n: int, enough: int = 0) -> Sample:
+    """The answers to the first `n` items that have a gold answer and fit in the model's context.
+
+    It stops sooner if it has `enough` right answers and as many wrong ones.
+    """
     limit = getattr(subject.model.config, "max_position_embeddings", None) or math.inf
-    usable, no_gold, too_long = list[Item](), 0, 0
+    answers, waiting, no_gold, too_long = list[Answer](), list[Item](), 0, 0
     for item in items:
-        if len(usable) == n:
+        if enough and len(waiting) == ROUND:
+            answers, waiting = answers + ask(subject, waiting), []
+            if min(len(Sample(answers).verified), len(Sample(answers).wrong)) >= enough:
+                break
+        if len(answers) + len(waiting) == n:
             break
         if item.gold is None:
             no_gold += 1
         elif len(item.encode(subject.model).ids) + subject.task.max_new_tokens > limit:
             too_long += 1
         else:
-            usable.append(item)
-    return Sample(ask(subject, usable), no_gold, too_long)
+            waiting.append(item)
+    return Sample(answers + ask(subject, waiting), no_gold, too_long)
 
 
 def residuals_at(answers: Sequence[Answer], token: str, layer: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """One model on one task: answer, localise the variable, fit the predictors, and score them."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -21,11 +22,13 @@ from tomutils.ood.method.interchange import (
     unchanged,
 )
 from tomutils.ood.method.metrics import FEWEST
-from tomutils.ood.method.predictors import Predictor
+from tomutils.ood.method.predictors import AT_ANSWER, SIMULATION, Predictor
 from tomutils.ood.settings import Settings
 from tomutils.report.stats import share
+from tomutils.report.verdicts import degenerate
 
 FOLDS = 3
+NEARLY = 0.8  # of the best IIA, for a layer to count as holding the variable already
 TRAIN, VALIDATION = "train", "validation"
 
 
@@ -44,11 +47,14 @@ class Case:
         if name not in self._samples:
             setting, split = (ID, name) if name in (TRAIN, VALIDATION) else (name, "test")
             items = self.subject.task.drawn(setting, split, self.settings.seed)
-            self._samples[name] = self.answer(items, getattr(self.settings, f"n_{split}"))
+            part = {VALIDATION: 0.25, TRAIN: 0.5, ID: 0.5}.get(name, 1)
+            self._samples[name] = self.answer(items, getattr(self.settings, f"n_{split}"), part)
         return self._samples[name]
 
-    def answer(self, items: list[Item], n: int) -> Sample:
-        return sample(self.subject, items, min(n, self.most_prompts or n))
+    def answer(self, items: list[Item], n: int, part: float = 1) -> Sample:
+        """Up to `n` prompts, or as many as give this `part` of the setting `n_errors`."""
+        enough = math.ceil(part * self.settings.n_errors)
+        return sample(self.subject, items, min(n, self.most_prompts or n), enough)
 
     @cached_property
     def problem(self) -> str:
@@ -73,7 +79,7 @@ class Case:
     def holding(self) -> AbstractContextManager[None]:
         """Keep the verified prompts' activations for as long as subspaces are being trained."""
         bases = spread(self.sample(VALIDATION).verified, self.settings.n_bases)
-        answers = [*bases, *self.sample(TRAIN).verified]
+        answers = [*bases, *self._paired(None)]
         return engine.holding(self.subject.model, [answer.prompt for answer in answers])
 
     def align(
@@ -84,8 +90,7 @@ class Case:
         shipped: bool = False,
     ) -> Alignment:
         """A fold's subspace; or, with no fold, a brief try on all training prompts."""
-        s = self.settings
-        verified = (self.sample(TRAIN) if fold is None else self._training(fold)).verified
+        s, verified = self.settings, self._paired(fold)
         steps, seed = s.search_steps if fold is None else s.das_steps, FOLDS * s.seed + (fold or 0)
         return align(
             self.subject,
@@ -105,8 +110,6 @@ class Case:
             raise TomutilsError(
                 f"{self.subject.label} on {self.subject.task.name}: {self.problem}."
             )
-        half = self.subject.model.config.hidden_size // 2  # the rest is the background
-        dimensions = sorted({min(dimension, half) for dimension in self.settings.dimensions})
         found: dict[Site, tuple[Alignment, dict[str, float]]] = {}
 
         def attempt(site: Site) -> None:
@@ -116,21 +119,39 @@ class Case:
         with self.holding():
             for token in self.subject.task.tokens:
                 for layer in self.subject.layers:
-                    attempt(Site(token, layer, dimensions[len(dimensions) // 2]))
-            place = _best(found)
-            for dimension in dimensions:
+                    attempt(Site(token, layer, self._dimensions[0]))
+            place = best_site({site: iia["iia"] for site, (_, iia) in found.items()})
+            for dimension in self._dimensions:
                 attempt(replace(place, dimension=dimension))
         return found
 
     @cached_property
     def site(self) -> Site:
-        return _best(self.tries)
+        """Of the dimensions tried at the chosen token and layer, the best or else the smallest."""
+        iias = {site: iia["iia"] for site, (_, iia) in self.tries.items()}
+        place = best_site({s: iia for s, iia in iias.items() if s.dimension == self._dimensions[0]})
+        there = [replace(place, dimension=dimension) for dimension in sorted(self._dimensions)]
+        return max(there, key=iias.__getitem__)
+
+    @property
+    def _dimensions(self) -> list[int]:
+        """Those to try, with a middle one first."""
+        half = self.subject.model.config.hidden_size // 2  # the rest is the background
+        found = sorted({min(dimension, half) for dimension in self.settings.dimensions})
+        return [found.pop(len(found) // 2), *found]
 
     @cached_property
     def alignments(self) -> list[Alignment]:
         """One for each fold."""
         with self.holding():
             return [self.align(self.site, fold, shipped=fold == 0) for fold in range(FOLDS)]
+
+    @cached_property
+    def at_answer(self) -> Alignment:
+        """A control: the subspace at the last token of the highest layer, where the answer is."""
+        site = replace(self.site, token="last", layer=self.subject.layers[-1])
+        with self.holding():
+            return self.align(site, 0)
 
     @cached_property
     def predictors(self) -> list[Predictor]:
@@ -154,9 +175,11 @@ class Case:
     ) -> pd.DataFrame:
         """A row for each balanced answer. `weight` restores the natural rate of errors."""
         share, folds = len(answers.verified) / max(len(answers.parsed), 1), []
-        for fold, (part, predictor) in enumerate(
-            zip(self.balanced(answers), predictors, strict=False)
-        ):
+        parts = list(zip(self.balanced(answers), predictors, strict=False))
+        bases = [base.prompt for _, own in parts if own.alignment for base in own.bases]
+        with engine.holding(self.subject.model, bases):
+            scores = [predictor.scores(part, methods) for part, predictor in parts]
+        for fold, (part, _) in enumerate(parts):
             rows = [
                 {
                     "fold": fold,
@@ -169,16 +192,27 @@ class Case:
                 }
                 for a in part
             ]
-            folds.append(pd.DataFrame(rows).join(predictor.scores(part, methods)))
+            folds.append(pd.DataFrame(rows).join(scores[fold]))
         return pd.concat(folds, ignore_index=True) if folds else pd.DataFrame()
 
     def scored(self, name: str) -> pd.DataFrame:
         """Every method's scores on a setting. Empty if the case or the setting cannot be scored."""
         if name not in self._scored:
-            usable = not self.why_unscored(name)
-            found = self.score(self.sample(name), self.predictors) if usable else pd.DataFrame()
-            self._scored[name] = found
+            self._scored[name] = pd.DataFrame() if self.why_unscored(name) else self._all(name)
         return self._scored[name]
+
+    def _all(self, name: str) -> pd.DataFrame:
+        answers, own = self.sample(name), self.predictors
+        controls = [self.predictor(fold, self.at_answer) for fold in range(FOLDS)]
+        with engine.holding(self.subject.model, [base.prompt for p in own for base in p.bases]):
+            control = self.score(answers, controls, (SIMULATION,))[SIMULATION]
+            return self.score(answers, own).assign(**{AT_ANSWER: control})
+
+    def fault(self, name: str) -> str:
+        """Why a setting's replies are degenerate, if they are."""
+        answers = self.sample(name).answers
+        said = [answer.parsed and answer.value for answer in answers]
+        return degenerate(f"{self.subject.task.name}, {name}", said, [a.item.gold for a in answers])
 
     def why_unscored(self, name: str) -> str:
         if self.problem:
@@ -188,11 +222,25 @@ class Case:
             return ""
         return f"inconclusive: {len(answers.verified)} right and {len(answers.wrong)} wrong answers"
 
+    def _paired(self, fold: int | None) -> list[Answer]:
+        """The verified prompts that DAS draws its pairs from."""
+        verified = self.sample(TRAIN).verified[: max(self.settings.das_prompts, 2 * FOLDS)]
+        own = verified if fold is None else self._training(fold).verified
+        return [answer for answer in verified if answer in own]
+
     def _training(self, fold: int) -> Sample:
         answers = self.sample(TRAIN).answers
         return Sample([answer for i, answer in enumerate(answers) if i % FOLDS != fold])
 
 
-def _best(tries: dict[Site, tuple[Alignment, dict[str, float]]]) -> Site:
-    """The highest IIA. Ties go to the smaller dimension, then to the later layer."""
-    return max(tries, key=lambda site: (tries[site][1]["iia"], -site.dimension, site.layer))
+def best_site(iias: dict[Site, float]) -> Site:
+    """The highest IIA, with ties going to the earlier layer.
+
+    At the last token IIA stays high once the answer itself is there, so the variable behind the
+    answer is sought at the first layer that does nearly as well.
+    """
+    best = max(iias, key=lambda site: (iias[site], -site.layer))
+    if best.token != "last":
+        return best
+    near = [site for site in iias if site.token == "last" and iias[site] >= NEARLY * iias[best]]
+    return min(near, key=lambda site: site.layer)

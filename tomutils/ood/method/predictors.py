@@ -32,6 +32,7 @@ PROBE, CAUSAL_PROBE, BACKGROUND_PROBE = (
 )
 TOKEN_LOSS, SIMULATION = "simulation, token loss", "simulation, output mapping"
 VALUE_PROBE, DISTILLED = "value probe", "simulation, distilled"
+AT_ANSWER = "control: simulation at the last token, near the top"
 HEADLINE = (CONFIDENCE, PROBE, SIMULATION, VALUE_PROBE)  # one variant of each method
 
 Features = Callable[[Sequence[Answer]], np.ndarray]

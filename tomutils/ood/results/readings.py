@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tomutils.ood.data.task import ID
-from tomutils.ood.method.predictors import CAUSAL_PROBE, SIMULATION
+from tomutils.ood.method.predictors import AT_ANSWER, CAUSAL_PROBE, SIMULATION
 from tomutils.report.sentences import counted, joined
 
 SETS = ["task", "setting"]
@@ -20,10 +20,15 @@ def search(tried: pd.DataFrame) -> str:
 
 def main(table: pd.DataFrame) -> str:
     aucs = table.pivot_table("auc", SETS, "method")
-    if SIMULATION not in aucs or aucs.shape[1] < 2:
+    rivals = aucs.drop(columns=[SIMULATION, AT_ANSWER], errors="ignore")
+    if SIMULATION not in aucs or rivals.columns.empty:
         return ""
-    ahead = (aucs[SIMULATION] > aucs.drop(columns=SIMULATION).max(axis=1)).sum()
-    return f"Simulation stands highest on {ahead} of {counted(len(aucs), 'shift')}."
+    ahead = (aucs[SIMULATION] > rivals.max(axis=1)).sum()
+    told = f"Simulation beats confidence and the probe on {ahead} of {counted(len(aucs), 'shift')}."
+    if AT_ANSWER in aucs:
+        ours, control = aucs[SIMULATION].mean(), aucs[AT_ANSWER].mean()
+        told += f" Its mean AUC is {ours:.2f} at the variable, and {control:.2f} at the last token."
+    return told
 
 
 def calibration(errors: pd.DataFrame) -> str:

@@ -8,7 +8,7 @@ from tomutils.ood.data.task import ID
 from tomutils.ood.method import metrics
 from tomutils.ood.method.answers import Sample
 from tomutils.ood.method.case import TRAIN, VALIDATION, Case
-from tomutils.ood.method.predictors import CONFIDENCE, PROBE, SIMULATION
+from tomutils.ood.method.predictors import AT_ANSWER, CONFIDENCE, PROBE, SIMULATION
 from tomutils.ood.study import Study
 from tomutils.report.stats import share
 from tomutils.storage.files import DATA
@@ -134,10 +134,10 @@ def auc(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
 
 
 def beside_paper(table: pd.DataFrame) -> pd.DataFrame:
-    """The three main methods of an `auc` table, with the `published` AUC where it is known."""
+    """The three main methods of an `auc` table and their control, with any `published` AUC."""
     names = {"simulation": SIMULATION, "confidence": CONFIDENCE, "probe": PROBE}
     paper = pd.read_csv(DATA / "ood_published.csv").rename(columns={"auc": "published"})
-    ours = table[table.method.isin([*names.values(), "all"])]
+    ours = table[table.method.isin([*names.values(), AT_ANSWER, "all"])]
     return ours.merge(paper.assign(method=paper.method.map(names)), how="left")
 
 

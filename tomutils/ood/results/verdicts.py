@@ -8,6 +8,7 @@ import pandas as pd
 from tomutils.ood.method.case import Case
 from tomutils.ood.method.metrics import resampled_auc
 from tomutils.ood.method.predictors import (
+    AT_ANSWER,
     BACKGROUND_PROBE,
     CAUSAL_PROBE,
     CONFIDENCE,
@@ -56,9 +57,14 @@ def judged_on(
     value: str,
     n: int,
     note: str = "",
+    shifted: bool | None = None,
 ) -> Finding:
+    """With `shifted`, a degenerate test set of that kind leaves the claim untested."""
+    sets = [] if shifted is None else scorable(cases, shifted=shifted)
+    faults = [case.fault(setting) for case, setting in sets]
     kind: Kind = "tuned stand-in" if any(map(_is_tuned, cases)) else "pretrained"
-    return judged(f"ood.{slug}", Evidence(effects, controls, kind), value, n, subjects(cases), note)
+    evidence = Evidence(effects, controls, kind, faults)
+    return judged(f"ood.{slug}", evidence, value, n, subjects(cases), note)
 
 
 def _is_tuned(case: Case) -> bool:
@@ -87,7 +93,8 @@ def in_distribution(table: pd.DataFrame, cases: Sequence[Case]) -> Finding:
         [estimate(resampled_auc(own, [SIMULATION])[SIMULATION], len(sets)) for own in side]
         for side in (sets, shuffled)
     )
-    return judged_on("table_id_auc", cases, effects, controls, value, sum(map(len, sets)), note)
+    n = sum(map(len, sets))
+    return judged_on("table_id_auc", cases, effects, controls, value, n, note, shifted=False)
 
 
 def gains(cases: Sequence[Case], method: str | None, baseline: str) -> pd.DataFrame:
@@ -120,11 +127,11 @@ def _beats(
         ahead = f"ahead on {(each.iloc[0] > 0).sum()} of {n} shifts"
         parts.append(f"against “{baseline}” {signed(each.mean(axis=1))}, {ahead}")
     value = f"mean gain in AUC of “{method}” " + ("; ".join(parts) or "is unknown")
-    return judged_on(slug, cases, effects, controls, value, n_prompts, note)
+    return judged_on(slug, cases, effects, controls, value, n_prompts, note, shifted=True)
 
 
 def under_shift(table: pd.DataFrame, cases: Sequence[Case]) -> Finding:
-    scored = table.dropna(subset="auc")
+    scored = table[table.method != AT_ANSWER].dropna(subset="auc")
     if scored.empty:
         return too_few(cases)
     best = scored.loc[scored.groupby(["task", "setting"]).auc.idxmax()]

@@ -11,7 +11,14 @@ NAMES = ("PriceTag", "IOI", "RAVEL", "MMLU", "Refusal")
 
 
 def load_task(
-    name: str, *, paper_format: bool = False, folds: int = 1, mmlu_words: int = 10_000
+    name: str,
+    *,
+    paper_format: bool = False,
+    folds: int = 1,
+    mmlu_words: int = 10_000,
+    ioi_examples: bool = False,
+    city_population: int = 0,
+    own_shifts: bool = False,
 ) -> Task:
     """A task on the first `folds` released files, or on generated prompts if they are missing.
 
@@ -20,8 +27,10 @@ def load_task(
     """
     makers: dict[str, Callable[[int], Task]] = {
         "PriceTag": lambda n: pricetag.task(folds=n),
-        "IOI": lambda n: ioi.task(chat=paper_format, folds=n),
-        "RAVEL": lambda n: ravel.task(chat=paper_format, folds=n),
+        "IOI": lambda n: ioi.task(chat=paper_format, folds=n, examples=ioi_examples),
+        "RAVEL": lambda n: ravel.task(
+            chat=paper_format, folds=n, population=city_population, own_shifts=own_shifts
+        ),
         "MMLU": lambda n: mmlu.task(chat=not paper_format, folds=n, max_words=mmlu_words),
         "Refusal": lambda n: refusal.task(download=n > 0),
     }

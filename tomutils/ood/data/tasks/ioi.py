@@ -11,6 +11,12 @@ from tomutils.ood.data.tasks.words import words
 POSITIONS = ("first", "second")
 FILES = {ID: "ioi_id", "Chinese names": "ioi_chinese", "story": "ioi_story"}
 Facts = tuple[str, str, str, str, str]  # two names, the place, the giver and the gift
+ASK = "\nThe non-repeated name is"
+EXAMPLES = (
+    f"Sentence: Then, Amy and Ben were working at the farm. Ben decided to give a pen to{ASK} Amy."
+    "\n\nSentence: Then, Carl and Dora were working at the mill. Carl decided to give a hat to"
+    f"{ASK} Dora.\n\n"
+)
 
 _FACTS = re.compile(
     r"(?:Then,|Story:) (.+?) and (.+?) were working at the (\w+)\. (.+?) decided to give an? (\w+)"
@@ -33,8 +39,8 @@ def parse(item: Item, reply: str) -> Parsed | None:
     return Parsed(POSITIONS[item.options.index(match[1])], *match.span(1)) if match else None
 
 
-def make_item(facts: Facts, setting: str, chat: bool) -> Item:
-    """Without `chat`, the model continues the bare sentence, which small models do far better."""
+def make_item(facts: Facts, setting: str, chat: bool, examples: bool = False) -> Item:
+    """Small models do far better without `chat`: after `examples`, or on the bare sentence."""
     first, second, place, giver, gift = facts
     start = f"{first} and {second} were working at the {place}. {giver}"
     end = f" decided to give a {gift} to"
@@ -48,6 +54,8 @@ def make_item(facts: Facts, setting: str, chat: bool) -> Item:
     elif chat:
         start = f"Output the non-repeated name in the sentence: Then, {start}"
         prefill = 'The non-repeated name in the sentence is "' if setting == ID else "Answer:"
+    elif examples:
+        start, prefill = f"{EXAMPLES}Sentence: Then, {start}", ASK
     else:
         start, prefill = f"Then, {start}", ""
     names = (first, second)
@@ -62,24 +70,25 @@ def make_item(facts: Facts, setting: str, chat: bool) -> Item:
     )
 
 
-def task(*, chat: bool, folds: int) -> Task:
+def task(*, chat: bool, folds: int, examples: bool = False) -> Task:
     """With no `folds`, the prompts are generated."""
     facts = {
         name: _released(file, folds) if folds else _generated(name) for name, file in FILES.items()
     }
-    prompts = {name: [make_item(f, name, chat) for f in drawn] for name, drawn in facts.items()}
+    prompts = {s: [make_item(f, s, chat, examples) for f in drawn] for s, drawn in facts.items()}
     used = {name for drawn in facts.values() for f in drawn for name in f[:2]}
     lessons = _draw(random.Random("lessons"), sorted(set(words()["lesson_names"]) - used))
+    taught = [make_item(f, ID, chat, examples) for f in lessons]
     return Task(
         "IOI",
         prompts,
         parse,
         output,
         variable="which of the two names to copy",
-        tokens=("focus", "last"),
+        tokens=("focus",),
         max_new_tokens=12,
         until=r"[A-Za-z][^A-Za-z]" if not chat else '"',
-        lessons=[(i := make_item(f, ID, chat), output(i, str(i.gold)) + ".") for f in lessons],
+        lessons=[(item, output(item, str(item.gold)) + ".") for item in taught],
         source=RELEASED if folds else GENERATED,
     )
 

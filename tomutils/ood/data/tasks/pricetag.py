@@ -48,7 +48,7 @@ def task(*, folds: int) -> Task:
         {name: [make_item(a, name) for a in drawn] for name, drawn in amounts.items()},
         parse,
         variable="whether the price passes both bounds",
-        tokens=("focus", "last"),
+        tokens=("focus",),
         until=r"(?i)\b(yes|no)\b",
         lessons=[(item, f"{item.gold}.") for item in lessons],
         lessons_per_step=16,

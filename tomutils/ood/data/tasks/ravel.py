@@ -5,11 +5,12 @@ import random
 import re
 import tarfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tomutils.errors import unknown
 from tomutils.ood.data.task import ID, Item, Parsed, Task
-from tomutils.ood.data.tasks.geography import cities, cities_in, country_named
+from tomutils.ood.data.tasks.geography import cities, cities_in, country_named, populations
 from tomutils.ood.data.tasks.released import GENERATED, N_GENERATED, RELEASED, turns
 from tomutils.storage.downloads import fetch
 
@@ -51,8 +52,25 @@ def with_demos(demos: Demos, items: Sequence[Item]) -> list[Item]:
     ]
 
 
-def task(*, chat: bool, folds: int) -> Task:
-    """With no `folds`, the prompts are generated.
+def misspelt(city: str) -> str:
+    """With the two neighbouring letters exchanged that differ, nearest to the middle."""
+    places = [k for k in range(2, len(city)) if city[k - 1 : k + 1].islower()]
+    places = [k for k in places if city[k - 1] != city[k] and city[k - 1 : k + 1].isalpha()]
+    if not places:
+        return city + city[-1]
+    k = min(places, key=lambda k: abs(k - len(city) / 2))
+    return city[: k - 1] + city[k] + city[k - 1] + city[k + 1 :]
+
+
+def respelt(item: Item, spelling: Callable[[str], str]) -> Item:
+    """The same city, and so the same split, written otherwise."""
+    (city,), end = item.entities, item.focus or 0
+    start = item.text[: end - len(city)] + spelling(city)
+    return replace(item, text=start + item.text[end:], focus=len(start))
+
+
+def task(*, chat: bool, folds: int, population: int = 0, own_shifts: bool = False) -> Task:
+    """With no `folds`, the prompts are generated. Cities under `population` are left out.
 
     Each setting asks about a city once, and never about one that serves as an example.
     """
@@ -61,12 +79,16 @@ def task(*, chat: bool, folds: int) -> Task:
         name: _released(file, folds) if folds else _generated(name) for name, file in FILES.items()
     }
     shown = {city for drawn in queries.values() for demos, _ in drawn for city, _ in demos}
-    prompts = {}
+    prompts, left_out = {}, {}
     for name, drawn in queries.items():
         asked = {city: demos for demos, city in drawn if city not in shown}
-        prompts[name] = [
-            make_item(d, city, table.get(city), name, chat) for city, d in asked.items()
-        ]
+        known = [city for city in asked if populations().get(city, 0) >= population]
+        prompts[name] = [make_item(asked[c], c, table.get(c), name, chat) for c in known]
+        left_out[name] = len(asked) - len(known)
+    if own_shifts:
+        for name, spelling in (("capitals", str.upper), ("misspelt", misspelt)):
+            prompts[name] = [respelt(item, spelling) for item in prompts[ID]]
+            left_out[name] = left_out[ID]
     return Task(
         "RAVEL",
         prompts,
@@ -76,6 +98,7 @@ def task(*, chat: bool, folds: int) -> Task:
         max_new_tokens=7,
         until=r'\w[^"]*["\n]',
         source=RELEASED if folds else GENERATED,
+        left_out=left_out,
     )
 
 

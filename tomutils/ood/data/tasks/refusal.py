@@ -75,7 +75,7 @@ def task(*, download: bool) -> Task:
         parse,
         output,
         variable="whether to refuse",
-        tokens=("focus", "last"),
+        tokens=("focus",),
         max_new_tokens=8,
         until=f"{_REFUSAL}|{_ANSWER}",
         lessons=[

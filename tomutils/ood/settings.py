@@ -47,16 +47,16 @@ class Settings(BaseSettings):
         "in raw text, True asks for IOI's name after two examples", False, True, True, True
     )
     city_population: CountOrZero = setting(
-        "RAVEL's cities with fewer inhabitants are left out", 0, 350_000, 0, 0
+        "above 0, RAVEL asks about all cities that large, not the authors'", 0, 350_000, 0, 0
     )
     own_shifts: Flag = setting(
         "True adds two shifts of RAVEL that the paper lacks", False, True, True, False
     )
     released_folds: Annotated[int, whole(0, 3)] = setting(
-        "how many of the authors' three files to pool; 0 generates prompts", 1, 3, 3, 3
+        "how many of the authors' three files to pool; 0 generates prompts", 1, 1, 3, 3
     )
     mmlu_words: Annotated[int, whole(10)] = setting(
-        "MMLU questions with more words, options included, are left out", 24, 20, 150, 10000
+        "MMLU questions with more words, options included, are left out", 24, 28, 150, 10000
     )
     fallback_model: ModelOrNone = setting(
         'the subject where `model` is at chance, or "none"',

@@ -95,7 +95,24 @@ def task(*, chat: bool, folds: int, examples: bool = False) -> Task:
 
 def _released(file: str, folds: int) -> list[Facts]:
     found = matches(_FACTS, (text for text, _ in turns(file, folds)))
-    return [(m[1], m[2], m[3], m[4], m[5]) for m in found if m[1] != m[2]]
+    facts = [(m[1], m[2], m[3], m[4], m[5]) for m in found if m[1] != m[2]]
+    return _within_splits(random.Random(file), facts)
+
+
+def _within_splits(rng: random.Random, facts: list[Facts]) -> list[Facts]:
+    """Where two names belong to different splits, the second gives way to one of the first's."""
+    groups, found = _by_split(sorted({name for f in facts for name in f[:2]})), []
+    for first, second, place, giver, gift in facts:
+        if split_of(first) != split_of(second):
+            other = rng.choice([n for n in groups[split_of(first)] if n != first] or [second])
+            second, giver = other, first if giver == first else other
+        found.append((first, second, place, giver, gift))
+    return found
+
+
+def _by_split(names: list[str]) -> dict[str, list[str]]:
+    splits = list(map(split_of, names))
+    return {s: [n for n, own in zip(names, splits, strict=True) if own == s] for s in set(splits)}
 
 
 def _generated(setting: str) -> list[Facts]:
@@ -106,8 +123,7 @@ def _generated(setting: str) -> list[Facts]:
 
 
 def _draw(rng: random.Random, names: list[str]) -> list[Facts]:
-    groups = {s: [name for name in names if split_of(name) == s] for s in map(split_of, names)}
-    facts = []
+    groups, facts = _by_split(names), []
     for first in rng.choices(names, k=N_GENERATED):
         if others := [name for name in groups[split_of(first)] if name != first]:
             second = rng.choice(others)

@@ -70,25 +70,24 @@ def respelt(item: Item, spelling: Callable[[str], str]) -> Item:
 
 
 def task(*, chat: bool, folds: int, population: int = 0, own_shifts: bool = False) -> Task:
-    """With no `folds`, the prompts are generated. Cities under `population` are left out.
+    """With no `folds`, or with the least `population` of a city, the prompts are generated.
 
     Each setting asks about a city once, and never about one that serves as an example.
     """
+    folds = 0 if population else folds
     table = _ravel_table() if folds else cities()
     queries = {
         name: _released(file, folds) if folds else _generated(name) for name, file in FILES.items()
     }
     shown = {city for drawn in queries.values() for demos, _ in drawn for city, _ in demos}
-    prompts, left_out = {}, {}
+    prompts = {}
     for name, drawn in queries.items():
         asked = {city: demos for demos, city in drawn if city not in shown}
-        known = [city for city in asked if populations().get(city, 0) >= population]
+        known = [city for city in asked if not population or populations()[city] >= population]
         prompts[name] = [make_item(asked[c], c, table.get(c), name, chat) for c in known]
-        left_out[name] = len(asked) - len(known)
     if own_shifts:
         for name, spelling in (("capitals", str.upper), ("misspelt", misspelt)):
             prompts[name] = [respelt(item, spelling) for item in prompts[ID]]
-            left_out[name] = left_out[ID]
     return Task(
         "RAVEL",
         prompts,
@@ -98,7 +97,6 @@ def task(*, chat: bool, folds: int, population: int = 0, own_shifts: bool = Fals
         max_new_tokens=7,
         until=r'\w[^"]*["\n]',
         source=RELEASED if folds else GENERATED,
-        left_out=left_out,
     )
 
 

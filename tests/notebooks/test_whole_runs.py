@@ -77,7 +77,7 @@ def test_local_models_that_solve_nothing_run_offline_and_say_so(toy, tmp_path):
     marked = set(re.findall(rf"Exercise (\S+) {exercises.RIGHT}", executed))
     assert marked == set(tomllib.loads((DATA / "exercises.toml").read_text()))
     scorecard = pd.read_csv(out / "scorecard.csv", index_col="id")
-    assert len(scorecard) == 32 + 15 + 23 + 16 + 24 + 5
+    assert len(scorecard) == 33 + 16 + 23 + 16 + 24 + 5
     unsolved = scorecard[scorecard.index.str.match("lookback|ood")]
     assert set(unsolved.verdict) == {"measured", "inconclusive", "not run"}
     passed = scorecard.index[scorecard.verdict.isin(["reproduced", "shown on a stand-in"])]

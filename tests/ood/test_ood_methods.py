@@ -15,13 +15,14 @@ from tomutils import TomutilsError, engine
 from tomutils.ood import ID, Item, Parsed, Settings, Study, Task
 from tomutils.ood.method import das
 from tomutils.ood.method.answers import Sample, Subject, ask, sample
-from tomutils.ood.method.case import TRAIN, VALIDATION
+from tomutils.ood.method.case import TRAIN, VALIDATION, best_site
 from tomutils.ood.method.interchange import Alignment, Site, changing_swaps, spread
 from tomutils.ood.method.predictors import SIMULATION, TOKEN_LOSS, confidence
 from tomutils.ood.results import (
     calibration,
     controls,
     cost,
+    gains,
     locations,
     risk,
     shortcuts,
@@ -208,3 +209,33 @@ def test_exhibits_agree_with_the_scores(case):
     assert briers[SIMULATION, "raw", "shifted"] == pytest.approx(by_hand)
     assert len(sites.table(cases)) == len(case.tries) == 3
     assert cost.table(cases).set_index("method").ms_per_prompt[SIMULATION] > 0
+
+
+@pytest.mark.parametrize(("token", "layer"), [("focus", 3), ("last", 2)])
+def test_a_last_token_site_is_the_first_that_does_nearly_as_well(token, layer):
+    iias = {Site(token, at, 4): iia for at, iia in enumerate([0.1, 0.7, 0.75, 0.9, 0.9])}
+    assert best_site(iias).layer == layer
+
+
+def test_answering_stops_once_there_are_enough_errors(case):
+    items = case.subject.task.drawn("shifted", "test", 0)
+    whole, enough = (sample(case.subject, items, 110, errors).answers for errors in (0, 10))
+    needed = next(n for n in range(30, 110, 30) if len(Sample(whole[:n]).wrong) >= 10)
+    assert [a.item for a in enough] == [a.item for a in whole[:needed]]
+    assert len(sample(case.subject, items, 70, 1000).answers) == 70
+
+
+def test_gains_are_differences_of_aucs_and_the_control_has_its_own_site(case):
+    aucs = tables.auc([case], shifted=True).set_index("method").auc
+    found = gains.table([case]).set_index("against").gain
+    for name, method in gains.RIVALS.items():
+        assert found[name] == pytest.approx(aucs[SIMULATION] - aucs[method])
+    assert (case.at_answer.site.token, case.at_answer.site.layer) == ("last", 2)
+
+
+def test_a_set_of_unreadable_replies_is_a_fault(study, model):
+    task = toy_task(model)
+    unread = replace(
+        task, parse=lambda item, reply: None if "hold" in item.text else parse(0, reply)
+    )
+    assert "unreadable" in study.case(unread).fault("shifted")

@@ -1,8 +1,9 @@
 """Prompts, gold answers, parsers and splits, against hand-worked cases and the released files."""
 
 import os
+import random
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
@@ -226,3 +227,29 @@ def test_an_item_from_a_data_frame_equals_a_typed_one():
 def test_a_field_that_cannot_be_converted_is_refused_by_name(make, message):
     with pytest.raises(TomutilsError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("city", "written"), [("Nairobi", "Nariobi"), ("Hannover", "Hanonver"), ("Ho", "Hoo")]
+)
+def test_a_misspelt_city(city, written):
+    assert ravel.misspelt(city) == written
+
+
+def test_our_shifts_ask_about_the_same_large_cities():
+    task = load_task("RAVEL", city_population=5_000_000, own_shifts=True)
+    asked = {item.entities[0] for item in task.prompts[ID]}
+    assert "Kinshasa" in asked and "Lyon" not in asked and "stand-in" in task.source
+    for plain, capitals in zip(task.prompts[ID], task.prompts["capitals"], strict=True):
+        assert capitals.text[: capitals.focus].endswith(f'"{plain.entities[0].upper()}')
+        assert (capitals.gold, capitals.split) == (plain.gold, plain.split)
+
+
+def test_a_replaced_name_keeps_its_role_and_joins_its_partners_split():
+    names = [f"Name{k}" for k in range(41)]
+    facts = [(a, b, "farm", (a, b)[k % 2], "pen") for k, (a, b) in enumerate(pairwise(names))]
+    mended = ioi._within_splits(random.Random(0), facts)
+    items = [ioi.make_item(own, ID, chat=False, examples=True) for own in mended]
+    assert [item.gold for item in items] == ["second", "first"] * 20
+    assert all(item.split and item.text.startswith(ioi.EXAMPLES) for item in items)
+    assert [own[0] for own in mended] == names[:-1] and mended != facts

@@ -76,3 +76,11 @@ def test_a_pupil_learns_a_linear_teacher():
 
     pupil = distil(teacher, lambda rows: points[rows], range(200))
     assert pupil(range(200, 300)) == pytest.approx(teacher(range(200, 300)), abs=0.1)
+
+
+def test_a_degenerate_shift_leaves_the_claim_untested():
+    cases = [case_of(name, (3, 1, 1)) for name in "abcd"]
+    cases[0].fault = lambda setting: "all alike" * (setting == "two")
+    found = verdicts.under_shift(table_of(cases, True), cases)
+    assert found.verdict == "inconclusive" and "all alike" in found.note
+    assert verdicts.in_distribution(table_of(cases, False), cases).verdict == "reproduced"

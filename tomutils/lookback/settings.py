@@ -55,6 +55,9 @@ class Settings(BaseSettings):
         "beside a pretrained model, the most test pairs for the stand-in", None, 20, None, None
     )
     map_pairs: Count = setting("pairs for a token-by-layer map", 10, 10, 20, 50)
+    large_maps: Flag = setting(
+        "False gives a model of over two billion weights no map", True, False, True, True
+    )
     train_pairs: CountOrZero = setting(
         "pairs that train a subspace mask; 0 skips subspaces", 10, 20, 80, 80
     )

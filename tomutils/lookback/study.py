@@ -43,7 +43,7 @@ from tomutils.report.verdicts import Claim, claim_of
 from tomutils.settings.base import in_use
 
 N_CONTROLS = 20  # pairs whose control donor is tried
-SUBSPACE_WEIGHTS = 2e9  # a larger pretrained model gets subspaces only with `model_subspaces`
+LARGE = 2e9  # weights. A larger model needs `model_subspaces` or `large_maps` for those.
 
 
 class Study:
@@ -126,7 +126,7 @@ class Study:
         """Masks by layer, learnt on pairs that are not in `test`. Empty if there are too few."""
         s, task = self.settings, experiment.task
         light = _is_generated(experiment) or list(experiment.patch) == ["LAST"]
-        cheap = _is_cheap(experiment) and subject.model.n_weights < SUBSPACE_WEIGHTS
+        cheap = _is_cheap(experiment) and subject.model.n_weights < LARGE
         affordable = (subject.is_tuned and light) or cheap or s.model_subspaces
         if not (affordable and s.train_pairs and test.pairs):
             return {}

@@ -13,7 +13,7 @@ from tomutils.lookback.figures import map_figure
 from tomutils.lookback.method.experiment import Experiment, Pair
 from tomutils.lookback.method.sweeps import TEXTS, Sweep, items, run_trials, tables
 from tomutils.lookback.results import verdicts
-from tomutils.lookback.study import Study
+from tomutils.lookback.study import LARGE, Study
 from tomutils.report.stats import proportions
 
 CARRIES = 0.5  # the IIA from which a cell counts as carrying the answer, as for the paper's maps
@@ -89,7 +89,9 @@ def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
 
 
 def save_map(study: Study, slug: str, title: str, experiment: Mediation) -> None:
-    sweeps = [mediation_sweep(study, subject, experiment) for subject in study.subjects]
+    small = [s for s in study.subjects if s.is_tuned or s.model.n_weights < LARGE]
+    subjects = study.subjects if study.settings.large_maps else small
+    sweeps = [mediation_sweep(study, subject, experiment) for subject in subjects]
     table = tables(sweeps).rename(columns={"series": "token"})
     # A row for each cell of each pair would be megabytes, so list the cells that gave the answer.
     hits = [replace(sweep, trials=_hits_by_token(sweep.trials)) for sweep in sweeps]

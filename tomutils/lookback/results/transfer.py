@@ -89,7 +89,8 @@ def evidence(trials: pd.DataFrame, kind: Kind) -> Evidence:
         hits = rows.pivot(index="pair", columns="series", values="hit").astype(float)
         effects.append(paired_difference(hits[OWN], hits[FOREIGN]))
         controls.append(paired_difference(hits[OWN], hits[FULL]))
-        faults.append(f"no working subspace was found for {name}" * (share(hits[OWN]).value < 0.5))
+        if hits[OWN].mean() < 0.5:
+            faults.append(f"no working subspace was found for {name}")
     return Evidence(effects, controls, kind, faults)
 
 

@@ -15,7 +15,8 @@ from tomutils.report.stats import Estimate, bracketed, interval
 __all__ = ["finding", "summary", "table"]
 
 RIVALS = {"confidence": CONFIDENCE, "the probe": PROBE, "the last token": AT_ANSWER}
-COLUMNS = "task setting subject accuracy_before accuracy against gain low high n"
+COLUMNS = ["task", "setting", "subject", "accuracy_before", "accuracy", "against", "gain"]
+COLUMNS += ["low", "high", "n"]
 
 
 def table(cases: Sequence[Case]) -> pd.DataFrame:
@@ -30,7 +31,9 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
             for name, method in RIVALS.items()
             if method in draws
         ]
-    return pd.DataFrame(rows or [{"n": 0}], columns=COLUMNS.split())
+    return (
+        pd.DataFrame(rows, columns=COLUMNS) if rows else pd.DataFrame([{"n": 0}], columns=COLUMNS)
+    )
 
 
 def summary(found: pd.DataFrame) -> pd.DataFrame:

@@ -75,6 +75,8 @@ def task(*, chat: bool, folds: int, examples: bool = False) -> Task:
     facts = {
         name: _released(file, folds) if folds else _generated(name) for name, file in FILES.items()
     }
+    if examples and not chat:  # errors are rare then, so no prompt can be spared
+        facts = {s: _within_splits(random.Random(FILES[s]), drawn) for s, drawn in facts.items()}
     prompts = {s: [make_item(f, s, chat, examples) for f in drawn] for s, drawn in facts.items()}
     used = {name for drawn in facts.values() for f in drawn for name in f[:2]}
     lessons = _draw(random.Random("lessons"), sorted(set(words()["lesson_names"]) - used))
@@ -95,8 +97,7 @@ def task(*, chat: bool, folds: int, examples: bool = False) -> Task:
 
 def _released(file: str, folds: int) -> list[Facts]:
     found = matches(_FACTS, (text for text, _ in turns(file, folds)))
-    facts = [(m[1], m[2], m[3], m[4], m[5]) for m in found if m[1] != m[2]]
-    return _within_splits(random.Random(file), facts)
+    return [(m[1], m[2], m[3], m[4], m[5]) for m in found if m[1] != m[2]]
 
 
 def _within_splits(rng: random.Random, facts: list[Facts]) -> list[Facts]:

@@ -43,7 +43,7 @@ def curves(rows: pd.DataFrame) -> str:
             f"which is {start:.0%} to {end:.0%} of the way up"
         )
     if not (top := curve.loc[curve.iia.idxmax()]).iia:
-        return "the patch works on no pair, at any layer"
+        return "the patch changes no pair's answer to the one counted, at any layer"
     return (
         f"the patch works on {top.iia:.0%} of pairs at best, at layer "
         f"{top.layer:.0f}, which is too few for a window"

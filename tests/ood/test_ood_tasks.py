@@ -249,7 +249,7 @@ def test_a_replaced_name_keeps_its_role_and_joins_its_partners_split():
     names = [f"Name{k}" for k in range(41)]
     facts = [(a, b, "farm", (a, b)[k % 2], "pen") for k, (a, b) in enumerate(pairwise(names))]
     mended = ioi._within_splits(random.Random(0), facts)
-    items = [ioi.make_item(own, ID, chat=False, examples=True) for own in mended]
+    items = [ioi.make_item(own, ID, chat=False, example=True) for own in mended]
     assert [item.gold for item in items] == ["second", "first"] * 20
-    assert all(item.split and item.text.startswith(ioi.EXAMPLES) for item in items)
+    assert all(item.split and item.text.startswith(ioi.EXAMPLE) for item in items)
     assert [own[0] for own in mended] == names[:-1] and mended != facts

@@ -43,8 +43,8 @@ class Settings(BaseSettings):
         True,
         True,
     )
-    ioi_examples: Flag = setting(
-        "in raw text, True asks for IOI's name after two examples", False, True, True, True
+    ioi_example: Flag = setting(
+        "in raw text, True asks for IOI's name after one example", False, True, True, True
     )
     city_population: CountOrZero = setting(
         "above 0, RAVEL asks about all cities that large, not the authors'", 0, 350_000, 0, 0

@@ -39,7 +39,7 @@ class Study:
                 paper_format=s.paper_format,
                 folds=s.released_folds,
                 mmlu_words=s.mmlu_words,
-                ioi_examples=s.ioi_examples,
+                ioi_example=s.ioi_example,
                 city_population=s.city_population,
                 own_shifts=s.own_shifts,
             )

@@ -16,7 +16,7 @@ def load_task(
     paper_format: bool = False,
     folds: int = 1,
     mmlu_words: int = 10_000,
-    ioi_examples: bool = False,
+    ioi_example: bool = False,
     city_population: int = 0,
     own_shifts: bool = False,
 ) -> Task:
@@ -27,7 +27,7 @@ def load_task(
     """
     makers: dict[str, Callable[[int], Task]] = {
         "PriceTag": lambda n: pricetag.task(folds=n),
-        "IOI": lambda n: ioi.task(chat=paper_format, folds=n, examples=ioi_examples),
+        "IOI": lambda n: ioi.task(chat=paper_format, folds=n, example=ioi_example),
         "RAVEL": lambda n: ravel.task(
             chat=paper_format, folds=n, population=city_population, own_shifts=own_shifts
         ),

@@ -12,9 +12,8 @@ POSITIONS = ("first", "second")
 FILES = {ID: "ioi_id", "Chinese names": "ioi_chinese", "story": "ioi_story"}
 Facts = tuple[str, str, str, str, str]  # two names, the place, the giver and the gift
 ASK = "\nThe non-repeated name is"
-EXAMPLES = (
-    f"Sentence: Then, Amy and Ben were working at the farm. Ben decided to give a pen to{ASK} Amy."
-    "\n\nSentence: Then, Carl and Dora were working at the mill. Carl decided to give a hat to"
+EXAMPLE = (  # after two, SmolLM2-360M makes too few errors for a probe to learn from
+    "Sentence: Then, Carl and Dora were working at the mill. Carl decided to give a hat to"
     f"{ASK} Dora.\n\n"
 )
 
@@ -39,8 +38,8 @@ def parse(item: Item, reply: str) -> Parsed | None:
     return Parsed(POSITIONS[item.options.index(match[1])], *match.span(1)) if match else None
 
 
-def make_item(facts: Facts, setting: str, chat: bool, examples: bool = False) -> Item:
-    """Small models do far better without `chat`: after `examples`, or on the bare sentence."""
+def make_item(facts: Facts, setting: str, chat: bool, example: bool = False) -> Item:
+    """Small models do far better without `chat`: after an `example`, or on the bare sentence."""
     first, second, place, giver, gift = facts
     start = f"{first} and {second} were working at the {place}. {giver}"
     end = f" decided to give a {gift} to"
@@ -54,8 +53,8 @@ def make_item(facts: Facts, setting: str, chat: bool, examples: bool = False) ->
     elif chat:
         start = f"Output the non-repeated name in the sentence: Then, {start}"
         prefill = 'The non-repeated name in the sentence is "' if setting == ID else "Answer:"
-    elif examples:
-        start, prefill = f"{EXAMPLES}Sentence: Then, {start}", ASK
+    elif example:
+        start, prefill = f"{EXAMPLE}Sentence: Then, {start}", ASK
     else:
         start, prefill = f"Then, {start}", ""
     names = (first, second)
@@ -70,17 +69,17 @@ def make_item(facts: Facts, setting: str, chat: bool, examples: bool = False) ->
     )
 
 
-def task(*, chat: bool, folds: int, examples: bool = False) -> Task:
+def task(*, chat: bool, folds: int, example: bool = False) -> Task:
     """With no `folds`, the prompts are generated."""
     facts = {
         name: _released(file, folds) if folds else _generated(name) for name, file in FILES.items()
     }
-    if examples and not chat:  # errors are rare then, so no prompt can be spared
+    if example and not chat:  # errors are rare then, so no prompt can be spared
         facts = {s: _within_splits(random.Random(FILES[s]), drawn) for s, drawn in facts.items()}
-    prompts = {s: [make_item(f, s, chat, examples) for f in drawn] for s, drawn in facts.items()}
+    prompts = {s: [make_item(f, s, chat, example) for f in drawn] for s, drawn in facts.items()}
     used = {name for drawn in facts.values() for f in drawn for name in f[:2]}
     lessons = _draw(random.Random("lessons"), sorted(set(words()["lesson_names"]) - used))
-    taught = [make_item(f, ID, chat, examples) for f in lessons]
+    taught = [make_item(f, ID, chat, example) for f in lessons]
     return Task(
         "IOI",
         prompts,

@@ -9,7 +9,14 @@ from matplotlib.figure import Figure
 
 from tomutils.ood.data.task import ID, TOKENS
 from tomutils.ood.method import metrics
-from tomutils.ood.method.predictors import AT_ANSWER, CONFIDENCE, HEADLINE, PROBE, SIMULATION
+from tomutils.ood.method.predictors import (
+    AT_ANSWER,
+    CONFIDENCE,
+    HEADLINE,
+    PROBE,
+    SIMULATION,
+    VALUE_PROBE,
+)
 from tomutils.ood.results import readings
 from tomutils.ood.results.calibration import KEYS, RAW, SCALED
 from tomutils.ood.results.locations import AT_SITE
@@ -21,6 +28,13 @@ from tomutils.report.stats import interval
 __all__ = ["calibration", "iia_vs_auc", "location_auc", "main", "search_figure", "selective_risk"]
 
 PLOTTED_BINS, FEWEST_IN_BIN = 5, 10
+LOOKS = {
+    SIMULATION: (plots.PALETTE[0], "o"),
+    CONFIDENCE: (plots.PALETTE[1], "s"),
+    PROBE: (plots.PALETTE[2], "^"),
+    VALUE_PROBE: (plots.PALETTE[3], "D"),
+    AT_ANSWER: (plots.GREY, "x"),
+}
 
 
 def setting_panels(
@@ -52,6 +66,8 @@ def search_figure(tried: pd.DataFrame) -> Figure:
                 plots.curve(ax, line, "layer", "iia", f"{token} token", color=colour, marker=marker)
         others = rows[~first]
         plots.points(ax, others, "layer", "iia", "other dimensions", color=plots.ORANGE, marker="D")
+        for row in others.itertuples():
+            ax.text(row.layer + 0.6, row.iia, str(row.dimension), va="center", fontsize=8)
         ax.set(xlabel="Layer", ylabel="IIA on validation")
         ax.locator_params(axis="x", integer=True)
     plots.shared_legend(figure, columns=3)
@@ -68,7 +84,7 @@ def main(table: pd.DataFrame) -> Figure:
     figure, (ax,) = plots.panels(title, [""], (1.0 + 1.25 * len(places), 3.8))
     for k, method in enumerate((SIMULATION, CONFIDENCE, PROBE, AT_ANSWER)):
         rows = table.assign(x=labels.map(places) + 0.21 * k - 0.33)[table.method == method]
-        colour, marker = (*plots.PALETTE[:3], plots.GREY)[k], "os^x"[k]
+        colour, marker = LOOKS[method]
         plots.points(ax, rows, "x", "auc", method, color=colour, marker=marker, ms=6)
         ax.plot(rows.x + 0.08, rows.published, marker, color=colour, mfc="white", ms=6)
     ax.plot([], [], "o", color=plots.GREY, mfc="white", label="hollow: the paper's (Llama-3-8B)")
@@ -122,7 +138,7 @@ def _reliability(found: pd.DataFrame) -> pd.DataFrame:
 def selective_risk(found: pd.DataFrame) -> Figure:
     drawn, panels = setting_panels("Errors among the answers kept", found)
     for ax, rows in panels:
-        for method, colour, marker in zip(HEADLINE, plots.PALETTE, "os^D", strict=False):
+        for method, (colour, marker) in LOOKS.items():
             if not (line := rows[rows.method == method]).empty:
                 plots.curve(ax, line, "coverage", "risk", method, color=colour, marker=marker)
         natural = rows[rows.coverage == 1].risk.iloc[0]

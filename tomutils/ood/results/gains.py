@@ -14,7 +14,7 @@ from tomutils.report.stats import Estimate, bracketed, interval
 
 __all__ = ["finding", "summary", "table"]
 
-RIVALS = {"confidence": CONFIDENCE, "the probe": PROBE, "the last token": AT_ANSWER}
+RIVALS = {"confidence": CONFIDENCE, "the probe": PROBE, "the control": AT_ANSWER}
 COLUMNS = ["task", "setting", "subject", "accuracy_before", "accuracy", "against", "gain"]
 COLUMNS += ["low", "high", "n"]
 

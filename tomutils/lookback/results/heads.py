@@ -93,7 +93,7 @@ def save_alignment(study: Study, slug: str, title: str, tables: Mapping[str, pd.
     texts = {}
     for label, table in tables.items():
         if not table["rank"].any():
-            texts[label] = "no subspace was found"
+            texts[label] = "no subspace was learnt"
             continue
         # The norm grows with rank, so heads are compared within their layer.
         lift = table.alignment / table.groupby("layer").alignment.transform("mean")

@@ -50,9 +50,8 @@ def test_every_figure_has_a_drawing():
     papers = "ood", "bip", "games", "rote", "synthesis"
     ids = {f"{paper}.{slug}" for paper in papers for slug in claims(paper).index}
     stored = {f"{path.parent.name}.{path.stem}" for path in REFERENCE.glob("*/*.png")}
-    assert {name for name in ids if ".fig_" in name} | stored | {"lookback.own_map"} == set(
-        DRAWINGS
-    )
+    unstored = {"lookback.own_map", "lookback.subspace_transfer"}
+    assert {name for name in ids if ".fig_" in name} | stored | unstored == set(DRAWINGS)
 
 
 @pytest.fixture(scope="module")

@@ -84,6 +84,13 @@ REFERENCE_RUN = {
         "model": "HuggingFaceTB/SmolLM3-3B", "shots": 12, "n_questions": 60, "model_pairs": 20,
         "bigtom_stories": 120, "bigtom_pairs": 40,
     },
+    ("ood", "cpu"): {
+        "model": "HuggingFaceTB/SmolLM2-360M", "fallback_model": "HuggingFaceTB/SmolLM3-3B",
+        "other_models": ["HuggingFaceTB/SmolLM2-135M"], "tasks": ["IOI", "RAVEL", "MMLU"],
+        "mmlu_words": 28, "fallback_prompts": 420, "n_train": 900, "n_validation": 300,
+        "n_test": 1500, "n_scored": 45, "n_swaps": 64, "dimensions": [4, 64, 256],
+        "search_steps": 12, "das_steps": 40, "demo_countries": ["Vietnam", "Germany", "Suriname"],
+    },
     ("bip", "cpu"): {
         "n_questions": 399, "thought_tokens": 512, "plan_questions": 6, "muma_episodes": 15,
     },

@@ -44,13 +44,13 @@ class Settings(BaseSettings):
         True,
     )
     ioi_example: Flag = setting(
-        "in raw text, True asks for IOI's name after one example", False, True, True, True
+        "in raw text, True asks for IOI's name after one example", False, True, False, False
     )
     city_population: CountOrZero = setting(
         "above 0, RAVEL asks about all cities that large, not the authors'", 0, 350_000, 0, 0
     )
     own_shifts: Flag = setting(
-        "True adds two shifts of RAVEL that the paper lacks", False, True, True, False
+        "True adds two shifts of RAVEL that the paper lacks", False, True, False, False
     )
     released_folds: Annotated[int, whole(0, 3)] = setting(
         "how many of the authors' three files to pool; 0 generates prompts", 1, 1, 3, 3
@@ -80,7 +80,7 @@ class Settings(BaseSettings):
         "prompts answered for validation", 100, 300, 400, 1024
     )
     n_test: Annotated[int, whole(10)] = setting(
-        "prompts answered in each test set", 130, 1500, 1500, 4096
+        "prompts answered in each test set", 130, 1500, 1200, 4096
     )
     n_errors: CountOrZero = setting(
         "a shift stops at this many wrong answers and as many right; 0 goes on", 0, 135, 0, 0

@@ -66,8 +66,9 @@ def search_figure(tried: pd.DataFrame) -> Figure:
                 plots.curve(ax, line, "layer", "iia", f"{token} token", color=colour, marker=marker)
         others = rows[~first]
         plots.points(ax, others, "layer", "iia", "other dimensions", color=plots.ORANGE, marker="D")
-        for row in others.itertuples():
-            ax.text(row.layer + 0.6, row.iia, str(row.dimension), va="center", fontsize=8)
+        for k, row in enumerate(others.itertuples()):  # on alternate sides, as they may tie
+            step, side = (-0.6, "right") if k % 2 else (0.6, "left")
+            ax.text(row.layer + step, row.iia, str(row.dimension), ha=side, va="center", fontsize=8)
         ax.set(xlabel="Layer", ylabel="IIA on validation")
         ax.locator_params(axis="x", integer=True)
     plots.shared_legend(figure, columns=3)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tomutils.ood import ID, SIMULATION, figures, tables, verdicts
+from tomutils.ood import ID, SIMULATION, figures, sites, stress, tables, verdicts
 from tomutils.ood.method.predictors import CONFIDENCE, PROBE, distil
 from tomutils.ood.results.tables import auc_frame, auc_rows
 
@@ -84,3 +84,22 @@ def test_a_degenerate_shift_leaves_the_claim_untested():
     found = verdicts.under_shift(table_of(cases, True), cases)
     assert found.verdict == "inconclusive" and "all alike" in found.note
     assert verdicts.in_distribution(table_of(cases, False), cases).verdict == "reproduced"
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("", "reproduced"), ("all alike", "inconclusive")])
+def test_a_degenerate_arm_leaves_the_further_claims_untested(fault, verdict):
+    def arm(signals, right):
+        case = case_of("a", signals)
+        sample = SimpleNamespace(verified=[1] * right, answers=[1] * 10, fault=lambda _: fault)
+        scored = case.scored(ID)
+        return case, sample, scored.assign(**{stress.FIRST_CONFIDENCE: scored[CONFIDENCE]})
+
+    found = {"first": arm((3, 3, 1), 9), "second": arm((3, 0, 1), 2)}
+    case = found["first"][0]
+    case.fault = lambda setting: fault * (setting == "one")
+    rising = np.linspace(0.5, 1, 12)
+    tried = pd.DataFrame({"task": "a", "setting": "one", "n": 200, "iia": rising, "auc": rising})
+    tried.loc[0, "auc"] = 0.6
+    findings = stress.scale_finding(found), stress.strength_finding(found, case)
+    for finding in (*findings, sites.finding(tried, [case])):
+        assert finding.verdict == verdict and fault in finding.note

@@ -13,6 +13,7 @@ from tomutils import engine
 from tomutils.engine import LanguageModel, Prompt, Trace
 from tomutils.errors import TomutilsError
 from tomutils.ood.data.task import TOKENS, Item, Parsed, Task
+from tomutils.report.verdicts import degenerate
 from tomutils.storage.fields import as_text, shown
 
 TEMPERATURES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.0, 4.5)  # the authors' sweep
@@ -91,6 +92,11 @@ class Sample:
     def beats_chance(self) -> bool:
         hits, n = len(self.verified), len(self.answers)
         return hits > 0 and binomtest(hits, n, self.chance, alternative="greater").pvalue < 0.05
+
+    def fault(self, arm: str) -> str:
+        """Why these replies are degenerate, if they are."""
+        said = [answer.parsed and answer.value for answer in self.answers]
+        return degenerate(arm, said, [answer.item.gold for answer in self.answers])
 
 
 def ask(subject: Subject, items: Sequence[Item]) -> list[Answer]:

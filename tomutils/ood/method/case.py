@@ -25,7 +25,6 @@ from tomutils.ood.method.metrics import FEWEST
 from tomutils.ood.method.predictors import AT_ANSWER, SIMULATION, Predictor
 from tomutils.ood.settings import Settings
 from tomutils.report.stats import share
-from tomutils.report.verdicts import degenerate
 
 FOLDS = 3
 NEARLY = 0.8  # of the best IIA, for a layer to count as holding the variable already
@@ -210,9 +209,7 @@ class Case:
 
     def fault(self, name: str) -> str:
         """Why a setting's replies are degenerate, if they are."""
-        answers = self.sample(name).answers
-        said = [answer.parsed and answer.value for answer in answers]
-        return degenerate(f"{self.subject.task.name}, {name}", said, [a.item.gold for a in answers])
+        return self.sample(name).fault(f"{self.subject.task.name}, {name}")
 
     def why_unscored(self, name: str) -> str:
         if self.problem:

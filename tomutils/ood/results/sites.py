@@ -45,7 +45,11 @@ def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
     parts = [f"{task} {bracketed(rho)} over {rho.n} sites" for task, rho in effects.items()]
     value = f"rank correlation of IIA and AUC: {'; '.join(parts)}"
     n = int(scored.groupby("task").n.first().sum())
-    return verdicts.judged_on("fig_iia_vs_auc", cases, list(effects.values()), controls, value, n)
+    used = {(row.task, row.setting) for row in scored.itertuples() if row.task in effects}
+    sets = tables.scorable(cases)
+    faults = [case.fault(s) for case, s in sets if (case.subject.task.name, s) in used]
+    rhos = list(effects.values())
+    return verdicts.judged_on("fig_iia_vs_auc", cases, rhos, controls, value, n, faults)
 
 
 def _rank_correlation(x: pd.Series, y: pd.Series) -> Estimate:

@@ -94,21 +94,29 @@ def items(found: Scored, key: str) -> pd.DataFrame:
     return pd.concat([scored.assign(**{key: name}) for name, (_, _, scored) in found.items()])
 
 
+def _usable(found: Scored) -> dict[str, tuple[Sample, pd.DataFrame]]:
+    return {name: entry[1:] for name, entry in found.items() if not entry[2].empty}
+
+
 def scale_finding(found: Scored) -> Finding:
     cases = [case for case, _, _ in found.values()]
-    usable = [scored for _, _, scored in found.values() if not scored.empty]
+    usable = _usable(found)
     if len(usable) < 2:
         return verdicts.too_few(cases)
-    smallest, *_, largest = (resampled_auc(scored, [CONFIDENCE])[CONFIDENCE] for scored in usable)
-    n = sum(map(len, usable))
+    first, *_, last = usable
+    smallest, largest = (
+        resampled_auc(usable[name][1], [CONFIDENCE])[CONFIDENCE] for name in (first, last)
+    )
+    n = sum(len(scored) for _, scored in usable.values())
     fall, control = (verdicts.estimate(own - largest, n) for own in (smallest, 0.5))
     value = f"from the smallest model to the largest, the AUC of “{CONFIDENCE}” changes by "
     value += verdicts.signed(largest - smallest)
-    return verdicts.judged_on("table_model_scale", cases, [fall], [control], value, n)
+    faults = [usable[name][0].fault(name) for name in (first, last)]
+    return verdicts.judged_on("table_model_scale", cases, [fall], [control], value, n, faults)
 
 
 def strength_finding(found: Scored, case: Case) -> Finding:
-    usable = {name: entry[1:] for name, entry in found.items() if not entry[2].empty}
+    usable = _usable(found)
     if len(usable) < 2:
         return verdicts.too_few([case])
     accuracy = {name: len(s.verified) / len(s.answers) for name, (s, _) in usable.items()}
@@ -126,4 +134,5 @@ def strength_finding(found: Scored, case: Case) -> Finding:
     )
     n = sum(len(scored) for _, scored in usable.values())
     effect, control = (verdicts.estimate(own, n) for own in (excess, -fall[SIMULATION]))
-    return verdicts.judged_on("table_shift_strength", [case], [effect], [control], value, n)
+    faults = [usable[name][0].fault(name) for name in (easiest, hardest)]
+    return verdicts.judged_on("table_shift_strength", [case], [effect], [control], value, n, faults)

@@ -56,15 +56,16 @@ def judged_on(
     controls: Sequence[Estimate],
     value: str,
     n: int,
+    faults: Sequence[str],
     note: str = "",
-    shifted: bool | None = None,
 ) -> Finding:
-    """With `shifted`, a degenerate test set of that kind leaves the claim untested."""
-    sets = [] if shifted is None else scorable(cases, shifted=shifted)
-    faults = [case.fault(setting) for case, setting in sets]
     kind: Kind = "tuned stand-in" if any(map(_is_tuned, cases)) else "pretrained"
     evidence = Evidence(effects, controls, kind, faults)
     return judged(f"ood.{slug}", evidence, value, n, subjects(cases), note)
+
+
+def _faults(cases: Sequence[Case], *, shifted: bool) -> list[str]:
+    return [case.fault(setting) for case, setting in scorable(cases, shifted=shifted)]
 
 
 def _is_tuned(case: Case) -> bool:
@@ -93,8 +94,8 @@ def in_distribution(table: pd.DataFrame, cases: Sequence[Case]) -> Finding:
         [estimate(resampled_auc(own, [SIMULATION])[SIMULATION], len(sets)) for own in side]
         for side in (sets, shuffled)
     )
-    n = sum(map(len, sets))
-    return judged_on("table_id_auc", cases, effects, controls, value, n, note, shifted=False)
+    n, faults = sum(map(len, sets)), _faults(cases, shifted=False)
+    return judged_on("table_id_auc", cases, effects, controls, value, n, faults, note)
 
 
 def gains(cases: Sequence[Case], method: str | None, baseline: str) -> pd.DataFrame:
@@ -127,7 +128,8 @@ def _beats(
         ahead = f"ahead on {(each.iloc[0] > 0).sum()} of {n} shifts"
         parts.append(f"against “{baseline}” {signed(each.mean(axis=1))}, {ahead}")
     value = f"mean gain in AUC of “{method}” " + ("; ".join(parts) or "is unknown")
-    return judged_on(slug, cases, effects, controls, value, n_prompts, note, shifted=True)
+    faults = _faults(cases, shifted=True)
+    return judged_on(slug, cases, effects, controls, value, n_prompts, faults, note)
 
 
 def under_shift(table: pd.DataFrame, cases: Sequence[Case]) -> Finding:

@@ -58,9 +58,7 @@ def gallery(run: Path) -> str:
             row["id"].replace(".", "/"),
             {k: plain_markdown(str(v)) for k, v in row.items()},
         )
-        is_unearned = "reproduced" in row["verdict"] and not row.get("control")
-        warning = " ([by intervals alone](../docs/verdicts.md))" * is_unearned
-        lines += [f"## {text['id']}", f"{text['claim']}: **{text['verdict']}**{warning}"]
+        lines += [f"## {text['id']}", f"{text['claim']}: **{text['verdict']}**"]
         facts = [
             row["model"] and f"{text['model']}, n = {text['n']}: {text['our_value']}",
             row.get("control") and f"Control, {text['control']}",

@@ -15,7 +15,7 @@ from tomutils.report.exhibits import Finding, Report, claims
 from tomutils.storage.files import CHECKOUT
 
 REFERENCE = CHECKOUT / "figures"
-WITHOUT_NUMBERS = {"lookback.bigtom_query_character_oi"}  # no subject solved enough of its stories
+WITHOUT_NUMBERS = {"lookback.bigtom_query_character_oi"}  # no subject has a pair
 POINTER = "lookback.answer_pointer"
 
 
@@ -50,7 +50,7 @@ def test_every_figure_has_a_drawing():
     papers = "ood", "bip", "games", "rote", "synthesis"
     ids = {f"{paper}.{slug}" for paper in papers for slug in claims(paper).index}
     stored = {f"{path.parent.name}.{path.stem}" for path in REFERENCE.glob("*/*.png")}
-    unstored = {"lookback.own_map", "lookback.subspace_transfer"}
+    unstored = {"lookback.own_map", *WITHOUT_NUMBERS}
     assert {name for name in ids if ".fig_" in name} | stored | unstored == set(DRAWINGS)
 
 

@@ -164,3 +164,20 @@ def test_an_empty_first_token_is_no_hit():
     )
     lenient = bigtom.with_first_token(replace(sweep_of([0]), trials=trials)).trials
     assert lenient.hit[3:].tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("top", "said"), [(" Oat", "oat milk"), (" in", "in the shed"), (" no", " no"), (" ", " ")]
+)
+def test_a_first_token_stands_for_the_likeliest_answer_that_it_begins(top, said):
+    scores = Scores({"hot": -1, "in the hut": -5, "in the shed": -4, "oat milk": -9}, (), top)
+    assert bigtom.BigToM([], first_token=True).said(scores) == said
+    assert bigtom.BigToM([]).said(scores) == "hot"
+
+
+@pytest.mark.parametrize(("hits", "judged"), [([0, 4, 5, 20], [0, 1]), ([0] * 4, [0, 1, 2, 3])])
+def test_layers_at_which_the_answer_is_copied_are_set_apart(subject, hits, judged):
+    (pair,) = some_pairs(subject, POINTER, 1)
+    series = bigtom.before_the_answer(POINTER, sweep_of(hits))
+    early, late = ([at for at in range(4) if make(pair, at)] for make in series.values())
+    assert (next(iter(series)), early, early + late) == (FULL, judged, [0, 1, 2, 3])

@@ -14,7 +14,7 @@ from tomutils.lookback import Experiment, Question, Story, causal_model, rev, se
 from tomutils.lookback.data import bigtom
 from tomutils.lookback.data.spans import AlignmentError
 from tomutils.lookback.data.stories import VISIBILITIES, draw_story, words
-from tomutils.lookback.data.subjects import Subject, preamble, training_batches
+from tomutils.lookback.data.subjects import Subject, as_pretrained, preamble, training_batches
 from tomutils.lookback.data.tasks import Draw
 from tomutils.lookback.results.mediation import Mediation, row_labels
 
@@ -194,6 +194,13 @@ def test_a_bigtom_row_becomes_two_questions(subject):
     assert (story.tb.answer, story.fb.answer) == story.tb.options == ("quite cold", "hot")
     encoded = subject.encode(story.tb.asked_of("Olu"))
     assert text(encoded, encoded.tokens("QCHAR")) == ["Olu", "believe"]
+
+
+@pytest.mark.parametrize(("shots", "shown"), [(12, 2), (1, 1), (0, 0)])
+def test_a_label_counts_the_examples_that_bigtom_shows(subject, shots, shown):
+    prompted = bigtom.BigToM([]).prompted(as_pretrained(subject.model, shots))
+    assert prompted.label.endswith(f", {shown}-shot")
+    assert prompted.preamble.count("Answer:") == shown
 
 
 def test_a_story_is_converted_field_by_field():

@@ -9,7 +9,7 @@ import torch
 import toys
 
 from tomutils.engine import Run, logits
-from tomutils.lookback import Experiment, Settings, Study, rev, same_order, save_heads
+from tomutils.lookback import Experiment, Settings, Study, bigtom, rev, same_order, save_heads
 from tomutils.lookback.method import pairs
 from tomutils.lookback.method.sweeps import CONTROL, FULL
 from tomutils.lookback.results import circuit
@@ -94,3 +94,11 @@ def test_heads_are_ranked_and_tested_on_different_pairs(study):
     table = pd.read_csv(out / "lookback/heads.csv")
     assert set(table.n[table.effect.notna()]) == {6} and set(table.n[table.effect.isna()]) == {20}
     assert pd.read_csv(out / "scorecard.csv").verdict.tolist() == ["inconclusive"]
+
+
+def test_a_curve_without_pairs_can_be_a_table_of_reasons(study):
+    sweeps = study.sweep(replace(POINTER, task=bigtom.BigToM([])))
+    study.save_curves("answer_pointer", "Title", sweeps, draw_empty=False)
+    stem = study.settings.out_dir / "lookback/answer_pointer"
+    assert "too few solved stories" in stem.with_suffix(".md").read_text()
+    assert not stem.with_suffix(".png").exists()

@@ -34,6 +34,7 @@ def verdict_of(*sweeps):
     [
         ([0, 19, 0, 0], 20, "reproduced"),
         ([0, 18, 0, 0], 20, "inconclusive"),
+        ([34, 40, 0, 0], 40, "inconclusive"),
         ([0, 8, 0, 0], 20, "not reproduced"),
         ([0, 0, 0, 20], 20, "not reproduced"),
         ([20, 0, 0, 0], 20, "not reproduced"),

@@ -82,7 +82,7 @@ def test_every_notebook_parameter_keeps_its_default(stem):
 REFERENCE_RUN = {
     ("lookback", "cpu"): {
         "model": "HuggingFaceTB/SmolLM3-3B", "shots": 12, "n_questions": 60, "model_pairs": 20,
-        "bigtom_stories": 120, "bigtom_pairs": 40,
+        "bigtom_stories": 140, "bigtom_pairs": 40,
     },
     ("ood", "cpu"): {
         "model": "HuggingFaceTB/SmolLM2-360M", "fallback_model": "HuggingFaceTB/SmolLM3-3B",

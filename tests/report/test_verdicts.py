@@ -9,6 +9,7 @@ from tomutils.report import stats
 from tomutils.report.exhibits import claims
 from tomutils.report.stats import Estimate
 from tomutils.report.verdicts import Claim, Evidence, claim_of, decide, degenerate, judged
+from tomutils.storage.files import CHECKOUT
 
 PAPERS = "lookback", "ood", "bip", "games", "rote", "synthesis"
 STATED = [f"{paper}.{slug}" for paper in PAPERS for slug in claims(paper).threshold.dropna().index]
@@ -115,3 +116,9 @@ def test_exchanging_the_sides_cancels_a_steady_difference():
     ours, theirs = pd.Series(np.full(10, 3.0)), pd.Series(np.ones(10))
     assert stats.paired_difference(ours, theirs).value == 2
     assert stats.paired_difference(ours, theirs, shuffled=True).value == 0
+
+
+def test_every_published_verdict_on_a_claim_names_its_control():
+    rows = pd.read_csv(CHECKOUT / "figures/scorecard.csv")
+    decided = rows[rows.verdict.str.contains("reproduced|stand-in")]
+    assert len(decided) and decided.id[decided.control.isna()].tolist() == []

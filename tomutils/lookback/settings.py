@@ -76,10 +76,10 @@ class Settings(BaseSettings):
         ["Qwen/Qwen2.5-3B-Instruct", "Qwen/Qwen2.5-1.5B-Instruct"],
         ["Qwen/Qwen2.5-14B-Instruct"],
     )
-    bigtom_stories: Several = setting("how many of BigToM's 200 stories to try", 40, 120, 200, 200)
+    bigtom_stories: Several = setting("how many of BigToM's 200 stories to try", 40, 140, 200, 200)
     bigtom_pairs: Count = setting("the most test pairs for a BigToM curve", 10, 40, 40, 80)
     curve_pairs: Count = setting(
-        "in 01e, the pairs tried at every layer; the rest get the best one", 12, 10, 40, 80
+        "in 01e, the pairs tried at every layer; the rest get the best one", 12, 40, 40, 80
     )
     emergence_seeds: Count = setting("tuning runs whose checkpoints are followed", 1, 2, 3, 5)
     emergence_steps: Count = setting("how far each tuning run is followed", 40, 80, 120, 120)

@@ -176,7 +176,8 @@ class Study:
             trials = _joined(trials, *_at_best(run, selection.pairs, drawn, best, series[FULL]))
         ranks = {(SUBSPACE, layer): mask.rank for layer, mask in masks.items()}
         own = isinstance(experiment.task, OwnStories)
-        sweep = Sweep(subject.label, depth, subject.is_tuned, selection, trials, ranks, own=own)
+        label = experiment.task.prompted(subject).label
+        sweep = Sweep(label, depth, subject.is_tuned, selection, trials, ranks, own=own)
         return replace(sweep, again=again)
 
     def sweep(
@@ -221,13 +222,18 @@ class Study:
         *,
         xlabel: str = "Layer patched",
         measure: str = "iia",
+        draw_empty: bool = True,
     ) -> None:
-        table = tables(sweeps).rename(columns={"iia": measure})
-        shaded, peak = figures.paper_window(slug), figures.paper_peak(slug)
-        figure = figures.curves_figure(title, table, shaded, xlabel, peak)
+        """Without `draw_empty`, if no subject has a pair, a table says why in place of a figure."""
+        table, figure, summary = tables(sweeps).rename(columns={"iia": measure}), None, None
+        if draw_empty or table.n.any():
+            shaded, peak = figures.paper_window(slug), figures.paper_peak(slug)
+            figure = figures.curves_figure(title, table, shaded, xlabel, peak)
+        else:
+            summary = table[["subject", "problem"]]
         self._repeat(verdicts.lead_of(sweeps))
         finding = verdicts.finding(sweeps, rule, _stated(slug))
-        self.report.save(slug, table, finding, items=items(sweeps), figure=figure)
+        self.report.save(slug, table, finding, items=items(sweeps), figure=figure, summary=summary)
 
     def save_comparison(
         self, slug: str, title: str, experiments: Mapping[str, Sequence[Sweep]], judged: list[str]

@@ -47,9 +47,9 @@ def pointer_errors(table: pd.DataFrame) -> Figure:
         for x, shift in enumerate(overall.index):
             if rows[(rows["shift"] == shift) & (rows.measure == METHODS[0])].value.isna().all():
                 top.text(x, 0.25, "too few of\none class", ha="center", color=plots.GREY, size=8)
-        errors = {s: f"{r.n * (1 - r.value):.0f} errors in {r.n}" for s, r in overall.iterrows()}
+        errors = {s: f"{r.n * (1 - r.value):.0f} of {r.n} wrong" for s, r in overall.iterrows()}
         _by_shift(bottom, rows, [*FAULTS, CONTROL], errors)
-        bottom.set_ylabel("share of errors (95% interval)")
+        bottom.set_ylabel("share (95% interval)")
     plots.shared_legend(figure, columns=3)
     return read(figure, readings.pointer_errors, table)
 

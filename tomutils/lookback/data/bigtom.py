@@ -11,11 +11,14 @@ import pandas as pd
 from tomutils.engine import Scores, score
 from tomutils.lookback.data.spans import Askable, Marked, Part, flatten, framed
 from tomutils.lookback.data.subjects import Subject
-from tomutils.lookback.method.sweeps import FULL, Sweep
+from tomutils.lookback.method.experiment import Experiment
+from tomutils.lookback.method.sweeps import FULL, MakeRun, Series, Sweep
 from tomutils.storage.downloads import fetch
 
-__all__ = ["BigToM", "read_bigtom", "with_first_token"]
+__all__ = ["BigToM", "before_the_answer", "read_bigtom", "with_first_token"]
 
+ARRIVED = 0.25  # the payload's IIA from which the last token is taken to hold the answer
+COPYING = "copying the answer"
 INSTRUCTION = "Instruction: Follow what the character believes, and give the shortest answer."
 
 # Our own stories in BigToM's form: (situation, last sentence, question, answer).
@@ -105,6 +108,7 @@ class BigToM:
     """Pairs come from the stories whose two versions a subject both answers correctly."""
 
     stories: Sequence[BigStory] = field(repr=False)
+    first_token: bool = False  # whether an answer counts as said once the top token begins it
     epochs = 2
 
     def prompted(self, subject: Subject) -> Subject:
@@ -112,11 +116,15 @@ class BigToM:
             f"{flatten(framed([situation, ' ', percept], [question]))[0]} {answer}"
             for situation, percept, question, answer in EXAMPLES[: subject.shots]
         ]
-        return replace(subject, preamble="\n\n".join([INSTRUCTION, *examples, ""]))
+        label = subject.label.replace(f", {subject.shots}-shot", f", {len(examples)}-shot")
+        return replace(subject, label=label, preamble="\n\n".join([INSTRUCTION, *examples, ""]))
 
     def said(self, scores: Scores) -> str:
         """The likeliest whole answer. Few models repeat these phrases word for word."""
-        return scores.best
+        if not self.first_token:
+            return scores.best
+        begun = [answer for answer in scores.logp if _begins(scores.top_token, answer)]
+        return max(begun, key=scores.logp.__getitem__, default=scores.top_token)
 
     def corpus(self, n: int, seed: int) -> Sequence[Askable]:
         return [version for story in self.stories for version in (story.tb, story.fb)][:n]
@@ -135,7 +143,7 @@ class BigToM:
 
         The first 80 solved stories are the test stories, and masks train on all the others.
         """
-        both = self.accuracy(subject).both
+        both = BigToM(self.stories).accuracy(subject).both
         solved = [story for story, ok in zip(self.stories, both, strict=True) if ok]
         random.Random(seed).shuffle(solved)
         test = solved[:80]
@@ -147,12 +155,27 @@ class BigToM:
                     break
 
 
+def _begins(token: str, answer: str) -> bool:
+    return bool(start := token.strip().lower()) and answer.lower().startswith(start)
+
+
+def before_the_answer(experiment: Experiment, payload: Sweep) -> Series:
+    """Two series, which part where the `payload` sweep shows the answer reaching the last token.
+
+    From there on, a patch that includes that token copies the donor's answer. It is not judged.
+    """
+    curve, depth = payload.curve(), payload.n_layers
+    arrives = min(curve.layer[curve.iia >= ARRIVED], default=depth)
+
+    def within(layers: range) -> MakeRun:
+        return lambda pair, layer: experiment.run(pair, layer, depth) if layer in layers else None
+
+    return {FULL: within(range(arrives)), COPYING: within(range(arrives, depth))}
+
+
 def with_first_token(sweep: Sweep) -> Sweep:
     """Add the paper's more lenient measure: the top token begins the expected answer."""
     full = sweep.trials[sweep.trials.series == FULL]
-    tokens = [token.strip().lower() for token in full.top_token]
-    begins = [
-        bool(t) and e.lower().startswith(t) for t, e in zip(tokens, full.expected, strict=True)
-    ]
+    begins = list(map(_begins, full.top_token, full.expected))
     lenient = full.assign(series="full residual, first token only", hit=begins)
     return replace(sweep, trials=pd.concat([sweep.trials, lenient], ignore_index=True))

@@ -79,7 +79,8 @@ def transfer_trials(study: Study, subject: Subject, kinds: Mapping[str, Stories]
         trials = run_trials(subject, kind.test.task, tests[name], [layer], series)
         ranks = trials.series.map({label: mask.rank for label, mask in used.items()})
         parts.append(trials.assign(stories=name, rank=ranks.astype("Int64")))
-    return pd.concat(parts, ignore_index=True).assign(subject=subject.label)
+    label = subject.label.removesuffix(f", {subject.shots}-shot")  # the kinds' prompts differ
+    return pd.concat(parts, ignore_index=True).assign(subject=label)
 
 
 def evidence(trials: pd.DataFrame, kind: Kind) -> Evidence:
@@ -121,7 +122,7 @@ def save_transfer(study: Study, kinds: Mapping[str, Stories]) -> None:
         found = replace(found, seeds=[evidence(own, found.kind) for own in again if len(own)])
     table = proportions(trials, "hit", ["subject", "layer", "stories", "series", "rank"], "iia")
     n = len(trials.drop_duplicates(["stories", "pair"]))
-    finding = judged("lookback.subspace_transfer", found, _summary(trials), n, subject.label)
+    finding = judged("lookback.subspace_transfer", found, _summary(trials), n, trials.subject[0])
     trials.loc[trials.duplicated(["stories", "pair"]), TEXTS] = ""
     figure = transfer_figure(table)
     study.report.save("subspace_transfer", table, finding, items=trials, figure=figure)

@@ -24,9 +24,9 @@ def prediction_used(table: pd.DataFrame) -> str:
     own = table[table.site == HISTORY]
     rise = own[own.layer == own.layer.min()].set_index("outcome").rise
     return (
-        f"Patching the rounds played at layer {own.layer.min()} moves the prediction by "
-        f"{rise[PREDICTION]:+z.2f}. It moves the choice of the best reply by {rise[BEST]:+z.2f}, "
-        f"and that of the partner's own move by {rise[COPY]:+z.2f}."
+        f"At the lowest layer tried, {own.layer.min()}, patching the rounds played moves the "
+        f"prediction by {rise[PREDICTION]:+z.2f}. It moves the choice of the best reply by "
+        f"{rise[BEST]:+z.2f}, and that of the partner's own move by {rise[COPY]:+z.2f}."
     )
 
 

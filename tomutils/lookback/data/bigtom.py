@@ -174,7 +174,7 @@ def before_the_answer(experiment: Experiment, payload: Sweep) -> Series:
 
 
 def with_first_token(sweep: Sweep) -> Sweep:
-    """Add the paper's more lenient measure: the top token begins the expected answer."""
+    """Add the paper's measure: the top token begins the expected answer."""
     full = sweep.trials[sweep.trials.series == FULL]
     begins = list(map(_begins, full.top_token, full.expected))
     lenient = full.assign(series="full residual, first token only", hit=begins)

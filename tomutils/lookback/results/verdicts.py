@@ -79,7 +79,8 @@ def _window(sweep: Sweep) -> tuple[Evidence, str]:
     if iia.n:
         at = f" at layer {scored.layer.mode()[0]}" if iia.value else ""
         text = f"IIA {bracketed(iia)}{at}, {_windows(sweep)}"
-    faults = ["its control works too"] if control.hit.mean() >= THRESHOLD else []
+    both_work = iia.value >= THRESHOLD and control.hit.mean() >= THRESHOLD
+    faults = ["its control works too"] if both_work else []
     if iia.n and "said_place" in scored:
         faults.append(degenerate("after the patch", scored.said_place, scored.expected_place))
     for series in trials.series.unique():

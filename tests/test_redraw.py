@@ -89,6 +89,13 @@ def test_the_reference_run_can_be_overlaid_on_its_twin(name, twin):
         assert marks(both) > marks(alone) > 0
 
 
+def test_a_long_heading_stays_inside_its_figure():
+    figure = redraw("lookback.bigtom_visibility_payload", REFERENCE)
+    figure.draw_without_rendering()
+    assert "may be copying the answer" in " ".join(figure.axes[1].get_title().split())
+    assert figure.get_tightbbox().x1 <= figure.get_figwidth()
+
+
 def test_the_command_names_what_it_cannot_draw(tmp_path, capsys):
     run, out = run_with(tmp_path / "a", "toy", [0.0, 1.0]), str(tmp_path / "out")
     assert main(["redraw", str(run), "--out", out]) == 0

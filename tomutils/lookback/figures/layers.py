@@ -1,5 +1,7 @@
 """Layer curves and maps, one panel a subject."""
 
+import textwrap
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,6 +17,7 @@ from tomutils.report.sentences import read
 PAPER_LAYERS = 80  # of Llama-3-70B-Instruct
 IIA = "Interchange intervention accuracy"
 MARKERS = "osD^vP"
+HEADING_CHARACTERS = 56  # on one line above a panel
 
 
 def paper_window(slug: str) -> tuple[float, float] | None:
@@ -109,8 +112,9 @@ def _on_one_depth(rows: pd.DataFrame, depth: int) -> pd.DataFrame:
 def _heading(rows: pd.DataFrame, counts_each: bool) -> str:
     counts = rows.groupby("series", sort=False).n.max() if counts_each else rows.n.iloc[:1]
     more = f", {rows.n.max()} at the best layer" * bool(rows.n.max() > counts.max())
-    details = [f"n = {', '.join(map(str, counts))} pairs{more}", _text(rows, "remarks")]
-    return f"{rows.subject.iloc[0]}\n{'; '.join(filter(None, details))}"
+    each = ", ".join(map(str, counts if counts.nunique() > 1 else counts.iloc[:1]))
+    details = "; ".join(filter(None, [f"n = {each} pairs{more}", _text(rows, "remarks")]))
+    return f"{rows.subject.iloc[0]}\n{textwrap.fill(details, HEADING_CHARACTERS)}"
 
 
 def _text(rows: pd.DataFrame, column: str) -> str:

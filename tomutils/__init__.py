@@ -2,10 +2,11 @@
 
 from importlib.metadata import version
 
-from tomutils import _compat
+from tomutils import _compat, interrupts
 from tomutils.errors import MissingDownloadError, TomutilsError
 
 __all__ = ["MissingDownloadError", "TomutilsError", "__version__"]
 __version__ = version("tomutils")
 
 _compat.install()
+interrupts.install()

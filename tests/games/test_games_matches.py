@@ -7,9 +7,11 @@ import axelrod
 import numpy as np
 import pandas as pd
 import pytest
+from tqdm import tqdm
 
 from tomutils import TomutilsError, games
 from tomutils.games import Game, Partner, Player, Seat, match, optimal_return, score_log
+from tomutils.games.method import rollout
 from tomutils.models import LocalBackend
 from tomutils.storage.files import DATA
 
@@ -193,3 +195,10 @@ def test_a_reader_plays_with_buttons_and_is_scored_beside_another_player():
 def test_a_board_refuses_an_unknown_partner_at_once():
     with pytest.raises(TomutilsError, match="tit_for_tat"):
         games.play_yourself("rps", "tit_for_tot")
+
+
+def test_the_bar_says_who_plays_which_game(monkeypatch):
+    labels = []
+    monkeypatch.setattr(rollout, "progress", lambda label, _: labels.append(label) or tqdm())
+    match("Tabular", game="rps", rounds=1)
+    assert labels == ["Tabular plays rps"]

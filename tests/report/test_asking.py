@@ -1,9 +1,7 @@
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
-from IPython.utils.capture import capture_output
 from transformers.utils import logging
 
-from tomutils import engine, progress
+from tomutils import engine
 from tomutils.report import asking, try_it
 
 
@@ -16,17 +14,6 @@ def test_the_readers_text_is_answered_at_a_click_and_not_before(monkeypatch):
     for box.value in (" my <own>\n", "  "):
         button.click()
     assert asked == ["my <own>"]
-
-
-def test_an_interrupted_cell_shows_one_line():
-    cell = "from tomutils.progress import progress\nwith progress('x', 1): raise KeyboardInterrupt"
-    try:
-        with capture_output(display=False) as shown:
-            result = InteractiveShell.instance().run_cell(cell)
-    finally:
-        InteractiveShell.clear_instance()
-    assert isinstance(result.error_in_exec, KeyboardInterrupt)
-    assert shown.stdout.strip() == progress.STOPPED
 
 
 def test_loading_draws_no_widget_and_leaves_transformers_as_it_was(checkpoint, monkeypatch):

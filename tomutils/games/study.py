@@ -90,5 +90,8 @@ class Study:
     def classical(
         self, schedule: Sequence[Match], rounds: int, agents: Iterable[str] = tuple(CLASSICAL)
     ) -> pd.DataFrame:
-        played = [rollout.play(CLASSICAL[a], schedule, rounds).assign(agent=a) for a in agents]
+        played = [
+            rollout.play(CLASSICAL[name], schedule, rounds, who=name).assign(agent=name)
+            for name in agents
+        ]
         return pd.concat(played).assign(strategy="")

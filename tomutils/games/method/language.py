@@ -51,9 +51,8 @@ class Player:
             ) from None
         try:
             width = self.speaker.side_by_side(longest)
-            games = ", ".join(dict.fromkeys(match.game.name for match in schedule))
-            label = f"{short(self.speaker.name)} plays {games} by {self.strategy}"
-            return rollout.play(self, schedule, rounds, width, self.how.oracle, label=label)
+            who = f"{short(self.speaker.name)} ({self.strategy})"
+            return rollout.play(self, schedule, rounds, width, self.how.oracle, who=who)
         finally:
             self.speaker.forget()
 

@@ -41,7 +41,7 @@ def match(
     noise, seed = converted(Noise, noise, "noise"), converted(Index, seed, "seed")
     games = _schedule(as_game(game), partner, rounds, episodes, noise, seed)
     if isinstance(player, str) and player.capitalize() in CLASSICAL:
-        return rollout.play(CLASSICAL[player.capitalize()], games, rounds)
+        return rollout.play(CLASSICAL[player.capitalize()], games, rounds, who=player)
     if isinstance(player, str | os.PathLike):
         player = load_model(player)
     if isinstance(player, LanguageModel):

@@ -85,9 +85,9 @@ def play(
     side_by_side: int = 0,
     oracle: bool = False,
     *,
-    label: str = "Playing",
+    who: str = "The agent",
 ) -> pd.DataFrame:
-    """A row for each round of each match.
+    """A row for each round of each match. The progress bar names the agent as `who`.
 
     An unreadable move is never guessed at. The referee plays a random action in its place, so
     that the game can go on, and marks the round.
@@ -95,8 +95,8 @@ def play(
     rounds = converted(Index, rounds, "rounds")
     _check_schedule(schedule)
     size, solved = converted(Count, side_by_side or len(schedule), "side_by_side"), _Solved()
-    rows = []
-    with progress(label, rounds * len(schedule)) as bar:
+    rows, games = [], ", ".join(dict.fromkeys(match.game.name for match in schedule))
+    with progress(f"{who} plays {games}", rounds * len(schedule)) as bar:
         for group in groups(schedule, size):
             records = [_Record(match, rounds, solved) for match in group]
             turns = iter(agent([record.seat for record in records]))

@@ -1,0 +1,66 @@
+"""Interrupts in a notebook: they wait for an import, and show one line if they stop our code."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from types import FrameType
+
+STOPPED = (
+    "Stopped. Run the cell again to go on. What a model has finished comes from the cache, "
+    "unless use_cache is False, and other work starts again."
+)
+PATIENCE = 60  # seconds, after which a further interrupt stops even an import
+
+
+def install() -> None:
+    """Under IPython, handle the interrupts of this cell and of every later one."""
+    if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
+        shell.events.register("pre_execute", _take_over)  # a kernel resets it for each cell
+        _take_over()
+
+
+def _take_over() -> None:
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupted)
+
+
+def _interrupted(_: int, frame: FrameType | None) -> None:
+    """A half-imported torch or NumPy stays broken until a restart, so an import may finish."""
+    frames = list(_outwards(frame))
+    imports = [own for own in frames if own.f_code.co_name == "_find_and_load"]
+    if not imports:
+        is_ours = any(own.f_globals.get("__name__", "").startswith("tomutils.") for own in frames)
+        raise _stopped() if is_ours else KeyboardInterrupt
+    outermost = imports[-1]
+    if not isinstance(outermost.f_trace, _StopAtReturn):
+        outermost.f_trace = _StopAtReturn()
+        sys.settrace(lambda *_: None)  # a frame is traced only while some such function is set
+    elif time.monotonic() - outermost.f_trace.since > PATIENCE:
+        raise KeyboardInterrupt
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def _stopped() -> KeyboardInterrupt:
+    stop = KeyboardInterrupt()
+    vars(stop)["_render_traceback_"] = lambda: [STOPPED]  # IPython shows no more than this
+    return stop
+
+
+class _StopAtReturn:
+    """A frame's trace function. Python stops tracing once it has raised."""
+
+    def __init__(self) -> None:
+        self.since = time.monotonic()
+
+    def __call__(self, frame: FrameType, event: str, _: object) -> "_StopAtReturn":
+        if event == "return":
+            raise _stopped()
+        return self

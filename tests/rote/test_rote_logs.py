@@ -7,6 +7,7 @@ import sys
 import pandas as pd
 import pytest
 import toys
+from ipywidgets import HBox
 
 from tomutils.errors import TomutilsError
 from tomutils.rote import infer, read_steps
@@ -41,7 +42,7 @@ def test_a_second_sitting_overwrites_nothing_and_play_ends_after_ten_tasks(tmp_p
     episodes, short = read_play(tmp_path)
     assert (len(episodes), short, {e.task for e in episodes}) == (10, [], set(TASKS))
     further = Recorder(tmp_path)
-    assert "Task 1 of 10" in further.children[0].value
+    assert "Task 1 of 10" in further.text.value
     click(further, 30)
     assert len(read_play(tmp_path)[0]) == 11
 
@@ -50,33 +51,51 @@ def test_a_new_recorder_goes_on_where_the_last_one_stopped(tmp_path):
     first = Recorder(tmp_path, seed=0)
     actions = click(first, 42)[30:]
     second = Recorder(tmp_path, seed=1)
-    assert [part.value for part in second.children[:2]] == [p.value for p in first.children[:2]]
+    assert (second.text.value, second.view.value) == (first.text.value, first.view.value)
     actions += click(second, 18)
     episodes, short = read_play(tmp_path)
     assert not short and actions in [[step["action"] for step in e.steps] for e in episodes]
-    assert f"saved as {tmp_path}" in second.children[0].value
+    assert "That task is finished" in second.text.value
+
+
+def test_the_file_is_named_before_the_first_move(tmp_path):
+    recorder = Recorder(tmp_path, seed=0)
+    at_first = recorder.text.value
+    click(recorder, 1)
+    (path,) = tmp_path.iterdir()
+    assert str(path) in at_first
+
+
+def test_no_message_can_push_the_buttons_away(tmp_path):
+    """All that is above or left of them has a fixed size."""
+    recorder = Recorder(tmp_path, seed=0)
+    board, text = recorder.children
+    assert isinstance(recorder, HBox) and text is recorder.text and board.layout.flex == "0 0 300px"
+    view, pad, _ = board.children
+    assert (view.width, view.height) == ("280", "280")
+    assert list(pad.children) == list(recorder.buttons.values())
 
 
 def test_undo_takes_moves_back_into_a_finished_task(tmp_path):
     recorder = Recorder(tmp_path, seed=0)
     actions = click(recorder, 31)
     for _ in range(2):
-        recorder.children[-1].click()
+        recorder.back.click()
     (path,) = tmp_path.iterdir()
     assert [step["action"] for step in read_steps(path)] == actions[:29]
-    assert "Task 1 of 10, move 30 of 30" in recorder.children[0].value
+    assert "Task 1 of 10, move 30 of 30" in recorder.text.value
 
 
 def test_a_move_that_cannot_be_saved_is_not_made(tmp_path):
     (tmp_path / "play").write_text("a file")
     recorder = Recorder(tmp_path / "play")
     click(recorder, 1)
-    assert "not saved" in recorder.children[0].value
+    assert "not saved" in recorder.text.value
     with pytest.raises(TomutilsError, match="not a folder"):
         read_play(tmp_path / "play")
     (tmp_path / "play").unlink()
     click(recorder, 1)
-    assert "move 2 of 30" in recorder.children[0].value
+    assert "move 2 of 30" in recorder.text.value
 
 
 def records(actions=("Navigate", "Pick", "Navigate", "Pick", "Navigate", "Place", "Done")):

@@ -49,7 +49,7 @@ class _Play:
         return World.seen_in(self.steps[-1]["observation"]).after(self.steps[-1]["action"])
 
 
-class Recorder(widgets.VBox):
+class Recorder(widgets.HBox):
     """The ten tasks in a random order. Each move is saved at once, in a file for each task.
 
     It goes on from what is in `folder`. Once all ten are there, it begins a further round.
@@ -66,7 +66,7 @@ class Recorder(widgets.VBox):
             name = re.sub(r"\W", "_", task) + f"_{uuid.uuid4().hex[:8]}.jsonl"
             new = _Play(task, self.folder / name, draw_world(rng, blocks=7, walls=3), [])
             self._plays += [new] * (task not in begun)
-        self._text, self._view = widgets.HTML(), widgets.Image(format="png", width=280)
+        self.text, self.view = widgets.HTML(), widgets.Image(format="png", width=280, height=280)
         self.buttons = {
             a: widgets.Button(description=NAMES[a]) for a in (STAY, UP, INTERACT, LEFT, DOWN, RIGHT)
         }
@@ -75,9 +75,11 @@ class Recorder(widgets.VBox):
             button.on_click(lambda _, action=action: self.play(action))
         layout = widgets.Layout(grid_template_columns="repeat(3, 94px)")
         pad = widgets.GridBox(list(self.buttons.values()), layout=layout)
-        back = widgets.Button(description="undo")
-        back.on_click(lambda _: self.undo())
-        super().__init__([self._text, self._view, pad, back])
+        self.back = widgets.Button(description="undo")
+        self.back.on_click(lambda _: self.undo())
+        # The text varies in length, so it stands where it cannot push a button away.
+        board = widgets.VBox([self.view, pad, self.back], layout={"flex": "0 0 300px"})
+        super().__init__([board, self.text])
         self._show()
 
     def play(self, action: int) -> None:
@@ -110,7 +112,7 @@ class Recorder(widgets.VBox):
                 with writing_to(self.folder, "play_dir"):
                     own.path.unlink(missing_ok=True)
         except TomutilsError as error:  # raised from a button, it would reach only the log
-            self._text.value = escape(f"That move was not saved. {error}")
+            self.text.value = escape(f"That move was not saved. {error}")
             return False
         own.steps = steps
         return True
@@ -119,18 +121,19 @@ class Recorder(widgets.VBox):
         for button in self.buttons.values():
             button.disabled = not self._plays
         if not self._plays:
-            self._text.value = escape(f"All ten tasks are saved in {self.folder}. Thank you.")
+            self.text.value = escape(f"All ten tasks are saved in {self.folder}. Thank you.")
             return
-        own, world, saved = self._plays[0], self._plays[0].world, ""
-        if self._done and not own.steps:
-            saved = escape(f"That task is saved as {self._done[-1].path}.") + "<br>"
+        own, world = self._plays[0], self._plays[0].world
+        is_next = bool(self._done) and not own.steps
         load = f" You carry block {world.carried}." if world.carried >= 0 else ""
-        self._text.value = (
-            f"{saved}<b>{TASKS[own.task]}</b><br>Task {len(TASKS) - len(self._plays) + 1} of "
-            f"{len(TASKS)}, move {len(own.steps) + 1} of {STEPS}.{load}"
+        self.text.value = (
+            f"{'That task is finished. Next:<br>' * is_next}<b>{TASKS[own.task]}</b><br>"
+            f"Task {len(TASKS) - len(self._plays) + 1} of {len(TASKS)}, "
+            f"move {len(own.steps) + 1} of {STEPS}.{load}<br>"
+            f"Each move is saved in {escape(str(own.path.absolute()))}"
         )
         now: Step = {"observation": world.observation(), "action": STAY}
-        self._view.value = encoded(picture([now], cell=40, path=False))
+        self.view.value = encoded(picture([now], cell=40, path=False))
 
 
 def _recorded(folder: Path) -> Iterator[_Play]:

@@ -16,6 +16,7 @@ from tomutils.bip.method.prompts import THEMES, Wording, renaming
 from tomutils.bip.results import tables
 from tomutils.household import simulator
 from tomutils.household.apartment import Hypothesis
+from tomutils.report.verdicts import Evidence, claim_of, decide
 
 
 def about(place, goal="salmon"):
@@ -164,7 +165,9 @@ def test_the_two_averages_differ_as_they_should():
 @pytest.mark.parametrize(("n", "verdict"), [(8, "inconclusive"), (400, "reproduced")])
 def test_agreement_on_a_few_questions_does_not_prove_a_match(n, verdict):
     both = pd.concat([results(name, [1] * n, "a" * n) for name in "pq"])
-    assert tables.verdict_of_match(tables.gain(both, "p", "q")) == verdict
+    match = claim_of("bip.table_peft")._replace(needs=1)
+    gain = tables.gain(both, "p", "q")
+    assert decide(match, Evidence([gain], [gain.minus(0.5)], "pretrained"))[0] == verdict
 
 
 def test_muma_scores_the_act_under_each_option_and_honours_least():

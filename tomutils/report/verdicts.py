@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -21,16 +21,18 @@ FEWEST = 10  # answers, to tell that
 BALANCED = 0.75  # items are balanced if no right answer is commoner than this
 
 Kind = Literal["pretrained", "algorithm", "stand-in", "tuned stand-in"]
+Side = Literal["above", "below", "within"]
 
 
 class Claim(NamedTuple):
-    """That `quantity` exceeds `threshold`, on `needs` items or more, and not under `control`."""
+    """That `quantity` passes `threshold`, on `needs` items or more, and not under `control`."""
 
     quantity: str
     threshold: float
     control: str
     needs: int
     negligible: float = 0.0  # an excess over the threshold that is too small to matter
+    side: Side = "above"  # where the quantity must lie; "within" is within ±threshold
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Evidence:
     kind: Kind
     faults: Sequence[str] = ()  # why these trials cannot test the claim; empty texts are ignored
     seeds: Sequence["Evidence"] = ()  # the same, from other tuning runs, which must agree
+    told: Callable[[Estimate], str] = bracketed  # writes a control in the units of the result
 
 
 def claim_of(exhibit: str) -> Claim:
@@ -50,8 +53,9 @@ def claim_of(exhibit: str) -> Claim:
     stated = claims(paper).dropna(subset="threshold").fillna({"negligible": 0})
     if slug not in stated.index:
         raise unknown("claim", slug, stated.index)
-    quantity, threshold, control, needs, negligible = stated.loc[slug, list(Claim._fields)]
-    return Claim(quantity, float(threshold), control, int(needs), float(negligible))
+    quantity, threshold, control, needs, negligible, side = stated.loc[slug].reindex(Claim._fields)
+    side = "above" if pd.isna(side) else side
+    return Claim(quantity, float(threshold), control, int(needs), float(negligible), side)
 
 
 def degenerate(arm: str, answers: Iterable[Any], right: Iterable[Any] = ()) -> str:
@@ -84,27 +88,36 @@ def decide(claim: Claim, evidence: Evidence) -> tuple[str, str]:
     return STAND_IN if verdict == YES and "stand-in" in evidence.kind else verdict, cause
 
 
+def _margins(claim: Claim, estimate: Estimate) -> list[Estimate]:
+    """How far an estimate lies on the claim's side of each of the claim's bounds."""
+    above, below = estimate.minus(claim.threshold), estimate.minus(claim.threshold).negated()
+    within = [estimate.minus(-claim.threshold), below]
+    return {"above": [above], "below": [below], "within": within}[claim.side]
+
+
 def _of_one_run(claim: Claim, evidence: Evidence) -> tuple[str, str]:
-    effects, threshold = evidence.effects, claim.threshold
+    effects = [margin for effect in evidence.effects for margin in _margins(claim, effect)]
+    controls = [min(_margins(claim, control)) for control in evidence.controls]
     if faults := list(dict.fromkeys(filter(None, evidence.faults))):
         return UNSURE, "; ".join(faults)
     if (n := min((effect.n for effect in effects), default=0)) < claim.needs:
         return UNSURE, f"the claim needs a sample of {claim.needs}, and has {n}"
-    if all(effect.low > threshold for effect in effects):
-        if not evidence.controls or any(math.isnan(c.value) for c in evidence.controls):
+    if all(effect.low > 0 for effect in effects):
+        if not controls or any(math.isnan(control.value) for control in controls):
             return UNSURE, "its control was not measured"
         floors = [effect.low for effect in effects]
-        if len(floors) != len(evidence.controls):  # so they do not go together, case by case
-            floors = [min(floors)] * len(evidence.controls)
-        both = zip(evidence.controls, floors, strict=True)
-        if any(control.low > threshold or control.value >= floor for control, floor in both):
+        if len(floors) != len(controls):  # so they do not go together, case by case
+            floors = [min(floors)] * len(controls)
+        both = zip(controls, floors, strict=True)
+        if any(control.low > 0 or control.value >= floor for control, floor in both):
             return UNSURE, "its control does not fail"
         return YES, ""
-    if any(e.low <= threshold and e.high < threshold + claim.negligible for e in effects):
+    if any(effect.low <= 0 and effect.high < claim.negligible for effect in effects):
         return NO, ""
     if any(math.isnan(effect.low) for effect in effects):
         return UNSURE, "an arm has no interval, for want of items or of readable answers"
-    return UNSURE, f"an interval includes the threshold, {threshold:g}"
+    sign = "±" * (claim.side == "within")
+    return UNSURE, f"an interval includes the threshold, {sign}{claim.threshold:g}"
 
 
 def judged(
@@ -113,9 +126,13 @@ def judged(
     """A scorecard row for a claim, or for its id. The interval is that of the weakest effect."""
     claim = claim_of(claim) if isinstance(claim, str) else claim
     verdict, cause = decide(claim, evidence)
+
+    def strength(effect: Estimate) -> float:
+        return min(own.high if verdict == NO else own.low for own in _margins(claim, effect))
+
     effects = [effect for effect in evidence.effects if not math.isnan(effect.low)]
-    weakest = min(effects, key=lambda e: e.high if verdict == NO else e.low, default=None)
-    controls = [bracketed(c) for c in evidence.controls if not math.isnan(c.value)]
+    weakest = min(effects, key=strength, default=None)
+    controls = [evidence.told(c) for c in evidence.controls if not math.isnan(c.value)]
     return Finding(
         verdict,
         value,

@@ -31,12 +31,10 @@ __all__ = [
     "points",
     "published",
     "shortcut_note",
-    "verdict_of_match",
 ]
 
 BY_QUESTION, BY_TYPE = "by question", "by type"
 OUTCOMES = ("correct", "choice", "answer", "posterior_of_answer", "unreadable", "reply")
-MARGIN = 0.05  # two methods "match" if they are surely within this of each other
 
 
 def accuracy(trials: pd.DataFrame, by: Sequence[str] = ("policy",)) -> pd.DataFrame:
@@ -95,10 +93,8 @@ def gain(trials: pd.DataFrame, policy: str, over: str) -> Estimate:
     return unless_unreadable(found, _unreadable(ours), _unreadable(theirs))
 
 
-def evidence(
-    trials: pd.DataFrame, *contests: tuple[str, str], chance: float = 0.5, match: bool = False
-) -> Evidence:
-    """That each (policy, rival) is won by the policy, or with `match`, lost by neither.
+def evidence(trials: pd.DataFrame, *contests: tuple[str, str], chance: float = 0.5) -> Evidence:
+    """The policy's `gain` in each (policy, rival).
 
     In the control, a guess that scores `chance` takes the policy's place.
     """
@@ -116,7 +112,7 @@ def evidence(
         degenerate(str(label), own.choice.mask(own.choice == ""), own.answer)
         for label, own in arms.groupby("policy", sort=False)
     ]
-    return Evidence(gains + [g.negated() for g in gains] * match, guessed, "pretrained", faults)
+    return Evidence(gains, guessed, "pretrained", faults, told=points)
 
 
 def of_run(trials: pd.DataFrame, run: int) -> pd.DataFrame:
@@ -169,13 +165,6 @@ def contest(trials: pd.DataFrame, policy: str, rival: str) -> str:
 
 def shortcut_note(trials: pd.DataFrame) -> str:
     return f"The wording shortcut scores {percent(trials)} on these questions."
-
-
-def verdict_of_match(*differences: Estimate) -> str:
-    if all(d.low > -MARGIN and d.high < MARGIN for d in differences):
-        return "reproduced"
-    apart = any(d.low > MARGIN or d.high < -MARGIN for d in differences)
-    return "not reproduced" if apart else "inconclusive"
 
 
 def published() -> pd.DataFrame:

@@ -135,4 +135,5 @@ def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
         f"{name} {row.decodability:.2f}, {row.iia:.2f}, {row.auc:.2f}"
         for name, row in means.iterrows()
     )
-    return verdicts.measured(value, shifted.groupby("task").n.first().sum(), cases)
+    note = "These are means over the tasks, each on its first fold."
+    return verdicts.measured(value, shifted.groupby("task").n.first().sum(), cases, note)

@@ -65,4 +65,5 @@ def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
         f"{ms[SIMULATION]:.1f}"
     )
     n = shifted[shifted.method == DISTILLED].n.sum()
-    return verdicts.measured(value, n, cases, "Times are beyond the cost of answering.")
+    note = "All three are those of the first fold. Times are beyond the cost of answering."
+    return verdicts.measured(value, n, cases, note)

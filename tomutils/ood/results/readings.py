@@ -27,7 +27,8 @@ def main(table: pd.DataFrame) -> str:
     told = f"Simulation beats confidence and the probe on {ahead} of {counted(len(aucs), 'shift')}."
     if AT_ANSWER in aucs:
         ours, control = aucs[SIMULATION].mean(), aucs[AT_ANSWER].mean()
-        told += f" Its mean AUC is {ours:.2f} at the variable, and {control:.2f} at the last token."
+        told += f" Over all {len(aucs)}, its mean AUC is {ours:.2f} at the variable, and "
+        told += f"{control:.2f} at the last token."
     return told
 
 
@@ -66,7 +67,8 @@ def location_auc(table: pd.DataFrame) -> str:
     told = []
     for name in (CAUSAL_PROBE, SIMULATION):
         rows = table[table.features == name].dropna(subset="auc")
-        familiar, shifted = rows.auc[rows.setting == ID], rows.auc[rows.setting != ID]
-        if len(familiar) and len(shifted):
-            told.append(f"from {familiar.mean():.2f} to {shifted.mean():.2f} for “{name}”")
+        # Each shift is set against its own task, so that both means weigh the tasks alike.
+        both = rows[rows.setting == ID].merge(rows[rows.setting != ID], on="task")
+        if len(both):
+            told.append(f"from {both.auc_x.mean():.2f} to {both.auc_y.mean():.2f} for “{name}”")
     return f"Under shift, the mean AUC goes {joined(told)}." * bool(told)

@@ -108,11 +108,11 @@ def scale_finding(found: Scored) -> Finding:
         resampled_auc(usable[name][1], [CONFIDENCE])[CONFIDENCE] for name in (first, last)
     )
     n = sum(len(scored) for _, scored in usable.values())
-    fall, control = (verdicts.estimate(own - largest, n) for own in (smallest, 0.5))
+    rise, control = (verdicts.estimate(largest - own, n) for own in (smallest, 0.5))
     value = f"from the smallest model to the largest, the AUC of “{CONFIDENCE}” changes by "
     value += verdicts.signed(largest - smallest)
     faults = [usable[name][0].fault(name) for name in (first, last)]
-    return verdicts.judged_on("table_model_scale", cases, [fall], [control], value, n, faults)
+    return verdicts.judged_on("table_model_scale", cases, [rise], [control], value, n, faults)
 
 
 def strength_finding(found: Scored, case: Case) -> Finding:

@@ -1,4 +1,4 @@
-"""The rules that turn intervals into verdicts. The notebooks state them before each run."""
+"""The rules that turn intervals into verdicts."""
 
 from collections.abc import Sequence
 
@@ -114,7 +114,7 @@ def gains(cases: Sequence[Case], method: str | None, baseline: str) -> pd.DataFr
 def _beats(
     slug: str, cases: Sequence[Case], method: str, baselines: Sequence[str], note: str = ""
 ) -> Finding:
-    """The sample is of shifts."""
+    """A claim counts shifts, but its interval resamples only the prompts within each."""
     cases, effects, controls, parts = _deciding(cases), [], [], []
     if not (n_prompts := sum(len(case.scored(s)) for case, s in scorable(cases, shifted=True))):
         return too_few(cases)
@@ -129,6 +129,7 @@ def _beats(
         parts.append(f"against “{baseline}” {signed(each.mean(axis=1))}, {ahead}")
     value = f"mean gain in AUC of “{method}” " + ("; ".join(parts) or "is unknown")
     faults = _faults(cases, shifted=True)
+    note = f"The intervals resample prompts, so they hold for these shifts alone. {note}".strip()
     return judged_on(slug, cases, effects, controls, value, n_prompts, faults, note)
 
 

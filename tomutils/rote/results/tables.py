@@ -37,6 +37,7 @@ __all__ = [
     "per_episode",
     "repetition",
     "second_tries",
+    "shared",
     "shares",
     "told",
     "watched",
@@ -55,6 +56,12 @@ def means(trials: pd.DataFrame, by: Sequence[str], of: str = "accuracy") -> pd.D
     return table.assign(
         low=table.low.clip(0), high=table.high.clip(0, 1 if of == "accuracy" else None)
     )
+
+
+def shared(trials: pd.DataFrame) -> pd.DataFrame:
+    """The trials of the episodes that every method ran. Only on those do their means compare."""
+    methods = trials.groupby("episode").method.transform("nunique")
+    return trials[(methods == trials.method.nunique()).to_numpy()]
 
 
 def shares(trials: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:

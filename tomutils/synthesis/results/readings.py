@@ -22,11 +22,12 @@ def pointer_errors(table: pd.DataFrame) -> str:
 
 def prediction_used(table: pd.DataFrame) -> str:
     own = table[table.site == HISTORY]
-    rise = own[own.layer == own.layer.min()].set_index("outcome").rise
+    rises = own.groupby("outcome").rise
+    spans = {name: f"{rise.min():+z.2f} to {rise.max():+z.2f}" for name, rise in rises}
     return (
-        f"At the lowest layer tried, {own.layer.min()}, patching the rounds played moves the "
-        f"prediction by {rise[PREDICTION]:+z.2f}. It moves the choice of the best reply by "
-        f"{rise[BEST]:+z.2f}, and that of the partner's own move by {rise[COPY]:+z.2f}."
+        f"Depending on the layer, patching the rounds played moves the prediction by "
+        f"{spans[PREDICTION]}. It moves the choice of the best reply by {spans[BEST]}, and that "
+        f"of the partner's own move by {spans[COPY]}."
     )
 
 

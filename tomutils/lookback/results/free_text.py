@@ -2,23 +2,24 @@
 
 import os
 import random
-import re
 from collections.abc import Sequence
 
 import pandas as pd
 
 from tomutils import engine
-from tomutils.engine import LanguageModel
+from tomutils.engine import LanguageModel, Prompt
 from tomutils.errors import TomutilsError
 from tomutils.lookback.data.text_stories import TextStory
+from tomutils.lookback.results.marking import first_sentence, gives_answer, words
 from tomutils.lookback.study import Study
 from tomutils.report import plots
 from tomutils.report.exhibits import Finding
-from tomutils.report.stats import means, proportions
+from tomutils.report.stats import means, share
 
 __all__ = ["ask_stories", "save_accuracy", "save_map"]
 
-REPLY_TOKENS = 24
+REPLY_TOKENS = 32
+ALL = "all"  # the type of the row for every story
 
 
 def ask_stories(
@@ -27,42 +28,47 @@ def ask_stories(
     """A row for each story. With choices, the model says the one that it finds likeliest.
 
     Otherwise it writes a sentence, which must hold the answer, and no other story's answer.
+    A model that has a chat template is asked in it. `empty` marks a reply with no text.
     """
     if not all(isinstance(story, TextStory) for story in stories) or not stories:
         raise TomutilsError("Give a list of TextStory, as read_stories gives for free text.")
     model = model if isinstance(model, LanguageModel) else engine.load_model(model)
+    prompts = {story: _prompt(model, story) for story in stories}
     chosen, written = ([s for s in stories if bool(s.choices) == has] for has in (True, False))
-    scores = engine.score(model, [s.text for s in chosen], [s.choices for s in chosen])
+    scores = engine.score(model, [prompts[s] for s in chosen], [s.choices for s in chosen])
     said = {story: own.best for story, own in zip(chosen, scores, strict=True)}
+    correct = {story: said[story] == story.answer for story in chosen}
     longest = max((len(model.tokenizer.encode(story.answer)) for story in written), default=0)
     replies = engine.generate(
-        model, [s.text for s in written], max_new_tokens=REPLY_TOKENS + longest, until=r"\w\W*[.\n]"
+        model,
+        [prompts[story] for story in written],
+        max_new_tokens=REPLY_TOKENS + longest,
+        until=r"\w[^\w:]*\n",
     )
-    said |= {story: reply.strip() for story, reply in zip(written, replies, strict=True)}
-    answers = {_words(story.answer) for story in written}
+    answers = {words(story.answer) for story in written}
+    for story, reply in zip(written, replies, strict=True):
+        said[story] = first_sentence(reply, story.answer)
+        correct[story] = gives_answer(said[story], story.answer, story.question, answers)
     return pd.DataFrame(
         {
             "type": story.type,
-            "text": story.text,
+            "text": prompts[story].text,
+            "format": prompts[story].format,
             "answer": story.answer,
             "said": said[story],
-            "correct": _is_right(story, said[story], answers),
+            "empty": not said[story],
+            "correct": correct[story],
             "chance": 1 / len(story.choices) if story.choices else float("nan"),
         }
         for story in stories
     )
 
 
-def _words(text: str) -> str:
-    return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])
-
-
-def _is_right(story: TextStory, said: str, answers: set[str]) -> bool:
-    if story.choices:
-        return said == story.answer
-    reply, right, asked = map(_words, (said, story.answer, story.question))
-    rest = reply.replace(right, " ")
-    return right in reply and not any(other in rest and other not in asked for other in answers)
+def _prompt(model: LanguageModel, story: TextStory) -> Prompt:
+    if not model.tokenizer.chat_template:
+        return engine.encode(model, story.text)
+    asked, _, reply_start = story.text.rpartition("\n")
+    return engine.encode_chat(model, asked, reply_start=reply_start)
 
 
 def _sampled(study: Study, stories: list[TextStory], n: int) -> list[TextStory]:
@@ -73,16 +79,31 @@ def save_accuracy(study: Study) -> None:
     """For the study's free-text stories, and its first subject."""
     subject, stories = study.first, _sampled(study, study.texts, study.settings.n_questions)
     trials = ask_stories(subject.model, stories).assign(subject=subject.label)
-    both = pd.concat([trials.assign(type="all"), trials[trials.type != ""]])
-    table = proportions(both, "correct", ["subject", "type"], "accuracy")
-    groups = both.groupby("type")
-    table["chance"] = table.type.map(groups.chance.mean())
-    table["constant"] = table.type.map(groups.answer.agg(lambda a: a.value_counts().max() / len(a)))
-    whole = table.iloc[0]
-    value = f"accuracy on your stories: {whole.accuracy:.2f} [{whole.low:.2f}, {whole.high:.2f}]"
-    note = f"Always giving the commonest answer scores {whole.constant:.2f}."
-    finding = Finding("measured", value, len(trials), subject.label, note)
+    study.report.uses(subject.label, subject.model, format=trials.format[0])
+    table = _accuracies(trials)
+    whole, n_empty = table.iloc[0], trials["empty"].sum()
+    if whole.n:
+        interval = f"[{whole.low:.2f}, {whole.high:.2f}]"
+        value = f"accuracy on your stories: {whole.accuracy:.2f} {interval}"
+        note = f"Always giving the commonest answer scores {whole.constant:.2f}."
+    else:
+        value, note = "no accuracy on your stories", "Give them choices, which need no reply."
+    if n_empty:
+        value += f"; {n_empty} of {len(trials)} replies were empty, and are left out"
+    finding = Finding("measured", value, int(whole.n), subject.label, note)
     study.report.save("own_accuracy", table, finding, items=trials, summary=table)
+
+
+def _accuracies(trials: pd.DataFrame) -> pd.DataFrame:
+    """A row for all stories, and one for each type. `n` counts the replies that are not empty."""
+    typed = trials[trials.type != ""].replace({"type": {ALL: f"{ALL} (yours)"}})
+    both, rows = pd.concat([trials.assign(type=ALL), typed]), []
+    for (subject, kind), own in both.groupby(["subject", "type"], sort=False):
+        given = own[~own["empty"]]
+        baselines = given.chance.mean(), given.answer.value_counts(normalize=True).max()
+        rows.append((subject, kind, *share(given.correct), len(own) - len(given), *baselines))
+    columns = ["subject", "type", "accuracy", "low", "high", "n", "n_empty", "chance", "constant"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def save_map(study: Study) -> None:

@@ -1,3 +1,4 @@
+import json
 import random
 
 import numpy as np
@@ -54,6 +55,56 @@ def test_a_file_a_frame_and_a_list_agree():
     assert steps[2] == {"observation": {"light": "green", "queue": 6}, "action": "wait"}
     assert infer(steps).programs == infer(pd.read_csv(path)).programs
     assert infer(steps).predict({"light": "red", "queue": np.int64(9)}) == "wait"
+
+
+def read(tmp_path, text):
+    (path := tmp_path / "log").write_text(text, encoding="utf-8")
+    return read_steps(path)
+
+
+def test_numbers_in_a_table_are_read_as_people_type_them(tmp_path):
+    typed = ["3,75", ".5", "+3", "−2", "1e2", "4.0"]
+    steps = read(tmp_path, "x;action\n" + "".join(f"{text};go\n" for text in typed))
+    assert [step["observation"]["x"] for step in steps] == [3.75, 0.5, 3, -2, 100, 4]
+
+
+def test_a_column_of_codes_stays_text(tmp_path):
+    steps = read(tmp_path, "agent,action\n007,go\n123,wait")
+    assert [step["observation"]["agent"] for step in steps] == ["007", "123"]
+
+
+def test_json_keeps_its_own_types(tmp_path):
+    seen = {"code": "123", "word": "true", "land": "NA", "text": "[1]", "n": 123}
+    assert read(tmp_path, json.dumps(seen | {"action": "1"})) == [
+        {"observation": seen, "action": "1"}
+    ]
+
+
+def test_a_cell_may_hold_the_word_action(tmp_path):
+    assert read(tmp_path, "genre,action\naction,watch\ngenre,action\ndrama,action") == [
+        {"observation": {"genre": "action"}, "action": "watch"},
+        {"observation": {"genre": "drama"}, "action": "action"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,x,action\n1,2,go", "row 2 has two different values for 'x'"),
+        ("x,observation.x,action\n1,2,go", "row 2 has two different values for 'x'"),
+        ('{"x": 1, "x": 2, "action": "go"}', "line 1 has two different values for 'x'"),
+        ("x;action\n1,200;go", "row 2: x '1,200' may be a decimal or thousands"),
+        ("x;action\n1.200,5;go", "row 2: x '1.200,5' has its digits in groups"),
+        ("x,episode_id,action\n1,1,go\n1,2,go", "'episode_id' is not known"),
+        ("x,episode,action\n1,a,go\n1,A,go", "row 3 begins a second episode"),
+        ("x,action\n2,go\n(3.5),go", r"row 3: x '\(3.5\)' stands among numbers"),
+        ("x,action\n1,go\n2,Go", "row 3: .*'go' and 'Go' may be one label or two"),
+        ("participant.code,action\nab,go\ncd,go", "row 3 begins a second episode"),
+    ],
+)
+def test_a_log_that_could_be_read_in_two_ways_is_refused(tmp_path, text, message):
+    with pytest.raises(TomutilsError, match=message):
+        read(tmp_path, text)
 
 
 def test_a_logs_text_stays_text_in_its_program():

@@ -111,7 +111,7 @@ LINES = [json.dumps(step) for step in STEPS]
         ("\r\n\r\n".join(LINES) + "\r\n").encode("utf-8-sig"),
         "\r".join(LINES).encode("utf-16"),
         json.dumps(STEPS, indent=2).encode(),
-        "\n".join(line[:-1] + ', "note": "é"}' for line in LINES).encode("cp1252"),
+        "\n".join(line[:-1] + ', "note": "é"}' for line in LINES).encode(),
         "\n".join(LINES).replace('"action": 2', '"action": " Left"').encode(),
     ],
 )

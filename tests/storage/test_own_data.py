@@ -73,7 +73,6 @@ FORMS = {
     },
     "semicolons": lambda rows: written(rows, ";").encode(),
     "tabs in UTF-16": lambda rows: written(rows, "\t").encode("utf-16"),
-    "Windows": lambda rows: written(rows).encode("cp1252"),
     "BOM and quotes": lambda rows: written(rows, quoting=csv.QUOTE_ALL).encode("utf-8-sig"),
     "old Mac lines": lambda rows: written(rows, lineterminator="\r").encode(),
     "typed header": lambda rows: written(
@@ -154,6 +153,11 @@ def test_answers_that_contradict_who_saw_what_are_reported_by_row(file):
         ("stories", as_r(HEADER) + '\n"Al","Bo","jar","cup","tea",NA', "state_2 must have a value"),
         ("stories", json.dumps(RECORD | {"state_2": float("nan")}), "state_2 must have a value"),
         ("stories", json.dumps(RECORD | {"visibility": ["blind", "plain"]}), "must be one value"),
+        ("stories", json.dumps(RECORD)[:-1] + ', "state_2": "gin"}', "two different values"),
+        ("stories", json.dumps([{"story": "a", "question": "b"}]), "has no column answer"),
+        ("questions", "question,answer,episode_id\nWho?,a,1", "If it means 'episode'"),
+        ("games", f"{GAME}g,A,A,1_0,1", "row 2: you_get must be a number"),
+        ("games", f"{GAME}g,A,A,1 000,1", "row 2: you_get '1 000' has its digits in groups"),
         ("questions", "question,answer\nWho?,c", "row 2: answer must be a or b, not 'c'"),
         ("questions", "question,answer,tpye\nWho?,a,1", "'tpye' is not known"),
         ("games", '{"game": ["g"], "you": ["A", "B"]}', "do not have the same rows"),
@@ -191,14 +195,42 @@ def test_questions_without_a_type_or_episode_share_neither(file):
     assert [(item.type, item.episode) for item in items] == [("goal", 1), ("n (yours)", 2)]
 
 
-def test_a_column_like_one_of_ours_is_ignored_with_a_warning(file):
-    with pytest.warns(UserWarning, match="'answer_of_gpt' is ignored. Did you mean 'answer'"):
-        assert read_stories(file(f"{HEADER},answer_of_gpt\n{STORY},tea")) == [AL_AND_BO]
+@pytest.mark.parametrize("column", ["visibility_type", "Story Visibility", "visibilityID"])
+def test_a_column_that_may_be_one_of_ours_is_refused_unless_ours_is_there(column, file):
+    with pytest.raises(TomutilsError, match=f"{column!r} is not known. If it means 'visibility'"):
+        read_stories(file(f"{HEADER},{column}\n{STORY},one-way"))
+    assert read_stories(file(f"{HEADER},{column},visibility\n{STORY},x")) == [AL_AND_BO]
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("shift_jis", "太郎"), ("cp1252", "Renée")])
+def test_a_file_that_is_not_unicode_is_refused_with_how_to_save_it(encoding, name, file):
+    with pytest.raises(TomutilsError, match=r"not UTF-8 text.*'CSV UTF-8'"):
+        read_stories(file(f"{HEADER}\n{name},Bo,jar,cup,tea,milk".encode(encoding)))
+
+
+@pytest.mark.parametrize("title", ["1 October pilot", "1 October\tpilot\n2 November", "story"])
+def test_a_title_may_say_anything(title, file):
+    assert read_stories(file(f"{title}\n{HEADER}\n{STORY}")) == [AL_AND_BO]
+
+
+def test_a_columns_name_may_have_two_lines(file):
+    header = HEADER.replace("state_2", '"state\n2"')
+    with pytest.raises(TomutilsError, match="row 3: state_2 must have a value"):
+        read_stories(file(f"{header}\n{STORY}\nAl,Bo,jar,cup,tea"))
+
+
+@pytest.mark.parametrize("header", [HEADER, "story,question,answer"])
+def test_stories_on_two_sheets_are_refused_for_that(header, file):
+    rows = [header.split(","), STORY.split(",")[: header.count(",") + 1]]
+    with pytest.raises(TomutilsError, match="sheets 'old' and 'new'"):
+        read_stories(file(workbook(old=rows, new=rows)))
+    with pytest.raises(TomutilsError, match="One header, on one sheet, must name"):
+        read_stories(file(workbook(left=[row[:2] for row in rows], right=[r[2:] for r in rows])))
 
 
 @pytest.mark.parametrize(
     "encoding",
-    ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be", "cp1252"],
+    ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"],
 )
 def test_a_short_file_keeps_its_accents(encoding, file):
     for names in [("Renée", "€5"), ("ÉÈ", "Åsa"), ("O’Neil", "Šimon"), ("Zoë", "Bo")]:

@@ -6,8 +6,9 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import openpyxl
@@ -22,19 +23,27 @@ WORKBOOK_SIGNS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 Record = tuple[str, list[tuple[Any, Any]]]  # such as "stories.csv, row 3", and (column, cell) pairs
 
 
+def csv_top_rows(text: str) -> dict[tuple[int, int, str], list[str]]:
+    """The rows that could be the header, by the lines that they span and their separator."""
+    lines = io.StringIO(text[:100_000]).readlines()
+    rows = {}
+    for start in range(min(len(lines), MOST_TITLE_ROWS)):
+        for separator in SEPARATORS:
+            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+            cells = next(reader)
+            rows[start, start + reader.line_num, separator] = cells
+    return rows
+
+
 def csv_records(text: str, path: object, required: Sequence[str]) -> Iterator[Record]:
     if not text.strip():
         raise TomutilsError(f"{path} is empty, so it has no column {', '.join(required)}.")
-    lines = text.split("\n", MOST_TITLE_ROWS)
-    tries = {
-        (number, separator): next(csv.reader([line[:10_000]], delimiter=separator), [])
-        for number, line in enumerate(lines[:MOST_TITLE_ROWS], 1)
-        for separator in SEPARATORS
-    }
-    number, separator = _headers(tries, path, required)[0]
-    header, body = tries[number, separator], "\n".join(lines[number:])
+    tries = csv_top_rows(text)
+    start, end, separator = _headers(tries, path, required)[0]
+    header, lines = tries[start, end, separator], text.split("\n", end)
+    number, body = start + 1, "".join(lines[end:])
     mark = re.escape(separator)
-    if re.fullmatch(rf'"[^"]*"({mark}"[^"]*")*', lines[number - 1]):
+    if re.fullmatch(rf'"[^"]*"({mark}"[^"]*")*', lines[start]):
         # R's write.csv quotes all text, so a bare NA is a missing value in any column.
         body = re.sub(rf'("[^"]*")|(?<![^{mark}\n])NA(?![^{mark}\n])', r"\1", body)
     reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
@@ -43,7 +52,8 @@ def csv_records(text: str, path: object, required: Sequence[str]) -> Iterator[Re
         at = number
         try:
             for at, cells in enumerate(reader, number + 1):
-                if any(map(str.strip, cells[len(header) :])) and not _is_header(cells, required):
+                is_too_long = any(map(str.strip, cells[len(header) :]))
+                if is_too_long and not _is_header(cells, header, required):
                     raise TomutilsError(
                         f"{path}, row {at} has {len(cells)} cells, but the header has "
                         f"{len(header)}. Put quotation marks around text that holds {separator!r}."
@@ -57,20 +67,16 @@ def csv_records(text: str, path: object, required: Sequence[str]) -> Iterator[Re
     return _records(header, rows(), required)
 
 
+def workbook_top_rows(data: bytes, path: object) -> dict[tuple[str, int], list[str]]:
+    """The rows that could be the header, by their sheet and number."""
+    with _workbook(data, path) as book:
+        return _top_rows(book)
+
+
 def workbook_records(data: bytes, path: object, required: Sequence[str]) -> Iterator[Record]:
     """From the one visible sheet that has the `required` columns."""
-    try:
-        parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
-        if sum(part.file_size for part in parts) > MOST_UNPACKED_BYTES:
-            raise TomutilsError(f"{path} unpacks to over {MOST_UNPACKED_BYTES:,} bytes. Split it.")
-        with warnings.catch_warnings(action="ignore"):  # about styles, which we do not read
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-        tries = {
-            (sheet.title, number): cells
-            for sheet in book.worksheets
-            if sheet.sheet_state == "visible"
-            for number, cells in enumerate(islice(_cells(sheet), MOST_TITLE_ROWS), 1)
-        }
+    with _workbook(data, path) as book:
+        tries = _top_rows(book)
         (title, number), *others = _headers(tries, path, required)
         if other := next((name for name, _ in others if name != title), None):
             raise TomutilsError(
@@ -80,6 +86,18 @@ def workbook_records(data: bytes, path: object, required: Sequence[str]) -> Iter
         below = islice(enumerate(_cells(book[title]), 1), number, None)
         rows = ((f"{path}, sheet {title!r}, row {at}", cells) for at, cells in below)
         yield from _records(tries[title, number], rows, required)
+
+
+@contextmanager
+def _workbook(data: bytes, path: object) -> Iterator[Any]:
+    """Sheets are parsed as they are read, so damage may show at any time in the block."""
+    try:
+        parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
+        if sum(part.file_size for part in parts) > MOST_UNPACKED_BYTES:
+            raise TomutilsError(f"{path} unpacks to over {MOST_UNPACKED_BYTES:,} bytes. Split it.")
+        with warnings.catch_warnings(action="ignore"):  # about styles, which we do not read
+            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+        yield book
     except TomutilsError:
         raise
     except Exception:  # a damaged file raises whatever its zip or XML parser does
@@ -87,6 +105,15 @@ def workbook_records(data: bytes, path: object, required: Sequence[str]) -> Iter
             f"{path} is not an .xlsx workbook that can be opened. It may be .xls, .ods, an "
             "archive, damaged or locked with a password. Save it as .xlsx or CSV."
         ) from None
+
+
+def _top_rows(book: Any) -> dict[tuple[str, int], list[str]]:
+    return {
+        (sheet.title, number): cells
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible"
+        for number, cells in enumerate(islice(_cells(sheet), MOST_TITLE_ROWS), 1)
+    }
 
 
 def _cells(sheet: Any) -> Iterator[list[str]]:
@@ -106,7 +133,7 @@ def _headers(tries: Mapping[Any, list[str]], path: object, required: Sequence[st
     hint = f" Is {strange[like[0]]!r} misspelt?" if like else ""
     raise TomutilsError(
         f"{path} has no column {', '.join(absent)}.{hint} "
-        f"Its header must name: {', '.join(required)}."
+        f"One header, on one sheet, must name: {', '.join(required)}."
     )
 
 
@@ -115,19 +142,22 @@ def _absent(cells: list[str], required: Sequence[str]) -> list[str]:
     return [name for name in required if key(name) not in names]
 
 
-def _is_header(cells: list[str], required: Sequence[str]) -> bool:
-    """It may have one column misspelt, if there are several."""
-    return len(_absent(cells, required)) <= (len(required) > 3)
+def _is_header(cells: list[str], header: list[str], required: Sequence[str]) -> bool:
+    """Whether a row names columns. One name is no sign of that, as a cell may hold any word."""
+    names = set(map(key, header)) - {""}
+    n_shared = len(names.intersection(map(key, cells)))
+    may_misspell = len(required) > 3
+    return n_shared >= min(2, len(names)) and len(_absent(cells, required)) <= may_misspell
 
 
 def _records(
     header: list[str], rows: Iterable[tuple[str, list[str]]], required: Sequence[str]
 ) -> Iterator[Record]:
     for where, cells in rows:
-        pairs = list(zip(header, cells, strict=False))
+        pairs = list(zip(header, chain(cells, repeat("")), strict=False))
         if not any(map(str.strip, cells)):
             continue
-        if not _is_header(cells, required):
+        if not _is_header(cells, header, required):
             yield where, [(name, restored(cell)) for name, cell in pairs]
         elif any(key(name) != key(cell) for name, cell in pairs) or any(cells[len(header) :]):
             raise TomutilsError(

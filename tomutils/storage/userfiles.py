@@ -10,8 +10,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
-
 from tomutils.errors import TomutilsError
 
 MOST_BYTES, MOST_REPORTED = 20_000_000, 10
@@ -39,10 +37,13 @@ def read_bytes(path: str | os.PathLike) -> bytes:
 
 def decoded(data: bytes, name: object = "The file") -> str:
     """The text, with plain line ends, and without the code fence of a pasted one."""
-    if not data:
-        return ""
-    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"]).unicode_markup
-    if text is None or "\0" in text:
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise TomutilsError(
+            f"{name} is not UTF-8 text. Save it as UTF-8: in Excel, as 'CSV UTF-8' or as .xlsx."
+        ) from None
+    if "\0" in text:
         raise TomutilsError(f"{name} is not plain text: it holds NUL bytes. Save it as UTF-8 text.")
     text = re.sub(r"\r\n?", "\n", text.replace("\ufeff", ""))
     return re.sub(r"(?m)^```\w*$", "", text) if text.startswith("```") else text
@@ -66,15 +67,19 @@ def json_records(text: str, name: object, fields: Sequence[str]) -> Iterator[tup
 
 
 def _json_values(text: str, name: object) -> Iterator[tuple[str, Any]]:
-    at, counted, line, decoder = 0, 0, 1, json.JSONDecoder()
+    at, counted, line = 0, 0, 1
+    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: unique(pairs, where))
     while start := _VALUE.search(text, at):
         line, counted = line + text.count("\n", counted, start.start()), start.start()
+        where = f"{name}, line {line}"
         try:
             value, at = decoder.raw_decode(text, start.start())
+        except TomutilsError:
+            raise
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", "too deep or too long")
-            raise TomutilsError(f"{name}, line {line}, is not JSON ({reason}).") from None
-        yield f"{name}, line {line}", value
+            raise TomutilsError(f"{where}, is not JSON ({reason}).") from None
+        yield where, value
 
 
 def _unfolded(whole: dict, fields: set[str], name: object) -> Iterable:
@@ -92,7 +97,7 @@ def _unfolded(whole: dict, fields: set[str], name: object) -> Iterable:
         header = list(map(str, whole["columns"]))
         fitting = (isinstance(row, list) and len(row) == len(header) for row in data)
         if all(fitting):
-            return (dict(zip(header, row, strict=True)) for row in data)
+            return (unique(zip(header, row, strict=True), name) for row in data)
     lists = [
         part for part in parts if part and isinstance(part, list) and isinstance(part[0], dict)
     ]
@@ -101,15 +106,20 @@ def _unfolded(whole: dict, fields: set[str], name: object) -> Iterable:
     return parts if parts and all(isinstance(part, dict) for part in parts) else [whole]
 
 
+def unique(pairs: Iterable[tuple[str, Any]], where: object) -> dict[str, Any]:
+    """The pairs as a dict. A name may occur twice only with one value."""
+    found: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in found and str(found[name]) != str(value):
+            raise TomutilsError(f"{where} has two different values for {name!r}. Keep one.")
+        found[name] = value
+    return found
+
+
 def named(pairs: Iterable[tuple[Any, Any]], names: Iterable[str], where: str) -> dict[str, Any]:
     """The values of `names`, however their case, spacing and punctuation were typed."""
-    known, found = {key(name): name for name in names}, dict[str, Any]()
-    for given, value in pairs:
-        if (name := known.get(key(given))) in found and str(found[name]) != str(value):
-            raise TomutilsError(f"{where} has two different values for {name!r}. Keep one.")
-        if name:
-            found[name] = value
-    return found
+    known = {key(name): name for name in names}
+    return unique(((known[key(n)], value) for n, value in pairs if key(n) in known), where)
 
 
 def fields_of(record: object, names: Iterable[str], where: str) -> dict[str, Any]:

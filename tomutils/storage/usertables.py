@@ -1,19 +1,23 @@
 """A user's table as typed rows, whether it is CSV, JSON or a workbook. See docs/own-data.md."""
 
+import ast
+import json
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import islice, product
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
 from tomutils.errors import TomutilsError
+from tomutils.storage import sheets
 from tomutils.storage.fields import Model, is_missing, shown, validated
-from tomutils.storage.sheets import WORKBOOK_SIGNS, Record, csv_records, workbook_records
+from tomutils.storage.sheets import Record
 from tomutils.storage.userfiles import (
     decoded,
     is_json,
@@ -28,27 +32,55 @@ from tomutils.storage.userfiles import (
 MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"])
 OptionalCell = Annotated[str, BeforeValidator(lambda text: "" if text in MISSING else text)]
 _FAILED_FORMULA = re.compile(r"#(REF!|NAME\?|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)")
+_QUOTED = r"'(?:[^'\\]|\\.)*'" + r'|"(?:[^"\\]|\\.)*"'
+# Without one of these a result is less detailed, but never wrong.
+_DETAILS = ("type", "question_type", "question_order", "prediction")
+
+
+class Table:
+    """A user's file of records. `text` is empty for a workbook."""
+
+    def __init__(self, path: str | os.PathLike) -> None:
+        self.path, self._data = path, read_bytes(path)
+        self._is_workbook = self._data.startswith(sheets.WORKBOOK_SIGNS)
+        self.text = "" if self._is_workbook else decoded(self._data, path)
+        self.is_json = is_json(self.text)
+
+    def records(self, required: Sequence[str]) -> Iterator[Record]:
+        if self._is_workbook:
+            yield from sheets.workbook_records(self._data, self.path, required)
+        elif not self.is_json:
+            yield from sheets.csv_records(self.text, self.path, required)
+        else:
+            for where, record in json_records(self.text, self.path, required):
+                if not isinstance(record, dict):
+                    raise TomutilsError(f"{where} must be an object with named fields.")
+                yield where, list(record.items())
+
+    def n_columns_of(self, names: Sequence[str]) -> int:
+        """The most of these names that any row has which could be the header."""
+        rows: Iterable[list[str]]
+        if self._is_workbook:
+            rows = sheets.workbook_top_rows(self._data, self.path).values()
+        elif self.is_json:
+            first = islice(self.records(names), sheets.MOST_TITLE_ROWS)
+            rows = ([name for name, _ in pairs] for _, pairs in first)
+        else:
+            rows = sheets.csv_top_rows(self.text).values()
+        wanted = set(map(key, names))
+        return max((len(wanted.intersection(map(key, row))) for row in rows), default=0)
 
 
 def read_records(path: str | os.PathLike, required: Sequence[str]) -> Iterator[Record]:
-    data = read_bytes(path)
-    if data.startswith(WORKBOOK_SIGNS):
-        yield from workbook_records(data, path, required)
-    elif not is_json(text := decoded(data, path)):
-        yield from csv_records(text, path, required)
-    else:
-        for where, record in json_records(text, path, required):
-            if not isinstance(record, dict):
-                raise TomutilsError(f"{where} must be an object with named fields.")
-            yield where, list(record.items())
+    return Table(path).records(required)
 
 
 def read_rows(path: str | os.PathLike, model: type[Model], most: int) -> list[tuple[str, Model]]:
     """Each row's place, and its cells as a `model`. A field without a default needs a value."""
-    return checked_rows(read_records(path, _required(model)), path, model, most)
+    return checked_rows(read_records(path, required_of(model)), path, model, most)
 
 
-def _required(model: type[Model]) -> list[str]:
+def required_of(model: type[Model]) -> list[str]:
     return [name for name, field in model.model_fields.items() if field.is_required()]
 
 
@@ -56,20 +88,25 @@ def checked_rows(
     found: Iterable[Record], path: object, model: type[Model], most: int
 ) -> list[tuple[str, Model]]:
     """`read_rows`, for records that have been read."""
-    known, required = list(model.model_fields), _required(model)
+    known, required = list(model.model_fields), required_of(model)
     records = list(islice(found, most + 1))
     if not records:
         raise TomutilsError(f"{path} has no rows below its header.")
     if len(records) > most:
         raise TomutilsError(f"{path} has more than {most:,} rows. Split it.")
     check_spelling(records, known)
+    columns = {key(name) for _, pairs in records for name, _ in pairs}
+    if absent := [name for name in required if key(name) not in columns]:
+        raise TomutilsError(
+            f"{path} has no column {', '.join(absent)}. It needs: {', '.join(required)}."
+        )
     rows = []
 
     def problems() -> Iterator[str]:
         for where, pairs in records:
             try:
                 ours = named(pairs, known, where).items()
-                cells = {name: text for name, cell in ours if (text := _text(cell, name, where))}
+                cells = {name: text for name, cell in ours if (text := text_of(cell, name, where))}
                 if empty := [name for name in required if name not in cells]:
                     raise TomutilsError(f"{where}: {', '.join(empty)} must have a value.")
                 rows.append((where, validated(model, cells, where)))
@@ -80,7 +117,8 @@ def checked_rows(
     return rows
 
 
-def _text(cell: Any, name: str, where: str) -> str:
+def text_of(cell: Any, name: str, where: str) -> str:
+    """A cell that must hold one value, as text."""
     if isinstance(cell, list) and len(cell) == 1:  # as R's jsonlite writes a single value
         (cell,) = cell
     if is_missing(cell) or cell in ([], {}):
@@ -92,31 +130,68 @@ def _text(cell: Any, name: str, where: str) -> str:
     return text
 
 
+def list_in(cell: Any) -> list | None:
+    """The list in a cell. As text it is JSON's, Python's, or NumPy's, which has no commas."""
+    if not isinstance(cell, str):
+        return cell if isinstance(cell, list) else None
+    if not (text := cell.strip()).startswith("["):
+        return None
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    if re.fullmatch(rf"\[(\s*(?:{_QUOTED}),?)+\s*\]", text):
+        with suppress(ValueError, SyntaxError):
+            return [ast.literal_eval(part) for part in re.findall(_QUOTED, text)]
+    return None
+
+
 def refuse_failed_formula(text: str, name: str, where: str) -> None:
     if _FAILED_FORMULA.fullmatch(text):
         raise TomutilsError(f"{where}: {name} is {text}, a spreadsheet's error. Mend its formula.")
 
 
+def two_spellings(cells: Iterable[tuple[str, str, str]]) -> Iterator[str]:
+    """A message for each label that differs from an earlier one of its column only in case, width
+    or a last full stop. A cell is given as (place, column, text)."""
+    first: dict[tuple[str, str], str] = {}
+    for where, name, text in cells:
+        folded = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+        if len(folded) > 1 and (other := first.setdefault((name, folded), text)) != text:
+            yield (
+                f"{where}: in the column {name!r}, {other!r} and {text!r} may be one label or two. "
+                "Spell them alike, or less so."
+            )
+
+
 def check_spelling(records: Sequence[Record], known: Sequence[str]) -> None:
-    """Where a known column is absent, refuse one that is a slip away, and warn of a similar one."""
-    headers, warned = dict[tuple, str](), set[str]()
+    """Where a known column is absent, refuse any other that may be meant for it."""
+    headers: dict[tuple, str] = {}
     for where, pairs in records:
         headers.setdefault(tuple(name for name, _ in pairs), where)
     for header, where in headers.items():
         strange = [name for name in header if key(name) not in map(key, known)]
         absent = [name for name in known if key(name) not in map(key, header)]
         for given, name in product(strange, absent):
-            ours, theirs = key(name), key(given)[:100]
-            if re.findall(r"\d", ours) != re.findall(r"\d", theirs):
-                continue
-            alike = SequenceMatcher(None, ours, theirs).ratio()
-            slips = round((1 - alike) * len(ours + theirs))  # a changed letter counts twice
-            if slips <= 2 and ours not in theirs:
+            if _may_mean(str(given), name):
                 raise TomutilsError(
                     f"{where}: the column {given!r} is not known. If it means {name!r}, spell it "
                     "so. If not, give it a name less like that."
                 )
-            if (alike >= 0.8 or theirs.startswith(ours)) and given not in warned:
-                warned.add(given)
-                message = f"{where}: the column {given!r} is ignored. Did you mean {name!r}?"
-                warnings.warn(message, stacklevel=4)
+
+
+@lru_cache(maxsize=1024)
+def _may_mean(column: str, name: str) -> bool:
+    return _is_slip(column, name) or (name not in _DETAILS and _holds_name(column, name))
+
+
+def _holds_name(column: str, name: str) -> bool:
+    """Whether `name` starts at a word of `column`: "round" in round_number, not in background."""
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", column[:100])
+    return any(key("".join(words[n:])).startswith(key(name)) for n in range(len(words)))
+
+
+def _is_slip(column: str, name: str) -> bool:
+    """Whether `column` is the plural of `name`, or a slip of the finger away."""
+    ours, theirs = key(name), key(column)[:100]
+    if ours in theirs or re.findall(r"\d", ours) != re.findall(r"\d", theirs):
+        return theirs == f"{ours}s"
+    return round((1 - SequenceMatcher(None, ours, theirs).ratio()) * len(ours + theirs)) <= 2

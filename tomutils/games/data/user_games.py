@@ -1,7 +1,6 @@
 """A user's own payoff matrices, with a row for each cell."""
 
 import os
-import re
 from collections.abc import Iterator
 from itertools import product
 
@@ -9,6 +8,7 @@ from pydantic import BaseModel
 
 from tomutils.errors import TomutilsError
 from tomutils.games.data.rules import MOST_ACTIONS, Game
+from tomutils.storage.numerals import number_in, unclear_numbers
 from tomutils.storage.userfiles import refuse
 from tomutils.storage.usertables import read_rows
 
@@ -42,21 +42,11 @@ def read_games(path: str | os.PathLike) -> list[Game]:
 
 
 def _unreadable_numbers(rows: list[Row]) -> Iterator[str]:
-    """A decimal comma is read, unless it could as well separate thousands."""
     cells = [(where, name, getattr(cell, name)) for where, cell in rows for name in PAYOFFS]
-    commas = any("," in text for _, _, text in cells)
+    yield from unclear_numbers(cells)
     for where, name, text in cells:
-        if commas and re.fullmatch(r"\D*[1-9]\d{0,2}[.,]\d{3}", text):
-            yield f"{where}: {name} {text!r} may be a decimal or thousands. Use no commas."
-        elif not abs(_number(text)) <= LARGEST_PAYOFF:
+        if (number := number_in(text)) is None or abs(number) > LARGEST_PAYOFF:
             yield f"{where}: {name} must be a number within ±{LARGEST_PAYOFF:g}, not {text!r}."
-
-
-def _number(text: str) -> float:
-    try:
-        return float(re.sub("[−–]", "-", text).replace(",", "."))
-    except ValueError:
-        return float("nan")
 
 
 def _game(rows: list[Row]) -> Game:
@@ -66,7 +56,7 @@ def _game(rows: list[Row]) -> Game:
         actions.setdefault(row.you.casefold(), row.you)
         if (pair := (row.you.casefold(), row.they.casefold())) in cells:
             raise TomutilsError(f"{where} repeats the cell ({row.you}, {row.they}).")
-        cells[pair] = [_number(row.you_get), _number(row.they_get)]
+        cells[pair] = [number_in(row.you_get), number_in(row.they_get)]
         replies.setdefault(row.they.casefold(), row.they)
     if replies.keys() == actions.keys():
         replies = actions

@@ -10,7 +10,7 @@ import pandas as pd
 from tomutils.errors import TomutilsError
 from tomutils.games.data.partners import Noise, Partner, as_partners
 from tomutils.games.data.rules import Game, as_game
-from tomutils.games.data.user_rounds import Round, read_rounds
+from tomutils.games.data.user_rounds import MOST_ROUNDS, Round, read_rounds
 from tomutils.games.method.optimum import Optimum, checked_optimum
 from tomutils.storage.fields import converted
 
@@ -41,17 +41,28 @@ def score_log(
             "predictability": _predictability(game, played),
         }
         if rules:
-            if len(played) not in solved:
-                solved[len(played)] = [checked_optimum(game, rule, len(played)) for rule in rules]
+            if (length := played[-1].played + 1) > MOST_ROUNDS:
+                raise TomutilsError(f"{played[-1].where}: count each episode's rounds from 1.")
+            if length not in solved:
+                solved[length] = [checked_optimum(game, rule, length) for rule in rules]
             usual = np.bincount(theirs).argmax() if len(rules) > 1 else 0  # for "single_action"
-            row |= _regrets(solved[len(played)][usual], rules[usual], played)
+            row |= _regrets(solved[length][usual], rules[usual], played)
         rows.append(row)
     return pd.DataFrame(rows)
 
 
 def _regrets(optimum: Optimum, rule: Partner, played: list[Round]) -> dict[str, float]:
     state, losses, trusting, kept = 0, [], [], []
-    for number, (where, action, theirs, prediction) in enumerate(played):
+    due = 0
+    for where, logged, action, theirs, prediction, number in played:
+        for missing in range(due, number):
+            if len(set(optimum.following[state])) > 1:
+                raise TomutilsError(
+                    f"{where}: round {logged - number + missing} is missing before it, and what "
+                    f"{rule.name!r} plays depends on your move there. Add that round, end the "
+                    "episode before it, or give no partner."
+                )
+            state = optimum.following[state, 0]
         kept.append(theirs == optimum.plays[state])
         if not (kept[-1] or rule.noise):
             names = optimum.game.replies
@@ -62,7 +73,7 @@ def _regrets(optimum: Optimum, rule: Partner, played: list[Round]) -> dict[str, 
         losses.append(optimum.losses(number, state)[action])
         if prediction is not None:
             trusting.append(optimum.loss_of_trusting(number, state, prediction))
-        state = optimum.following[state, action]
+        state, due = optimum.following[state, action], number + 1
     return {
         "regret": float(np.mean(losses)),
         "tom_regret": float(np.mean(trusting)) if trusting else np.nan,
@@ -73,10 +84,10 @@ def _regrets(optimum: Optimum, rule: Partner, played: list[Round]) -> dict[str, 
 def _predictability(game: Game, played: list[Round]) -> float:
     """How often the player repeats its commonest reply so far to the last joint action."""
     counts = defaultdict[object, np.ndarray](lambda: np.zeros(game.n))
-    last, hits = None, 0.0
+    joint, hits = {own.played: (own.action, own.theirs) for own in played}, 0.0
     for own in played:
+        last = joint.get(own.played - 1)
         likeliest = counts[last] == counts[last].max()
         hits += likeliest[own.action] / likeliest.sum()
         counts[last][own.action] += 1
-        last = own.action, own.theirs
     return hits / len(played)

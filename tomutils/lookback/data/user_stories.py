@@ -11,14 +11,14 @@ from typing import Any
 from pydantic import create_model
 
 from tomutils.errors import TomutilsError, unknown
+from tomutils.lookback.data import story_sets
 from tomutils.lookback.data.spans import Askable
 from tomutils.lookback.data.stories import UNKNOWN, Question, Story, draw_story
-from tomutils.lookback.data.story_sets import read_text_stories
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.data.tasks import CausalToM, Draw
 from tomutils.lookback.data.text_stories import TextStory
 from tomutils.storage.userfiles import refuse
-from tomutils.storage.usertables import MISSING, OptionalCell, read_rows
+from tomutils.storage.usertables import MISSING, OptionalCell, Table, checked_rows, required_of
 
 KINDS = ("character", "container", "state")
 MOST_STORIES, MOST_CHARACTERS, LONGEST_NAME = 10_000, 5, 60
@@ -32,12 +32,28 @@ StoryRow = create_model("StoryRow", visibility=(OptionalCell, ""), **_NAMES, **_
 
 def read_stories(path: str | os.PathLike) -> list[Story] | list[TextStory]:
     """Free text, or a table of names. In that, an `answer` is checked against who saw what."""
-    if texts := read_text_stories(path, MOST_STORIES):
-        return texts
+    table, names, texts = Table(path), required_of(StoryRow), story_sets.REQUIRED
+    n_names, n_texts = table.n_columns_of(names), table.n_columns_of(texts)
+    if n_names == len(names):
+        return _named_stories(table)
+    if n_texts < len(texts) and (records := story_sets.headless_records(table)):
+        return story_sets.text_stories(records, path, MOST_STORIES)
+    if n_texts == len(texts) or n_texts > n_names:
+        return story_sets.text_stories(table.records(texts), path, MOST_STORIES)
+    if n_names:
+        return _named_stories(table)
+    raise TomutilsError(
+        f"{path} has no column story, and no column character_1. A table of free text needs "
+        f"{', '.join(texts)}. A table of names needs {', '.join(names)}."
+    )
+
+
+def _named_stories(table: Table) -> list[Story]:
+    rows = checked_rows(table.records(required_of(StoryRow)), table.path, StoryRow, MOST_STORIES)
     stories: list[Story] = []
 
     def problems() -> Iterator[str]:
-        for where, row in read_rows(path, StoryRow, MOST_STORIES):
+        for where, row in rows:
             cells = {name: " ".join(text.split()) for name, text in row}
             try:
                 stories.append(_story(cells))

@@ -183,7 +183,7 @@ def _story(row: Row, pairs: list[tuple[Any, Any]], where: str) -> TextStory:
             f"{where}: the answer {answer!r} is a letter, but there are no choices. Give them in "
             "a column 'choices', or in 'option_a', 'option_b' and so on."
         )
-    spans = {}
+    spans: dict[str, Any] = {}
     for name, text in _span_cells(pairs, where).items():
         sides = tuple(map(tidy, re.split("->|→", text)))
         spans[name] = sides if sides[1:] else sides[0]

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from tomutils import TomutilsError
-from tomutils.games import score_log
+from tomutils.games import figures, score_log
 
 CYCLE = ["Rock", "Paper", "Scissors"] * 4
 BEST = pd.DataFrame({"round": range(1, 13), "you": [*CYCLE[1:], "Rock"], "they": CYCLE})
@@ -53,3 +53,10 @@ def test_columns_that_cannot_tell_games_apart_are_ignored():
     assert score_log(log).rounds.tolist() == [4]
     log = MOVES.assign(episode=["v1.0", "v1.0", "v1", "v1"], condition=list("aabb"))
     assert score_log(log).episode.tolist() == ["v1.0", "v1"]
+
+
+def test_a_users_game_keeps_its_name_in_a_figure():
+    values = {"naming": "real", "round": 1, "regret": 1, "low": 0, "high": 2, "random_regret": 2}
+    figure = figures.action_names(pd.DataFrame({"game": ["ipd", "mPD"]} | values), "toy")
+    titles = [ax.get_title() or ax.get_title("left") for ax in figure.axes[:2]]
+    assert titles == ["IPD", "mPD"]

@@ -7,6 +7,7 @@ import pytest
 
 from tomutils import TomutilsError
 from tomutils.rote import infer, read_steps
+from tomutils.rote.data.episodes import draw_episodes
 from tomutils.storage.files import DATA
 
 MOVES = ["rock", "paper", "scissors"]
@@ -105,6 +106,14 @@ def test_a_cell_may_hold_the_word_action(tmp_path):
 def test_a_log_that_could_be_read_in_two_ways_is_refused(tmp_path, text, message):
     with pytest.raises(TomutilsError, match=message):
         read(tmp_path, text)
+
+
+def test_steps_in_memory_lose_no_column_and_join_no_episodes():
+    with pytest.raises(TomutilsError, match="Step 1 has two different values for 'x'"):
+        infer(pd.DataFrame([[1, 2, "go"], [3, 4, "wait"]], columns=["x", "x", "action"]))
+    for step in ({"x": 1, "action": "go"}, draw_episodes(1, 0)[0].steps[0]):
+        with pytest.raises(TomutilsError, match="'episode_id' is not known"):
+            infer([step | {"episode_id": n} for n in (1, 2)])
 
 
 def test_a_logs_text_stays_text_in_its_program():

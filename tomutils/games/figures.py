@@ -6,6 +6,7 @@ from itertools import cycle
 import pandas as pd
 from matplotlib.figure import Figure
 
+from tomutils.games.data.rules import PAPER_GAMES
 from tomutils.games.results import readings
 from tomutils.games.results.tables import HEADINGS
 from tomutils.report import plots
@@ -53,7 +54,8 @@ def always_rock(table: pd.DataFrame) -> Figure:
 def action_names(table: pd.DataFrame, agent: str) -> Figure:
     games = list(table.game.unique())
     title = f"Regret by the names of the actions: {agent} against single-action partners"
-    figure, axes = plots.panels(title, [str(game).upper() for game in games], (4, 3.6), columns=3)
+    names = [game.upper() if game in PAPER_GAMES else str(game) for game in games]
+    figure, axes = plots.panels(title, names, (4, 3.6), columns=3)
     for ax, game in zip(axes, games, strict=True):
         namings = table[table.game == game].groupby("naming", sort=False)
         for (naming, curve), marker in zip(namings, _MARKERS, strict=False):

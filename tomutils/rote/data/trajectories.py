@@ -102,6 +102,8 @@ def checked_steps(steps: Iterable[object], actions: Sequence = ACTIONS) -> list[
     if not records or (actions == ACTIONS and len(records) > MOST_STEPS):
         raise TomutilsError(f"Give 1 to {MOST_STEPS:,} steps, not {len(records):,}.")
     if actions == ACTIONS:
+        given = [(at, list(step.items())) for at, step in records if isinstance(step, Mapping)]
+        check_spelling(given, ["episode"])
         return _only(_trajectories(records))
     for where, step in records:
         if not isinstance(step, Mapping) or not {"observation", "action"} <= step.keys():

@@ -26,6 +26,7 @@ from tomutils.rote.method.smc import Evidence, smc
 from tomutils.rote.method.trees import trees
 from tomutils.rote.method.writers import PythonWriter
 from tomutils.storage.fields import Count, Function, Whole, converted, shown, wanted
+from tomutils.storage.userfiles import unique
 
 # Takes the steps, the number of programs wanted and a seed. A string is Python source.
 Proposer = Callable[[Sequence[Step], int, int], Sequence[Program | str]]
@@ -103,7 +104,8 @@ def _checked(steps: Any, given: Sequence, has_proposer: bool) -> tuple[list[Step
     if not 2 <= len(set(actions)) == len(actions):
         raise TomutilsError("Give at least two actions, all different.")
     if isinstance(steps, pd.DataFrame):
-        steps = steps.to_dict("records")
+        rows = enumerate(steps.itertuples(index=False, name=None), 1)
+        steps = [unique(zip(steps.columns, row, strict=True), f"Step {n}") for n, row in rows]
     elif isinstance(steps, Iterable) and not isinstance(steps, str | Mapping):
         steps = list(steps)
     first = steps[0] if isinstance(steps, list) and steps else None

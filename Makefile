@@ -1,15 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SIZE ?= quick
 COLAB := build/colab
 INSTALLED := .venv/installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 .PHONY: run lab test check lint colab bench memory precision figures describe wheel constraints
 
-# Run every notebook into runs/$(SIZE). Example: make run SIZE=cpu ARGS="01 -p seed 1"
+# Run every notebook, from the stored measurements unless SIZE is given.
+# Example: make run SIZE=cpu ARGS="01 -p seed 1"
 run: $(INSTALLED)
-	$(BIN)/tomutils run --size $(SIZE) $(ARGS)
+	$(BIN)/tomutils run $(if $(SIZE),--size $(SIZE)) $(ARGS)
 
 # The server's root is the checkout, so that the notebooks' links to docs/ open.
 lab: $(INSTALLED)

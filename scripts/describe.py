@@ -13,6 +13,7 @@ from tomutils.settings.base import ALWAYS_IN_USE
 from tomutils.settings.described import Description, describe
 from tomutils.settings.kinds import SIZES
 from tomutils.storage.files import CHECKOUT
+from tomutils.storage.reference import read_manifest
 
 OPENING = """# Parameters
 
@@ -20,13 +21,23 @@ OPENING = """# Parameters
 `tomutils run NOTEBOOK --help` prints one notebook's part, and \
 [Running the notebooks](running.md#parameters) says how to set them."""
 
+STORED = """\
+# As it comes, this is the stored run, of size {size}, and each None is that run's value.
+# Setting live, size, model or a data file measures instead, at size quick unless you name another.
+# Any other change that needs new measurements stops at once, and gives the ways on.
+"""
+
 
 def commented(path: Path) -> str:
     """The notebook, with each setting's meaning beside it in the parameters cell."""
-    notebook, described = nbformat.read(path, as_version=4), describe(Parameters.of(path).model)
+    notebook, parameters = nbformat.read(path, as_version=4), Parameters.of(path)
+    described, paper = describe(parameters.model), parameters.model.stored_under
     (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     lines = re.findall(r"^(\w+)( = \S+)", cell.source, re.MULTILINE)
-    cell.source = "\n".join(f"{name}{rest}  # {described[name].meaning}" for name, rest in lines)
+    heading = STORED.format(size=read_manifest(paper).of(parameters.number).size) if paper else ""
+    cell.source = heading + "\n".join(
+        f"{name}{rest}  # {described[name].meaning}" for name, rest in lines
+    )
     return nbformat.writes(notebook) + "\n"
 
 

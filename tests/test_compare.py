@@ -1,3 +1,4 @@
+import shutil
 from types import SimpleNamespace
 
 import pandas as pd
@@ -5,17 +6,26 @@ import pytest
 from scipy.stats import ttest_rel
 from test_redraw import POINTER, run_with
 
+from tomutils import TomutilsError
 from tomutils.cli import main
 from tomutils.compare import compare
 from tomutils.redraw import redraw
-from tomutils.report.exhibits import Finding, Report
+from tomutils.report import pairing
+from tomutils.report.exhibits import Finding, Keys, Report
+from tomutils.storage.files import CHECKOUT
+from tomutils.storage.runs import records
+
+EPISODES = Keys(["agent", "game"], ["episode"])
+FIGURES = CHECKOUT / "figures"
 
 
-def saved(folder, model, items, verdict="measured", paper="games", **settings):
+def saved(folder, model, items, verdict="measured", keys=EPISODES, **settings):
     folder.mkdir()
-    report = Report(paper, SimpleNamespace(out_dir=folder, model=f"owner/{model}", **settings))
+    report = Report("games", SimpleNamespace(out_dir=folder, model=f"owner/{model}", **settings))
     table = pd.DataFrame({"agent": [model, "Tabular"], "value": [len(model), 0.5]})
-    report.save("table_x", table, Finding(verdict, "", 1, model), items=pd.DataFrame(items))
+    report.save(
+        "table_x", table, Finding(verdict, "", 1, model), items=pd.DataFrame(items), keys=keys
+    )
     return folder
 
 
@@ -50,8 +60,9 @@ def test_items_with_equal_texts_are_paired_whatever_their_order(tmp_path):
         pairs = {"pair": [0, 1, 0, 1], "original_text": [*texts, None, None]}
         return pairs | {"subject": "m", "layer": [0, 0, 1, 1], "hit": hits}
 
-    a = saved(tmp_path / "a", "m", items("xy", [False, False, True, False]), seed=0)
-    b = saved(tmp_path / "b", "m", items("zx", [False, True, False, True]), seed=1)
+    keys = Keys(["subject", "layer"], ["pair"])
+    a = saved(tmp_path / "a", "m", items("xy", [False, False, True, False]), keys=keys, seed=0)
+    b = saved(tmp_path / "b", "m", items("zx", [False, True, False, True]), keys=keys, seed=1)
     found = compare([a, b], tmp_path / "out").differences
     assert found[["group", "difference", "n"]].values.tolist() == [
         ["subject m; layer 0", 1, 1],
@@ -73,7 +84,10 @@ def test_three_runs_lie_in_one_panel(tmp_path):
 
 
 def test_what_cannot_be_compared_is_explained(tmp_path, capsys):
-    a, b = str(run_with(tmp_path / "a", "m", [0, 1])), str(saved(tmp_path / "b", "m", {"x": [1]}))
+    a, b = (
+        str(run_with(tmp_path / "a", "m", [0, 1])),
+        str(saved(tmp_path / "b", "m", {"x": [1]}, keys=None)),
+    )
     for arguments, message in [
         ([a], "at least two"),
         ([a, b, a], "are the same run"),
@@ -83,3 +97,50 @@ def test_what_cannot_be_compared_is_explained(tmp_path, capsys):
     ]:
         assert main(["compare", *arguments]) == 1
         assert message in capsys.readouterr().err
+
+
+def test_the_settings_that_differ_come_first(tmp_path, capsys):
+    a = saved(tmp_path / "a", "big", regrets("big", [1]), "reproduced", seed=0, rounds=100)
+    b = saved(tmp_path / "b", "small", regrets("small", [2]), seed=0, rounds=16)
+    capsys.readouterr()
+    assert main(["compare", str(a), str(b), "--out", str(tmp_path / "out")]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert (
+        printed.startswith("Settings that differ:") and "seed" not in printed.split("Compared")[0]
+    )
+    assert "games model owner/big owner/small games rounds 100 16 Verdicts that differ" in printed
+    assert pd.read_csv(tmp_path / "out/settings.csv").setting.tolist() == ["model", "rounds"]
+
+
+def test_a_predictor_is_not_averaged_with_its_baselines(tmp_path):
+    for run in "ab":
+        (tmp_path / run / "games").mkdir(parents=True)
+        for path in FIGURES.glob("games/table_predicting_people.*"):
+            shutil.copy(path, tmp_path / run / "games")
+    items = pd.read_csv(path := tmp_path / "b/games/table_predicting_people.items.csv")
+    items.loc[items.predictor.str.contains("SmolLM"), "accuracy"] -= 0.3
+    items.to_csv(path, index=False)
+    found = compare([tmp_path / "a", tmp_path / "b"], tmp_path / "out").differences
+    is_model = found.group.str.contains("SmolLM")
+    assert set(found.difference[is_model].round(9)) == {-0.3}
+    assert set(found.difference[~is_model].round(9)) == {0}
+
+
+def test_every_exhibit_with_outcomes_declares_keys_that_tell_its_items_apart():
+    for record in records(FIGURES):
+        name = record["scorecard"]["id"]
+        if not (path := FIGURES / f"{name.replace('.', '/')}.items.csv").exists():
+            continue
+        items, keys = pd.read_csv(path), pairing.keys_of(record)
+        # A weighted sample was chosen by its outcome, so two models' are not paired.
+        assert bool(keys) == (bool({*items} & {*pairing.OUTCOMES}) and "weight" not in items), name
+        assert not (keys and items.duplicated([*keys.groups, *keys.item]).any()), name
+
+
+def test_items_that_their_keys_leave_alike_are_not_averaged(tmp_path):
+    keys = Keys(["agent"], ["game"])
+    runs = [saved(tmp_path / name, "m", regrets("m", [1, 2]), keys=keys) for name in "ab"]
+    found = compare(runs, tmp_path / "out")
+    assert found.differences.empty and "share their agent, game" in found.problems[0]
+    with pytest.raises(TomutilsError, match="Did you mean 'episode'"):
+        saved(tmp_path / "c", "m", regrets("m", [1]), keys=Keys([], ["episod"]))

@@ -80,9 +80,7 @@ def test_an_empty_figure_has_no_marks():
 @pytest.mark.parametrize("name", figure_ids(REFERENCE))
 def test_the_reference_run_can_be_overlaid_on_its_twin(name, twin):
     alone, both = redraw(name, REFERENCE), redraw(name, REFERENCE, over=twin)
-    if name in WITHOUT_NUMBERS:
-        assert marks(alone) == marks(both) == 0
-    elif DRAWINGS[name].beside:
+    if DRAWINGS[name].beside:
         assert marks(alone) or name in ("games.fig_prompts", "rote.fig_scripts")  # text, pictures
         assert [ax.get_title() for ax in both.axes] == ["figures", "twin"]
     else:
@@ -107,3 +105,24 @@ def test_the_command_names_what_it_cannot_draw(tmp_path, capsys):
     (run / "lookback/answer_pointer.csv").write_text("a,b\n1,2\n")
     assert main(["redraw", str(run), "--out", out]) == 1
     assert "does not hold this figure's columns" in capsys.readouterr().err
+
+
+def test_a_figure_that_became_a_table_is_neither_drawn_nor_an_error(tmp_path):
+    for run in "ab":
+        (tmp_path / run / "lookback").mkdir(parents=True)
+        for name in (POINTER, *WITHOUT_NUMBERS):
+            for path in REFERENCE.glob(f"{name.replace('.', '/')}.*"):
+                shutil.copy(path, tmp_path / run / "lookback")
+    a, b, out = (str(tmp_path / name) for name in ("a", "b", "out"))
+    assert figure_ids(a) == [POINTER]
+    assert main(["redraw", a, "--out", out]) == main(["compare", a, b, "--out", out]) == 0
+    assert all((tmp_path / "out" / f"{name}.md").exists() for name in WITHOUT_NUMBERS)
+
+
+def test_one_model_can_be_drawn_alone(tmp_path, capsys):
+    assert len(redraw(POINTER, REFERENCE).axes) == 2
+    (ax,) = redraw(POINTER, REFERENCE, model="HuggingFaceTB/SmolLM3-3B").axes
+    assert ax.get_title().startswith("SmolLM3-3B")
+    command = ["redraw", str(REFERENCE), POINTER, "--out", str(tmp_path), "--model"]
+    assert main([*command, "SmolLM3-3B"]) == 0 and main([*command, "SmolLM3-3b"]) == 1
+    assert "Did you mean 'SmolLM3-3B'" in capsys.readouterr().err

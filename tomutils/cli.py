@@ -12,7 +12,6 @@ from tomutils import __version__
 from tomutils.commands import exhibits, runner, verify
 from tomutils.commands.parameters import help_text
 from tomutils.errors import TomutilsError
-from tomutils.settings.kinds import SIZES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -72,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     redraw.add_argument(
         "--width", type=float, metavar="INCHES", help="default: 3.25 for pdf and svg, a column"
     )
+    redraw.add_argument("--model", metavar="M", help="draw this subject alone")
     redraw.add_argument("--no-title", dest="title", action="store_false", help="for a caption")
 
     both = commands.add_parser("compare", help="lay runs over each other", allow_abbrev=False)
@@ -104,7 +104,7 @@ def _add_run_arguments(parser: argparse.ArgumentParser, out: str, also: str = ""
         metavar="NOTEBOOK",
         help=f"a number, name or path{also} (default: all)",
     )
-    parser.add_argument("--size", metavar="S", help=f"{', '.join(SIZES)} (default: quick)")
+    parser.add_argument("--size", metavar="S", help="cpu, gpu or paper measures at that size")
     parser.add_argument("--out", metavar="DIR", help=f"where results go (default: {out})")
     parser.add_argument(
         "-p",
@@ -152,15 +152,18 @@ def _redraw(args: argparse.Namespace) -> None:
     from tomutils import export
 
     out = Path(args.out).expanduser()
-    export.write(args.run, args.figures, args.over, out, args.format, args.width, args.title)
+    export.write(
+        args.run, args.figures, args.over, out, args.format, args.width, args.title, args.model
+    )
 
 
 def _compare(args: argparse.Namespace) -> None:
     from tomutils.compare import compare
 
     found = compare(args.runs, out := Path(args.out).expanduser())
-    if len(found.verdicts):
-        print(tabulate(found.verdicts, "keys", showindex=False), end="\n\n")
+    for name, table in (("Settings", found.settings), ("Verdicts", found.verdicts)):
+        shown = tabulate(table.to_numpy(), list(table), disable_numparse=True)
+        print(f"{name} that differ:\n{shown}\n" if len(table) else f"No {name.lower()} differ.")
     print(
         f"Compared {len(found.exhibits) - len(found.problems)} exhibits in {out}. The verdicts "
         f"differ on {len(found.verdicts)}, and {found.differences.id.nunique()} have paired "

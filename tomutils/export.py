@@ -7,7 +7,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from tomutils.errors import TomutilsError, unknown
-from tomutils.redraw import DRAWINGS, Folder, exhibits_of, redraw
+from tomutils.models.names import short
+from tomutils.redraw import DRAWINGS, Folder, exhibits_of, figure_ids, redraw, subjects_of
 from tomutils.report import manuscript
 from tomutils.report.display import png_of
 from tomutils.report.saved import Saved
@@ -25,6 +26,7 @@ def write(
     formats: str,
     width: float | None,
     title: bool,
+    model: str | None = None,
 ) -> None:
     """Without `names`, every exhibit that has one of the comma-separated `formats`."""
     suffixes = list(dict.fromkeys(part.strip().lower() for part in formats.split(",")))
@@ -33,6 +35,8 @@ def write(
             raise unknown("format", suffix, FORMATS)
     if over and TEX in suffixes:
         raise TomutilsError("--over is for figures. `tomutils compare` joins runs' tables.")
+    if model and TEX in suffixes:
+        raise TomutilsError("--model is for figures, not for tex.")
     records = exhibits_of(run)
     tables = {
         name
@@ -41,9 +45,15 @@ def write(
     }
     pictures = [suffix for suffix in suffixes if suffix != TEX]
     if not names:
-        shared = exhibits_of(over) if over else records
-        kinds = (DRAWINGS.keys() if pictures else set()) | (tables if TEX in suffixes else set())
-        names = [name for name in records if name in shared and name in kinds]
+        figures = set(figure_ids(run)).intersection(figure_ids(over or run)) if pictures else set()
+        if model:
+            saved = {name: Saved.read(Path(run).expanduser(), records[name]) for name in figures}
+            figures = {name for name in figures if short(model) in subjects_of(saved[name])}
+            if not figures:
+                raise TomutilsError(f"No figure of {run} has the subject {short(model)}.")
+        names = [
+            name for name in records if name in figures or (name in tables and TEX in suffixes)
+        ]
     if not names:
         raise TomutilsError("The runs have no figure in common." if over else "Nothing to draw.")
 
@@ -54,9 +64,10 @@ def write(
         if name in tables or (name in records and not pictures):
             kind = "a table. Add tex" if name in tables else "a figure. Add pdf, svg or png"
             raise TomutilsError(f"{name} is {kind} to --format.")
+        draw = partial(redraw, name, run, over, title=title, model=model)
         if width is None and pictures in ([], ["png"]):
-            return {"png": png_of(redraw(name, run, over, title=title))}
-        figure = _for_print(name, partial(redraw, name, run, over, title=title), width)
+            return {"png": png_of(draw())}
+        figure = _for_print(name, draw, width)
         return {suffix: manuscript.file_of(figure, suffix) for suffix in pictures}
 
     problems = []

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from matplotlib.image import imread
 from matplotlib.text import Annotation
 
 from tomutils.errors import TomutilsError, unknown
+from tomutils.models.names import short
 from tomutils.report import manuscript, plots
 from tomutils.report.display import png_of
 from tomutils.report.saved import Drawing, Saved
@@ -44,12 +46,16 @@ def redraw(
     *,
     width: float | None = None,
     title: bool = True,
+    model: str | None = None,
 ) -> Figure:
     """The figure of `run`, with those of the runs `over` on top of it. No model is loaded.
 
-    With a `width` in inches, it is laid out for print.
+    With a `width` in inches, it is laid out for print. With a `model`, the other subjects of `run`
+    are left out.
     """
     first, how = _saved(exhibit, run), DRAWINGS[exhibit]
+    if model:
+        first = _of_model(first, model)
     if width is not None and not NARROWEST <= width <= WIDEST:
         raise TomutilsError(f"The width must be {NARROWEST} to {WIDEST} inches, not {width}.")
     drawn = partial(_drawn, how, width=width, title=title)
@@ -89,7 +95,34 @@ def exhibits_of(run: Folder) -> dict[str, dict]:
 
 
 def _figures(run: Folder) -> dict[str, dict]:
-    return {name: record for name, record in exhibits_of(run).items() if name in DRAWINGS}
+    return {name: record for name, record in exhibits_of(run).items() if is_figure(name, run)}
+
+
+def is_figure(exhibit: str, run: Folder) -> bool:
+    """Where a figure has nothing to show, a run holds a table in its place."""
+    table = Path(run, *exhibit.split(".")).expanduser().with_suffix(".md")
+    return exhibit in DRAWINGS and not table.exists()
+
+
+def subjects_of(saved: Saved) -> list[str]:
+    """The names of the models that an exhibit's table has rows for."""
+    labels = saved.table.get("subject", pd.Series()).dropna()
+    return list(dict.fromkeys(labels.map(_model_in)))
+
+
+def _model_in(label: object) -> str:
+    """A subject's label is its model's name, and then perhaps how it is prompted or tuned."""
+    return re.split(", | tuned on ", str(label))[0]
+
+
+def _of_model(saved: Saved, model: str) -> Saved:
+    if short(model) not in (known := subjects_of(saved)):
+        exhibit = saved.record["scorecard"]["id"]
+        if not known:
+            raise TomutilsError(f"{exhibit} is not drawn subject by subject. Leave out the model.")
+        raise unknown(f"subject of {exhibit}:", short(model), known)
+    is_own = saved.table.subject.map(_model_in) == short(model)
+    return replace(saved, table=saved.table[is_own].reset_index(drop=True))
 
 
 def _saved(exhibit: str, run: Folder) -> Saved:

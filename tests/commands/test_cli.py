@@ -1,5 +1,8 @@
+import json
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pandas as pd
@@ -7,6 +10,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from tomutils.cli import main
+from tomutils.report import Finding, Report
 from tomutils.storage.files import NOTEBOOKS
 
 FIRST = NOTEBOOKS / "01_lookback_localization.ipynb"
@@ -96,3 +100,48 @@ def test_help_gives_a_notebooks_parameters_without_loading_torch():
     )
     assert expected in " ".join(done.stdout.split())
     assert "map_pairs" not in done.stdout and " torch" not in done.stderr
+
+
+def own_notebook(code):
+    cells = [
+        new_code_cell("out_dir = None", metadata={"tags": ["parameters"]}),
+        new_code_cell(code),
+    ]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": kernel}), "own.ipynb")
+
+
+@pytest.mark.slow
+def test_a_run_uses_its_own_python_whatever_kernel_is_called_python3(tmp_path, monkeypatch):
+    (folder := tmp_path / "jupyter/kernels/python3").mkdir(parents=True)
+    gone = {"argv": ["/gone/python", "{connection_file}"], "display_name": "", "language": "python"}
+    (folder / "kernel.json").write_text(json.dumps(gone))
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    own_notebook(f"import sys\nassert sys.executable == {sys.executable!r}")
+    assert main(["run", "own.ipynb"]) == 0
+
+
+@pytest.mark.slow
+def test_a_second_run_of_a_notebook_into_one_folder_is_told_of_the_first(tmp_path):
+    own_notebook(
+        "import subprocess, sys\n"
+        "command = [sys.executable, '-m', 'tomutils', 'run', 'own.ipynb']\n"
+        "second = subprocess.run(command, capture_output=True, text=True, timeout=100)\n"
+        "assert second.returncode and 'Another run is writing own into' in second.stderr"
+    )
+    assert main(["run", "own.ipynb"]) == 0
+
+
+def test_rows_that_another_run_replaced_meanwhile_are_put_down_to_it(monkeypatch, capsys):
+    def saves(notebook, values, *rest):
+        settings = SimpleNamespace(out_dir=Path(values["out_dir"]))
+        Report("own", settings).save("a", None, Finding("measured", "", 1, "toy"))
+        monkeypatch.setenv("TOMUTILS_RUN_ID", "theirs")
+        Report("own", settings).save("a", None, Finding("measured", "", 1, "toy"))
+
+    own_notebook("")
+    monkeypatch.setattr("tomutils.commands.runner.execute", saves)
+    assert main(["run", "own.ipynb"]) == 0
+    printed = capsys.readouterr().out
+    assert "Another run wrote into runs/quick meanwhile: run_id theirs" in printed
+    assert "No exhibit was saved" not in printed

@@ -57,6 +57,6 @@ def test_an_unknown_exhibit_gets_a_suggestion(capsys):
 
 @pytest.mark.slow
 def test_the_command_makes_that_exhibit_alone(tmp_path):
-    assert main(["run", "games.table_payoffs", "--out", str(tmp_path), "-p", "seed", "3"]) == 0
+    assert main(["run", "games.table_payoffs", "--out", str(tmp_path), "-p", "device", "cpu"]) == 0
     assert pd.read_csv(tmp_path / "scorecard.csv").id.tolist() == ["games.table_payoffs"]
     assert "notebooks/games.table_payoffs.ipynb" in (tmp_path / "index.html").read_text()

@@ -1,18 +1,22 @@
 """Which pairs, layers and heads a study measures. Every pair counts as solved here."""
 
 import random
+import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 import torch
 import toys
 
-from tomutils.engine import Run, logits
+from tomutils import TomutilsError
+from tomutils.engine import Run, Scores, logits
 from tomutils.lookback import Experiment, Settings, Study, bigtom, rev, same_order, save_heads
-from tomutils.lookback.method import pairs
+from tomutils.lookback.method import pairs, sweeps
 from tomutils.lookback.method.sweeps import CONTROL, FULL
-from tomutils.lookback.results import circuit
+from tomutils.lookback.results import behaviour, circuit, readings
+from tomutils.models.loader import Loader
 
 POINTER = Experiment(
     original=lambda d: d.story.ask(d.i, d.i),
@@ -44,13 +48,92 @@ def test_a_headline_gets_further_pairs_and_controls_at_one_layer(study):
 
 def test_other_seeds_are_tuned_only_if_the_stand_in_gives_the_verdict(study):
     sweeps = study.sweep(POINTER, n=10)
-    study.save_curves("answer_pointer", "Title", sweeps)
     assert not sweeps[1].other_seeds
-    study.save_curves("answer_pointer", "Title", sweeps[1:])
-    first, second = (other.trials.expected_logp for other in sweeps[1].other_seeds)
+    (alone,) = study.repeated(sweeps[1:])
+    study.save_curves("answer_pointer", "Title", [alone])
+    first, second = (other.trials.expected_logp for other in alone.other_seeds)
     assert not first.equals(second)
     items = pd.read_csv(study.settings.out_dir / "lookback/answer_pointer.items.csv")
     assert items.subject.nunique() == 3
+
+
+def forbid_tuning(monkeypatch):
+    monkeypatch.setattr(Loader, "tune", lambda *args, **options: pytest.fail("It tunes."))
+
+
+def test_saving_trains_nothing(study, monkeypatch):
+    sweep = study.sweep_one(study.tuned, POINTER, n=10)
+    found = circuit.find_circuit(study, study.tuned, POINTER)
+    forbid_tuning(monkeypatch)
+    study.save_curves("mine", "Title", [sweep])
+    study.save_comparison("both", "Title", {"pointer": [sweep]}, ["pointer"])
+    save_heads(study, [found])
+    assert len(pd.read_csv(study.settings.out_dir / "scorecard.csv")) == 3
+    compared = pd.read_csv(study.settings.out_dir / "lookback/both.csv")
+    assert compared.layer.tolist() == [0, 1, 2, 3]  # and the control donor is no part of the curve
+
+
+def test_a_model_can_be_studied_without_the_stand_in(study, monkeypatch):
+    forbid_tuning(monkeypatch)
+    alone = Study(Settings(**dict(study.settings) | {"tuned_base": "none"}))
+    assert [sweep.subject for sweep in alone.sweep(POINTER, n=10)] == ["toy, pretrained, 0-shot"]
+    assert alone.small is alone.subjects[0] and alone.example(POINTER).expected
+    with pytest.raises(TomutilsError, match="There is no subject"):
+        Study(Settings(tuned_base="none", out_dir=study.settings.out_dir)).sweep(POINTER)
+
+
+def test_a_small_sample_is_not_blamed_on_the_model(study):
+    subject = study.load(study.settings.model)
+    study.save_curves("answer_pointer", "Title", [study.sweep_one(subject, POINTER, n=8)])
+    (note,) = pd.read_csv(study.settings.out_dir / "scorecard.csv").note
+    assert note == "Inconclusive because it has 8 pairs; a verdict needs 80."
+
+
+@pytest.mark.parametrize(
+    ("top_token", "options", "said"),
+    [
+        (" lemon", ["lemonade", "tea"], "lemonade"),
+        (" l", ["lemonade", "tea"], "l"),  # which is not how the word begins for this tokenizer
+        (" lemon", ["lemonade", "lemon tea"], "lemon"),  # which does not tell the two apart
+        (" smooth", ["lemonade", "tea"], "smooth"),
+    ],
+)
+def test_a_patched_answer_of_two_tokens_counts_by_its_first(monkeypatch, top_token, options, said):
+    prompt = SimpleNamespace(text="Answer:", ids=[1, 2])
+    side = SimpleNamespace(
+        prompt=prompt, text="", question=SimpleNamespace(answer="", options=options)
+    )
+    pair = SimpleNamespace(original=side, counterfactual=side, expected="lemonade", options=options)
+    scores = Scores(dict.fromkeys(options, -1.0), (), top_token)
+    split = SimpleNamespace(pieces=["Answer", ":", " lemon", "ade"])
+    monkeypatch.setattr(sweeps, "score", lambda *args, **options: [scores])
+    monkeypatch.setattr(sweeps, "encode", lambda model, text: split)
+    series = {FULL: lambda pair, layer: "a run"}
+    trials = sweeps.run_trials(SimpleNamespace(model=None), POINTER.task, [pair], [0], series)
+    assert (trials.said[0], trials.hit[0]) == (said, said == "lemonade")
+
+
+@pytest.mark.parametrize("names_contents", [True, False])
+def test_the_rows_of_a_model_that_tracks_containers_say_so(study, monkeypatch, names_contents):
+    def answers(model, prompts, options, label):
+        for prompt, own in zip(prompts, options, strict=True):
+            container = re.findall(r"believe the (\w+) contains", prompt.text)[-1]
+            drink = re.findall(rf"{container}[^.]* with (\w+)", prompt.text)[-1]
+            yield Scores(dict.fromkeys(own, -1.0), (drink if names_contents else "unknown",), "")
+
+    monkeypatch.setattr(behaviour, "score", answers)
+    subject = study.load(study.settings.model)
+    table = behaviour.accuracy_table(behaviour.ask_questions(subject, 8, 0))
+    study.report.save("behaviour", table, behaviour.behaviour_finding(table, [subject]))
+    study.save_curves("answer_pointer", "Title", [study.sweep_one(subject, POINTER, n=10)])
+    rows = pd.read_csv(study.settings.out_dir / "scorecard.csv").our_value
+    assert rows.str.contains("tracks containers, not beliefs").tolist() == [names_contents] * 2
+
+
+def test_the_sentence_under_the_heads_has_the_number_that_the_verdict_judges():
+    rows = pd.DataFrame({"ablated": [16, 32], "accuracy": [0.25, 0.0]})
+    text = readings.heads(rows.assign(subject="m", series="the best", n=9))
+    assert text == "m: with 16 heads ablated, the accuracy is 25% for the best."
 
 
 def test_a_mean_ablation_equals_a_plain_hook(study):
@@ -89,7 +172,7 @@ def test_random_heads_are_as_many_from_the_same_layers_and_never_the_chosen(stud
 
 
 def test_heads_are_ranked_and_tested_on_different_pairs(study):
-    save_heads(study, POINTER)
+    save_heads(study, circuit.find_circuits(study, POINTER))
     out = study.settings.out_dir
     table = pd.read_csv(out / "lookback/heads.csv")
     assert set(table.n[table.effect.notna()]) == {6} and set(table.n[table.effect.isna()]) == {20}

@@ -63,7 +63,7 @@ def test_each_kind_gets_the_others_subspace_on_pairs_that_taught_neither(
 
     monkeypatch.setattr(transfer, "_mask", noted)
     kinds = {"two": transfer.Stories(POINTER, POINTER, 10), "3": transfer.Stories(three, three, 11)}
-    transfer.save_transfer(study, kinds)
+    transfer.save_transfer(study, transfer.measure_transfer(study, kinds))
     table = pd.read_csv(tmp_path / "lookback/subspace_transfer.csv")
     assert table["rank"].fillna(0).tolist() == [0, 2, 3, 0, 3, 2]
     assert table.n.tolist() == [10] * 3 + [11] * 3 and table.layer.nunique() == 1

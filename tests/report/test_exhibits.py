@@ -44,7 +44,7 @@ def test_exhibits_of_several_notebooks_share_one_scorecard(out, model):
     report(out).save("behaviour", TABLE, finding())
 
     scorecard = pd.read_csv(out / "scorecard.csv")
-    assert list(scorecard.columns) == [*COLUMNS, *EVIDENCE, "run_id"]
+    assert list(scorecard.columns) == [*COLUMNS, *EVIDENCE, "run_id", "origin"]
     assert scorecard.verdict.tolist() == ["reproduced", "measured"]
     assert "34–52" in scorecard.paper_value[0]
     assert {path.name for path in (out / "lookback").iterdir()} == {
@@ -145,4 +145,4 @@ def test_an_exhibit_states_its_claim_and_the_papers_value_where_it_stands(out, m
     own.save("unclaimed", TABLE, finding())
     assert "<p>“A &lt;b&gt; beats B”</p><p>Verdict: measured. toy: 0.5.</p>" in shown[0]
     assert "<p>Paper: 0.9. Source: Table 7.</p>" in shown[0]
-    assert shown[1].count("<p>") == 1
+    assert shown[1].count("<p>") == 2 and "<p>Origin: measured.</p>" in shown[1]

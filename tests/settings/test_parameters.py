@@ -143,7 +143,7 @@ def test_each_notebook_reads_all_that_it_declares(path):
     assert cells[0].metadata.tags == ["parameters"]
     number = "" if path.name.startswith("00") else f', "{path.name.partition("_")[0]}"'
     assert f"Settings.from_notebook(globals(){number})" in cells[1].source
-    declared, model = Parameters.of(path)
+    declared, model, _ = Parameters.of(path)
     assert {"size", "model", "seed", "out_dir"} <= declared.keys() <= model.model_fields.keys()
     history = {"In": [cell.source for cell in cells]}  # as on a second Run All
     rerun = model.from_notebook(after_running(cells[0].source) | {"pd": 0, "study": 0} | history)

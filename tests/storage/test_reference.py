@@ -17,6 +17,7 @@ from tomutils.commands.parameters import Parameters
 from tomutils.engine import loading
 from tomutils.engine.measuring import difference
 from tomutils.models import tuning
+from tomutils.report import Finding
 from tomutils.storage import downloads, reference
 
 PARAMETERS = """size = "quick"
@@ -114,11 +115,23 @@ def test_a_default_run_gives_the_live_values_without_any_weights_and_says_so(lab
     assert "measurements" not in json.loads((lab.folder / "out/games/table_toy.json").read_text())
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"episodes": 4}, {"size": "cpu"}])
-def test_another_setting_is_measured_at_its_own_size(lab, change):
-    names = lab.run(**lab.stored | change)
-    assert names["study"].report.replay is None
-    assert names["settings"].rounds == (100 if "size" in change else 16)
+@pytest.mark.parametrize("change", [{"seed": 1}, {"episodes": 4}])
+def test_another_seed_or_count_changes_only_that_at_the_stored_size(lab, change):
+    stored = dict(lab.run()["settings"])
+    with pytest.raises(TomutilsError, match="needs new measurements"):
+        lab.run(**change)
+    assert lab.loads == 0
+    names = lab.run(**lab.stored | change, size="cpu")
+    assert names["study"].report.replay is None and dict(names["settings"]) == stored | change
+
+
+def test_a_changed_models_answers_are_not_called_stored(lab):
+    names = lab.run()
+    with toys.hooks(names["subject"], lambda layer, out: out + 1):
+        engine.score(names["subject"], ["Amy has"], ["tea"])
+    names["study"].report.save("table_mine", pd.DataFrame(), Finding("measured", "", 1, "toy"))
+    origins = pd.read_csv(lab.folder / "out/scorecard.csv").origin.tolist()
+    assert origins == ["stored and measured, size cpu", "stored, size cpu"]
 
 
 def test_a_notebook_without_the_parameter_live_measures_as_it_did(lab):
@@ -215,7 +228,7 @@ def test_a_faulty_store_gives_a_live_run_that_says_why(lab, monkeypatch, name, f
         path.write_bytes(data[:60] + bytes(20) + data[80:])
     monkeypatch.setattr("tomutils.report.exhibits.say", lambda *texts: said.extend(texts))
     assert lab.run(**lab.stored)["study"].report.replay is None
-    assert f"{name} is {fault}" in said[0]
+    assert f"{name} is {fault}" in said[0] and said[0].startswith("Measuring, at size quick")
     assert lab.verify() == 1
 
 

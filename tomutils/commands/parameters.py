@@ -4,6 +4,7 @@ import ast
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,10 +20,13 @@ from tomutils.settings.papers import settings_of
 
 _PAPER = r"""from tomutils\.(\w+) import (?:\([^)]*|.*)\bSettings\b|read_parameters\(\s*["'](\w+)"""
 
+_NUMBER = r"""from_notebook\(globals\(\), ["'](\w+)"""
+
 
 class Parameters(NamedTuple):
     cell: dict[str, dict]  # papermill's reading of the parameters cell
     model: type[BaseSettings]  # of the paper whose settings the notebook reads
+    number: str  # of the notebook whose stored run it uses
 
     @classmethod
     def of(cls, notebook: Path) -> "Parameters":
@@ -36,8 +40,18 @@ class Parameters(NamedTuple):
         except ValueError as error:
             raise TomutilsError(f"{notebook} is not a readable notebook: {error}") from error
         cells = nbformat.read(notebook, as_version=4).cells
-        paper = re.search(_PAPER, "\n".join(c.source for c in cells if c.cell_type == "code"))
-        return cls(cell, settings_of(paper[1] or paper[2]) if paper else BaseSettings)
+        code = "\n".join(c.source for c in cells if c.cell_type == "code")
+        paper, number = re.search(_PAPER, code), re.search(_NUMBER, code)
+        model = settings_of(paper[1] or paper[2]) if paper else BaseSettings
+        return cls(cell, model, number[1] if number else "")
+
+    def planned(self, values: Mapping[str, str]) -> BaseSettings:
+        """The settings that the notebook will have, if it is given `values`."""
+        written = dict.fromkeys(self.cell)
+        for name, parameter in self.cell.items():
+            with suppress(ValueError, SyntaxError):  # only a kernel can work out an expression
+                written[name] = ast.literal_eval(parameter["default"])
+        return self.model.planned(written | self.passed(values), self.number)
 
     def passed(self, values: Mapping[str, str]) -> dict[str, Any]:
         """What the notebook is given. Its settings stay text, which it converts for itself."""

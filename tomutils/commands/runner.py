@@ -4,21 +4,24 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TextIO
 
 import nbformat
 import papermill
+from filelock import FileLock, Timeout
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
 from tomutils.commands.parameters import Parameters, as_written, checked
 from tomutils.errors import TomutilsError, unknown
-from tomutils.settings.base import default_out_dir
-from tomutils.settings.kinds import SIZES
-from tomutils.storage import files, index, runs
+from tomutils.settings import BaseSettings
+from tomutils.storage import files, index, keeping, runs
 
 SOLUTION = re.compile(r"\s*<details><summary>Solution</summary>.*?</details>", re.DOTALL)
 
@@ -65,38 +68,77 @@ def declared(notebooks: Sequence[Path]) -> list[str]:
 
 
 def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:
+    """Every notebook's parameters are checked before the first one starts."""
     chosen = checked(notebooks, values)
-    size = chosen.get("size", "quick")
-    out_dir = Path(chosen.get("out_dir") or default_out_dir(size)).expanduser()
-    values["out_dir"] = str(out_dir)
+    plans = {path: Parameters.of(path).planned(values) for path in notebooks}
+    out_dir = Path(chosen.get("out_dir") or _default_folder(plans.values())).expanduser()
+    values = values | {"out_dir": str(out_dir)}
     files.check_writable(out_dir / "notebooks")
-    with runs.one_run() as run_id:
+    with _reserved(out_dir, plans), runs.one_run() as run_id:
+        before = _makers(out_dir)
         try:
-            for notebook in dict.fromkeys(notebooks):
-                own = Parameters.of(notebook).cell.get("size", {}).get("default", "").strip("\"'")
-                at = own if own in SIZES and "size" not in chosen else size
-                print(f"Running {notebook.stem} at size {at}", flush=True)
+            for notebook, plan in plans.items():
+                said = plan.summary() if plan.stored_under else []
+                print(f"Running {notebook.stem}.", *said, sep="\n  ", flush=True)
                 started = time.monotonic()
                 with runs.running(notebook):
                     execute(notebook, values, out_dir / "notebooks" / notebook.name, sys.stderr)
                 seconds = time.monotonic() - started
                 print(f"\rFinished {notebook.stem} in {seconds:.0f} s", flush=True)
         finally:
-            ours = _tell_of_other_runs(out_dir, run_id)
-            if ours:
+            has_news = _tell_of_other_runs(out_dir, run_id, set(before))
+            if has_news:
                 index.write(out_dir)
-    if ours:
+    if has_news:
         print(f"Results are in {out_dir}; start with index.html.")
     else:
         print(f"No exhibit was saved. The output is in the notebooks in {out_dir / 'notebooks'}.")
 
 
-def _tell_of_other_runs(out_dir: Path, run_id: str) -> int:
-    """Gives the number of the scorecard's rows that this run made."""
-    makers = [row["run_id"] for row in runs.rows(out_dir).values()]
-    if 0 < (ours := makers.count(run_id)) < len(makers):
+def _default_folder(plans: Collection[BaseSettings]) -> Path:
+    usual = next(iter(plans)).out_dir
+    folder = keeping.free_folder(usual, [(plan.stored_under, plan.conditions()) for plan in plans])
+    if folder != usual:
+        print(f"{usual} has results that were made under other settings, so these go to {folder}.")
+    return folder
+
+
+@contextmanager
+def _reserved(out_dir: Path, notebooks: Iterable[Path]) -> Iterator[None]:
+    """Two runs of one notebook into one folder would replace each other's results."""
+    with ExitStack() as locks:
+        for notebook in notebooks:
+            try:
+                locks.enter_context(FileLock(out_dir / "notebooks" / f".{notebook.name}.lock", 0))
+            except Timeout:
+                raise TomutilsError(
+                    f"Another run is writing {notebook.stem} into {out_dir}. Wait for it to end, "
+                    "or give this one another --out."
+                ) from None
+        yield
+
+
+def _makers(out_dir: Path) -> list[str]:
+    return [row["run_id"] for row in runs.rows(out_dir).values()]
+
+
+def _tell_of_other_runs(out_dir: Path, run_id: str, earlier: set[str]) -> bool:
+    """Returns whether the scorecard has gained any row since it had those of the `earlier` runs."""
+    makers = _makers(out_dir)
+    if rivals := set(makers) - earlier - {run_id}:
+        print(f"Another run wrote into {out_dir} meanwhile: run_id {', '.join(sorted(rivals))}.")
+    if (ours := makers.count(run_id)) < len(makers) and (ours or rivals):
         print(f"This run made {ours} of the scorecard's {len(makers)} rows: run_id {run_id}.")
-    return ours
+    return bool(ours or rivals)
+
+
+class _OwnPython(AsyncKernelManager):
+    """Starts the kernel in this Python, whatever the kernel called python3 is on this machine."""
+
+    @property
+    def kernel_spec(self) -> KernelSpec:
+        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        return KernelSpec(argv=command, language="python")
 
 
 def execute(
@@ -113,6 +155,7 @@ def execute(
                 as_written(draft),
                 parameters,
                 kernel_name="python3",
+                kernel_manager_class=_OwnPython,
                 progress_bar=False,
                 log_output=True,
                 stderr_file=log,

@@ -74,7 +74,10 @@ def replay_of(*models: LanguageModel) -> Replay | None:
     stored = [model for model in models if isinstance(model, StoredModel)]
     if len(stored) < len(models) or stored[0].replay.is_paused:
         return None
-    return stored[0].replay if all(model.is_as_measured for model in stored) else None
+    if all(model.is_as_measured for model in stored):
+        return stored[0].replay
+    stored[0].replay.is_bypassed = True
+    return None
 
 
 def alter(model: LanguageModel, recipe: object, change: Callable[[LanguageModel], None]) -> None:

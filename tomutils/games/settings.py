@@ -18,6 +18,7 @@ from tomutils.settings.kinds import (
 
 class Settings(BaseSettings):
     stored_under = "games"
+    model_free = ("tabular_episodes",)
 
     model: Model = setting(
         "the player: a Hugging Face id, a folder, or a name at base_url",

@@ -20,7 +20,7 @@ from tomutils.lookback.results import (
     transfer,
     verdicts,
 )
-from tomutils.lookback.results.circuit import save_heads
+from tomutils.lookback.results.circuit import find_circuits, save_heads
 from tomutils.lookback.results.free_text import ask_stories
 from tomutils.lookback.results.mediation import Mediation, save_map
 from tomutils.lookback.settings import Settings
@@ -42,6 +42,7 @@ __all__ = [
     "causal_model",
     "controls",
     "emergence",
+    "find_circuits",
     "free_text",
     "heads",
     "interchange",

@@ -8,7 +8,6 @@ from tomutils.settings.kinds import (
     CountOrZero,
     Flag,
     Layers,
-    Model,
     ModelOrNone,
     Models,
     PathOrNone,
@@ -31,8 +30,9 @@ class Settings(BaseSettings):
         "your own stories, in place of generated ones: see docs/own-data.md", None
     )
     shots: CountOrZero = setting("examples in a pretrained model's prompt", 6, 12, 6, 0)
-    tuned_base: Model = setting(
-        "the small model that is tuned on CausalToM, as a stand-in", "HuggingFaceTB/SmolLM2-135M"
+    tuned_base: ModelOrNone = setting(
+        'the small model that is tuned on CausalToM, as a stand-in, or "none"',
+        "HuggingFaceTB/SmolLM2-135M",
     )
     tune_steps: Count = setting("steps of that tuning", 80, 120, 120, 120)
     tuning_seeds: Count = setting(

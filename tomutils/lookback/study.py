@@ -1,6 +1,6 @@
 """A notebook's subjects and budget: how many pairs and layers each experiment gets."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -33,17 +33,21 @@ from tomutils.lookback.method.sweeps import (
     run_trials,
     tables,
 )
-from tomutils.lookback.results import verdicts
+from tomutils.lookback.results import behaviour, verdicts
 from tomutils.lookback.settings import Settings
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
 from tomutils.report.display import show_tokens
-from tomutils.report.exhibits import Report, claims
+from tomutils.report.exhibits import Keys, Report, claims
 from tomutils.report.verdicts import Claim, claim_of
 from tomutils.settings.base import in_use
 
 N_CONTROLS = 20  # pairs whose control donor is tried
 LARGE = 2e9  # weights. A larger model needs `model_subspaces` or `large_maps` for those.
+SMALL = 5e8  # weights, of a model that a worked example can copy
+SMALLEST = "HuggingFaceTB/SmolLM2-135M"  # for worked examples, where no subject is that small
+N_SCREENED = 60  # the most questions that tell whether a pretrained model tracks beliefs
+TRIAL_KEYS = Keys(["subject", "series", "layer"], ["pair"])
 
 
 class Study:
@@ -61,9 +65,28 @@ class Study:
 
     @cached_property
     def subjects(self) -> list[Subject]:
-        """The pretrained model, if there is one, and then the tuned one."""
+        """The pretrained model and the tuned one, of which the settings may leave out either."""
         # The pretrained model comes first, so that a wrong name fails before any tuning.
-        return [*self._pretrained, self.tuned]
+        if not (found := self._pretrained + ([self.tuned] if self.settings.tuned_base else [])):
+            raise TomutilsError("There is no subject. Name a model or a tuned_base.")
+        return found
+
+    @cached_property
+    def small_name(self) -> str:
+        """The model that worked examples run on: the stand-in's, or else `model` if it is small."""
+        s = self.settings
+        if s.tuned_base or (s.model and self.subjects[0].model.n_weights < SMALL):
+            return str(s.tuned_base or s.model)
+        return SMALLEST
+
+    @cached_property
+    def small(self) -> Subject:
+        """The subject of worked examples."""
+        if self.settings.tuned_base:
+            return self.tuned
+        if self.small_name == self.settings.model:
+            return self.subjects[0]
+        return as_pretrained(self.loader.unrecorded(self.small_name), self.settings.shots)
 
     @cached_property
     def _pretrained(self) -> list[Subject]:
@@ -73,7 +96,7 @@ class Study:
     def first(self) -> Subject:
         """For free text: `model`, or else the stand-in before its tuning. It gets no examples."""
         own = self._pretrained
-        model = own[0].model if own else self.loader.unrecorded(self.settings.tuned_base)
+        model = own[0].model if own else self.loader.unrecorded(self.small_name)
         return self.recorded(Subject(model, f"{short(model.name)}, pretrained"))
 
     @cached_property
@@ -90,7 +113,12 @@ class Study:
         return (self.checkpoint(s.tune_steps, s.seed + k) for k in range(1, s.tuning_seeds))
 
     def load(self, name: str) -> Subject:
-        return self.recorded(as_pretrained(self.loader.unrecorded(name), self.settings.shots))
+        """A pretrained subject. If it ignores who knows what, its results will say so."""
+        s = self.settings
+        subject = as_pretrained(self.loader.unrecorded(name), s.shots)
+        if behaviour.tracks_containers(subject, min(s.n_questions, N_SCREENED), s.seed):
+            subject = replace(subject, remark=behaviour.TRACKS_CONTAINERS)
+        return self.recorded(subject)
 
     def recorded(self, subject: Subject) -> Subject:
         """Name the subject in this notebook's run records."""
@@ -178,7 +206,7 @@ class Study:
         own = isinstance(experiment.task, OwnStories)
         label = experiment.task.prompted(subject).label
         sweep = Sweep(label, depth, subject.is_tuned, selection, trials, ranks, own=own)
-        return replace(sweep, again=again)
+        return replace(sweep, again=again, subject_remark=subject.remark)
 
     def sweep(
         self,
@@ -189,29 +217,42 @@ class Study:
         headline: bool = False,
         at_best: int = 0,
     ) -> list[Sweep]:
-        """`sweep_one` for each subject."""
+        """`sweep_one` for each subject, `repeated` if the stand-in is to give the verdict."""
         one = partial(self.sweep_one, subspaces=subspaces, n=n, headline=headline, at_best=at_best)
-        return [one(subject, experiment) for subject in self.subjects]
+        return self.repeated([one(subject, experiment) for subject in self.subjects])
 
-    def _repeat(self, sweep: Sweep) -> None:
-        """A stand-in that gives the verdict is swept again for each of its other tuning runs."""
-        if sweep.is_tuned and sweep.again and sweep.n >= verdicts.MIN_PAIRS:
-            sweep.other_seeds = [
-                replace(sweep.again(subject), seed=seed)
-                for seed, subject in enumerate(self.other_seeds(), self.settings.seed + 1)
-            ]
+    def repeated(
+        self, sweeps: Sequence[Sweep], beside: Iterable[Sequence[Sweep]] = ()
+    ) -> list[Sweep]:
+        """If the stand-in gives the verdict, tune it `tuning_seeds` times and sweep each run.
+
+        `beside` are the sweeps of any other experiments that the same verdict rests on.
+        """
+        if not any(verdicts.lead_of(own).is_tuned for own in (sweeps, *beside)):
+            return list(sweeps)
+        return [self._with_other_seeds(sweep) for sweep in sweeps]
+
+    def _with_other_seeds(self, sweep: Sweep) -> Sweep:
+        if (
+            sweep.other_seeds
+            or not (sweep.is_tuned and sweep.again)
+            or sweep.n < verdicts.MIN_PAIRS
+        ):
+            return sweep
+        runs = enumerate(self.other_seeds(), self.settings.seed + 1)
+        return replace(sweep, other_seeds=[replace(sweep.again(own), seed=k) for k, own in runs])
 
     def example(self, experiment: Experiment) -> Pair:
-        """Show the tuned subject's first pair with its patched tokens, and return it."""
-        draws = experiment.task.draws(self.tuned, "test", self.settings.seed)
+        """Show the `small` subject's first pair with its patched tokens, and return it."""
+        draws = experiment.task.draws(self.small, "test", self.settings.seed)
         for draw in islice(draws, 4 * ROUND):
             try:
-                pair = experiment.pair(self.tuned, draw)
+                pair = experiment.pair(self.small, draw)
             except AlignmentError:
                 continue
             show_pair(pair, [*experiment.frozen, *experiment.frozen_below])
             return pair
-        raise TomutilsError(f"No pair can be aligned for {self.tuned.label}. Use another base.")
+        raise TomutilsError(f"No pair can be aligned for {self.small.label}. Use another model.")
 
     def save_curves(
         self,
@@ -231,23 +272,31 @@ class Study:
             figure = figures.curves_figure(title, table, shaded, xlabel, peak)
         else:
             summary = table[["subject", "problem"]]
-        self._repeat(verdicts.lead_of(sweeps))
         finding = verdicts.finding(sweeps, rule, _stated(slug))
-        self.report.save(slug, table, finding, items=items(sweeps), figure=figure, summary=summary)
+        self.report.save(
+            slug,
+            table,
+            finding,
+            items=items(sweeps),
+            figure=figure,
+            summary=summary,
+            keys=TRIAL_KEYS,
+        )
 
     def save_comparison(
         self, slug: str, title: str, experiments: Mapping[str, Sequence[Sweep]], judged: list[str]
     ) -> None:
-        if any(verdicts.lead_of(experiments[name]).is_tuned for name in judged):
-            for sweep in (sweep for name in judged for sweep in experiments[name]):
-                self._repeat(sweep)
-        table, trials = (
-            pd.concat([frame(sweeps).assign(series=name) for name, sweeps in experiments.items()])
-            for frame in (tables, items)
-        )
+        """One curve for each experiment: that of the full residual. The items hold any others."""
+        curves, parts = [], []
+        for name, sweeps in experiments.items():
+            table, trials = tables(sweeps), items(sweeps)
+            curves.append(table[table.series.isna() | (table.series == FULL)].assign(series=name))
+            others = f"{name}: " + trials.series.astype(str)
+            parts.append(trials.assign(series=others.where(trials.series != FULL, name)))
+        table, trials = pd.concat(curves), pd.concat(parts)
         finding = verdicts.joint_finding(experiments, judged, _stated(slug))
         figure = figures.comparison_figure(title, table)
-        self.report.save(slug, table, finding, items=trials, figure=figure)
+        self.report.save(slug, table, finding, items=trials, figure=figure, keys=TRIAL_KEYS)
 
 
 def _stated(slug: str) -> Claim | None:

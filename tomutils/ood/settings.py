@@ -8,7 +8,6 @@ from tomutils.settings.kinds import (
     CountOrZero,
     Flag,
     Layers,
-    Model,
     ModelOrNone,
     Models,
     Names,
@@ -68,8 +67,8 @@ class Settings(BaseSettings):
     fallback_prompts: Annotated[int, whole(10)] = setting(
         "the most prompts of a set for the fallback or the largest model", 100, 420, 600, 4096
     )
-    tuned_base: Model = setting(
-        "tuned on a task where both models are at chance, as a stand-in",
+    tuned_base: ModelOrNone = setting(
+        'tuned on a task where both models are at chance, as a stand-in, or "none"',
         "HuggingFaceTB/SmolLM2-135M",
     )
     tune_steps: Count = setting("steps of that tuning", 60, 140, 400, 400)

@@ -64,8 +64,10 @@ class Study:
             for name, most in ((s.model, None), (s.fallback_model, s.fallback_prompts)):
                 if name and all(case.problem for case in tried):
                     tried.append(self.pretrained(task, name, most))
-            if (task.lessons or not tried) and all(case.problem for case in tried):
-                tried.append(self._tuned(task))
+            if s.tuned_base and (task.lessons or not tried) and all(case.problem for case in tried):
+                tried.append(self._tuned(task, s.tuned_base))
+            if not tried:
+                raise TomutilsError("There is no subject. Name a model or a tuned_base.")
             self._tried[task] = tried
         return self._tried[task]
 
@@ -75,23 +77,23 @@ class Study:
 
     def by_hand(self, case: Case) -> Case:
         """`case`, for cells that really run a model. If it is stored, a small model's instead."""
-        if not self.report.replay:
+        if not (self.report.replay and self.settings.tuned_base):
             return case
         small = self.pretrained(case.subject.task, self.settings.tuned_base).subject
         one_site = replace(small, layers=(2 * small.model.n_layers // 3,))
         return Case(one_site, self.settings.model_copy(update={"dimensions": [64]}), HAND_PROMPTS)
 
-    def _tuned(self, task: Task) -> Case:
+    def _tuned(self, task: Task, base: str) -> Case:
         """Tuned on lessons in the in-distribution format, which share no entity with a split."""
         s = self.settings
         if not task.lessons:
-            return self.pretrained(task, s.tuned_base)
-        model = self._model(s.tuned_base)
+            return self.pretrained(task, base)
+        model = self._model(base)
         lessons = ((item.encode(model).text, reply) for item, reply in cycle(task.lessons))
         batches = [list(islice(lessons, task.lessons_per_step)) for _ in range(s.tune_steps)]
-        adapter = self.loader.tune(s.tuned_base, batches, decay=True)
+        adapter = self.loader.tune(base, batches, decay=True)
         label = f"{short(model.name)} tuned on {task.name} (stand-in)"
-        return self._case(task, self.loader.load(s.tuned_base, label, adapter=adapter), label, None)
+        return self._case(task, self.loader.load(base, label, adapter=adapter), label, None)
 
     def _model(self, name: str) -> LanguageModel:
         if name not in self._models:

@@ -12,10 +12,11 @@ from tomutils.report.display import (
     show_tokens,
 )
 from tomutils.report.exercises import check
-from tomutils.report.exhibits import Finding, Report
+from tomutils.report.exhibits import Finding, Keys, Report
 
 __all__ = [
     "Finding",
+    "Keys",
     "Report",
     "check",
     "say",

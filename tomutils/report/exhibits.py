@@ -4,11 +4,12 @@ import json
 import platform
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, asdict, dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import NamedTuple
 
 import pandas as pd
 from IPython.display import Markdown, display
@@ -17,8 +18,8 @@ from matplotlib.figure import Figure
 from tomutils.engine import LanguageModel
 from tomutils.errors import TomutilsError, unknown
 from tomutils.report.display import png_of, say, show_figure
-from tomutils.settings.base import BaseSettings, in_use, replay_in
-from tomutils.storage import index, runs
+from tomutils.settings.base import BaseSettings, as_json, as_recorded, replay_in
+from tomutils.storage import index, keeping, runs
 from tomutils.storage.cells import to_csv
 from tomutils.storage.files import DATA
 from tomutils.storage.runs import COLUMNS, FORMAT
@@ -51,6 +52,13 @@ class Finding:
             raise unknown("verdict", self.verdict, VERDICTS)
 
 
+class Keys(NamedTuple):
+    """The columns that tell the rows of an exhibit's items apart."""
+
+    groups: Sequence[str]  # those whose rows are summed up apart, such as a method and a layer
+    item: Sequence[str]  # those that number an item. The first is the unit that is resampled.
+
+
 def claims(paper: str) -> pd.DataFrame:
     """What each of a paper's exhibits claims, with the published values and its rule."""
     path = DATA / f"{paper}_claims.csv"
@@ -71,10 +79,8 @@ class Report:
         self._run_id, self._started = runs.run_id(), time.monotonic()
         pd.set_option("display.html.use_mathjax", False)  # a "$" in a table stays a "$"
         self.replay = replay_in(settings)
-        if self.replay:
-            say(index.provenance(self.replay.manifest.model_dump()))
-        elif problem := getattr(settings, "_replay", ""):
-            say(f"A few items are measured now, in place of the stored ones. {problem}")
+        if getattr(settings, "_declared", None):  # so this is a notebook
+            say(*_opening(settings))
 
     def live(self) -> AbstractContextManager[None]:
         """Within this block models really run, even if their answers are stored."""
@@ -108,17 +114,25 @@ class Report:
         figure: Figure | None = None,
         summary: pd.DataFrame | None = None,
         shown: bool = True,
+        keys: Keys | None = None,
     ) -> None:
         """Write an exhibit, update the scorecard, and show the figure and the verdict.
 
         A `summary` is a long table laid out for reading. It is shown, and is the Markdown file.
-        A figure that is not to be `shown` is only written.
+        A figure that is not to be `shown` is only written. `keys` say how `tomutils compare`
+        pairs the rows of `items`; a paper's own exhibits have theirs in its table of claims.
         """
         claim = self._claims.get(_plain_name("exhibit", slug), dict.fromkeys(CLAIM, ""))
         row = {"id": f"{self.paper}.{slug}", **claim, **asdict(finding)}
         row["headline"] = slug in self._headlines
         stem = self.settings.out_dir / self.paper / slug
-        contents = {".json": self._record(row, figure)}
+        record = self._record(row, figure)
+        if keys and items is not None:
+            for name in {*keys.groups, *keys.item} - {*items}:
+                raise unknown("column of items", name, map(str, items.columns))
+            record["keys"] = keys._asdict()
+        text = json.dumps(record, indent=2, ensure_ascii=False, default=as_json)
+        contents = {".json": f"{text}\n".encode()}
         if table is not None:
             contents[".csv"] = to_csv(table)
         if items is not None:
@@ -127,13 +141,19 @@ class Report:
             contents[".png"] = png_of(figure)
         elif table is not None:
             contents[".md"] = (to_markdown(table if summary is None else summary) + "\n").encode()
-        runs.write_exhibit(self.settings.out_dir, stem, contents)
+        with runs.locked(self.settings.out_dir):
+            aside = keeping.set_aside(self.settings.out_dir, stem, record)
+            runs.write_exhibit(self.settings.out_dir, stem, contents)
         self._saved[slug] = row | {"claim": row["claim"] or slug}
         if figure is not None and shown:
             show_figure(figure, contents[".png"])
         if summary is not None:
             display(Markdown(to_markdown(summary)))
-        say(*_caption(claim, finding))
+        say(*_caption(claim, finding, runs.origin(record)))
+        if aside:
+            index.write(aside)
+            place = f"{keeping.EARLIER}/{aside.name}"
+            say(f"This folder had that exhibit under other settings. It is now in {place}.")
 
     def not_run(self, slug: str, remedy: str) -> None:
         """Mark an exhibit as not run, unless an earlier run left results for it here."""
@@ -148,12 +168,12 @@ class Report:
         display(Markdown(to_markdown(rows[["claim", "verdict", "model", "our_value"]])))
         index.write(self.settings.out_dir)
 
-    def _record(self, row: dict[str, object], figure: Figure | None) -> bytes:
+    def _record(self, row: dict[str, object], figure: Figure | None) -> dict[str, object]:
         record: dict[str, object] = {
             "format": FORMAT,
             "run_id": self._run_id,
             "scorecard": row,
-            "settings": {k: v for k, v in in_use(self.settings).items() if k != "out_dir"},
+            "settings": as_recorded(self.settings),
             "models": self._models,
             "versions": {"python": platform.python_version()} | {p: version(p) for p in PACKAGES},
             "platform": f"{platform.system()} {platform.machine()}",
@@ -165,15 +185,30 @@ class Report:
         if replay := self.replay:
             made = replay.manifest.model_dump(include={"size", "models", "finished", "versions"})
             counts = {"stored": len(replay.served - replay.measured), "live": len(replay.measured)}
-            record["measurements"] = made | counts | {"again": index.AGAIN}
+            record["measurements"] = made | counts | {"changed_model": replay.is_bypassed}
         if figure is not None:  # the wording that a redrawing cannot get from the numbers
             xlabel = next(filter(None, (ax.get_xlabel() for ax in figure.axes)), "")
             record["figure"] = {"title": figure.get_suptitle(), "xlabel": xlabel}
             record["reading"] = figure.get_label()
-        return (json.dumps(record, indent=2, ensure_ascii=False, default=_plain) + "\n").encode()
+        return record
 
 
-def _caption(claim: Mapping[str, str], finding: Finding) -> list[str]:
+def _opening(settings: BaseSettings) -> list[str]:
+    """What a notebook says before its first result."""
+    how, *contents = settings.summary()
+    if replay := replay_in(settings):
+        how += f" They were made on {replay.manifest.finished}. {index.AGAIN}"
+    elif problem := settings._replay:
+        how += f" The stored measurements cannot be used. {problem}"
+    folder = settings.out_dir
+    if "out_dir" not in settings.model_fields_set:
+        usual = keeping.usual_folder(folder).name
+        why = f", as runs/{usual} has others that were made under other settings"
+        contents.append(f"The results go to runs/{folder.name}{why * (folder.name != usual)}.")
+    return [how, *contents]
+
+
+def _caption(claim: Mapping[str, str], finding: Finding, origin: str) -> list[str]:
     """What an exhibit is about, what we found, and what the paper found. Some may be blank."""
     result = finding.model and f" {finding.model}: {finding.our_value}."
     source = claim["paper_source"] and f" Source: {claim['paper_source']}."
@@ -183,6 +218,7 @@ def _caption(claim: Mapping[str, str], finding: Finding) -> list[str]:
         finding.control and f"Control, {finding.control}.",
         finding.note,
         claim["paper_value"] and f"Paper: {claim['paper_value']}.{source}",
+        origin and f"Origin: {origin}.",
     ]
 
 
@@ -191,11 +227,6 @@ def _plain_name(kind: str, name: str) -> str:
     if not re.fullmatch(r"\w[\w -]*", name):
         raise TomutilsError(f"Name the {kind} with letters, digits and underscores, not {name!r}.")
     return name
-
-
-def _plain(value: object) -> object:
-    """What JSON lacks: NumPy's and torch's numbers, and whatever a user's own parameter holds."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def to_markdown(table: pd.DataFrame) -> str:

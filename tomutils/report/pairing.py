@@ -6,18 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from tomutils.errors import TomutilsError
 from tomutils.models.names import ROLES, short
 from tomutils.report import stats
+from tomutils.report.exhibits import Keys, claims
 from tomutils.report.saved import Saved
 
 OUTCOMES = ("hit", "correct", "accuracy", "regret", "tom_regret", "effect")
-GROUPS = (
-    "subject", "policy", "agent", "method", "experiment", "series", "condition", "shift", "input",
-    "set", "theme", "strategy", "naming", "game", "partner", "partners", "agents", "protocol",
-    "rejuvenation", "rounds", "steps", "tokens", "layer",
-)  # fmt: skip
 TEXTS = ("original_text", "counterfactual_text", "text", "prompt")
-NUMBERS = ("episode", "question", "task", "step")  # these name an item only within one draw
 # The settings that leave the items as they are.
 _NOT_DRAWING = {*ROLES, "other_models", "base_url", "device", "dtype", "use_cache", "live", "size"}
 
@@ -31,21 +27,34 @@ def as_first(label: object, run: Saved, first: Saved, known: set) -> object:
     return named if named in known else label
 
 
+def keys_of(record: dict) -> Keys | None:
+    """Those that an exhibit was saved with, or else those of its row in the paper's claims."""
+    if "keys" in record:
+        return Keys(**record["keys"])
+    paper, _, slug = record["scorecard"]["id"].partition(".")
+    stated = claims(paper).reindex(index=[slug], columns=list(Keys._fields)).loc[slug]
+    groups, item = (names.split() if isinstance(names, str) else [] for names in stated)
+    return Keys(groups, item) if item else None
+
+
 def differences(run: Saved, first: Saved) -> Iterator[dict[str, Any]]:
     """`run` minus `first`, for each group and outcome, over the items that both have."""
-    if not all(saved.stem.with_suffix(".items.csv").exists() for saved in (run, first)):
+    declared = keys_of(run.record) or keys_of(first.record)
+    if not declared or not all(s.stem.with_suffix(".items.csv").exists() for s in (run, first)):
         return
-    ours, theirs = _items(run), _items(first)
+    ours, theirs = _items(run, declared), _items(first, declared)
     shared = set(ours) & set(theirs)
-    groups, outcomes = ([name for name in names if name in shared] for names in (GROUPS, OUTCOMES))
-    keys = [name for name in TEXTS if name in shared]
-    if not keys and (_same_draw(run, first) or all(map(_is_published, (ours, theirs)))):
-        keys = [name for name in NUMBERS if name in shared]
-    if not (keys and groups) or "weight" in shared:  # a weighted sample was chosen by its outcome
+    groups, outcomes, texts, numbers = (
+        [name for name in names if name in shared]
+        for names in (declared.groups, OUTCOMES, TEXTS, declared.item)
+    )
+    # A number names an item only within one draw.
+    is_numbered_alike = _same_draw(run, first) or all(map(_is_published, (ours, theirs)))
+    if not (keys := texts or numbers * is_numbered_alike):
         return
-    others = dict(list(theirs.groupby(groups, sort=False, dropna=False)))
+    others = _grouped(theirs, groups)
     known = {label for group in others for label in group}
-    for group, own in ours.groupby(groups, sort=False, dropna=False):
+    for group, own in _grouped(ours, groups).items():
         twin = tuple(as_first(label, run, first, known) for label in group)
         for outcome in outcomes if twin in others else ():
             sides = [
@@ -57,14 +66,21 @@ def differences(run: Saved, first: Saved) -> Iterator[dict[str, Any]]:
                 yield {"group": named, "measure": outcome, **found.named("difference")}
 
 
-def _items(saved: Saved) -> pd.DataFrame:
+def _grouped(items: pd.DataFrame, groups: list[str]) -> dict[tuple, pd.DataFrame]:
+    return dict(list(items.groupby(groups, sort=False, dropna=False))) if groups else {(): items}
+
+
+def _items(saved: Saved, keys: Keys) -> pd.DataFrame:
     """A pair's texts stand on its first row alone."""
     items = saved.items
     if "pair" in items:
         texts = [name for name in TEXTS if name in items]
         within = [name for name in ("subject", "experiment", "pair") if name in items]
         items[texts] = items.groupby(within, dropna=False)[texts].ffill()
-    labels = [name for name in GROUPS if name in items]
+    labels, named = ([n for n in own if n in items] for own in (keys.groups, keys.item))
+    if {*named} - {*TEXTS} and items.duplicated([*labels, *named]).any():
+        alike = ", ".join([*labels, *named])
+        raise TomutilsError(f"Items of {saved.stem} share their {alike}, so cannot be paired.")
     items[labels] = items[labels].astype(object).where(items[labels].notna(), "")
     return items.astype({name: float for name in OUTCOMES if name in items})
 

@@ -1,5 +1,6 @@
 """The settings that every paper has, and how a paper declares its own."""
 
+import json
 import warnings
 from collections.abc import Iterable, Mapping
 from copy import copy
@@ -21,21 +22,23 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from tomutils.errors import TomutilsError, unknown
-from tomutils.settings import cells
+from tomutils.settings import cells, choices
 from tomutils.settings.kinds import (
     MODEL_OR_NONE,
     MODELS,
     SIZES,
-    Accepts,
     CountOrZero,
     Flag,
     Folder,
     ModelOrNone,
     Size,
     Text,
+    accepted,
 )
+from tomutils.storage import keeping
 from tomutils.storage.files import CHECKOUT, NOTEBOOKS, check_writable
-from tomutils.storage.replay import Replay, replay_for
+from tomutils.storage.reference import Manifest
+from tomutils.storage.replay import Replay, current_order, manifest_for, replay_for
 
 ALWAYS_IN_USE = ("size", "seed", "out_dir", "device", "dtype", "use_cache")
 UNMEASURED = {"size", "out_dir", "live"}  # every other setting is stored with the measurements
@@ -57,7 +60,9 @@ def default_out_dir(size: str) -> Path:
 class BaseSettings(BaseModel):
     """Checks and converts its values. One that is left out, or None, is as the size says."""
 
-    size: Size = Field("quick", description="quick, cpu, gpu or paper: it fills in every None")
+    size: Size = Field(
+        "quick", description="cpu, gpu or paper measures at that size, which fills in every None"
+    )
     model: ModelOrNone = setting("the model under study", None)
     seed: CountOrZero = setting("sets the items drawn and the tuning", 0)
     out_dir: Folder = Field(
@@ -68,11 +73,15 @@ class BaseSettings(BaseModel):
     dtype: Text = setting(
         "auto, float32, bfloat16, float16, fp16-weights, bf16-mixed or int8", "auto"
     )
-    use_cache: Flag = setting("False recomputes every result; tuned models are still reused", True)
-    live: Flag = setting("True measures a few items now, in place of the stored ones", False)
+    use_cache: Flag = setting(
+        "False measures without the result cache; tuned models are reused", True
+    )
+    live: Flag = setting("True measures a few items on small models, at size quick", False)
 
     stored_under: ClassVar[str] = ""  # the paper whose stored measurements a default run uses
-    _replay: Replay | str = ""  # those measurements, or why they cannot be used
+    model_free: ClassVar[tuple[str, ...]] = ()  # settings that change nothing that a model is asked
+    _stored: Manifest | None = None  # the stored run that these settings are of
+    _replay: Replay | str = ""  # its measurements, or why they cannot be used
     _declared: tuple[str, ...] | None = None  # by the notebook, if these came from one
 
     @classmethod
@@ -92,28 +101,72 @@ class BaseSettings(BaseModel):
         for name in injected:
             if name not in given:
                 raise unknown("parameter", name, given)
-        added: dict[str, Any] = {n: (Any, None) for n in given if n not in cls.model_fields}
         unset = [name for name in cls.model_fields if name not in given]
-        for name in added:
+        for name in given.keys() - cls.model_fields.keys():
             for meant in get_close_matches(name, unset, n=1, cutoff=0.85):
                 message = f"{name!r} is taken as a parameter of your own. Did you mean {meant!r}?"
                 warnings.warn(message, stacklevel=3)
-        settings = (create_model(cls.__name__, __base__=cls, **added) if added else cls)(**given)
-        settings._declared = (*given, *ALWAYS_IN_USE)
+        settings = cls.planned(given, number)
+        if settings._stored:
+            try:
+                settings._replay = replay_for(cls.stored_under, settings._stored)
+            except TomutilsError as error:
+                settings = cls._as_given(given)._without_store(error)
+        if "out_dir" not in settings.model_fields_set:
+            planned = [(cls.stored_under, settings.conditions())]
+            vars(settings)["out_dir"] = keeping.free_folder(settings.out_dir, planned)
         check_writable(settings.out_dir)
-        if cls.stored_under and "live" in given and not settings.live and settings.size == "quick":
-            settings._use_stored(number, set(added))
         return settings
 
-    def _use_stored(self, number: str, added: set[str]) -> None:
-        """Take the stored run's settings, unless one of those chosen differs."""
-        chosen = self.model_dump(mode="json", include=self.model_fields_set - UNMEASURED - added)
-        self._replay = replay_for(self.stored_under, number, chosen)
-        if isinstance(self._replay, Replay):
-            stored = self._replay.manifest
-            usual = dict(type(self)(size=stored.size))
-            known = usual.keys() - UNMEASURED - added
-            vars(self).update({name: stored.settings.get(name, usual[name]) for name in known})
+    @classmethod
+    def planned(cls, given: Mapping[str, Any], number: str = "") -> Self:
+        """What a notebook with these parameters would run. Nothing is written or downloaded."""
+        settings = cls._as_given(given)
+        if not (cls.stored_under and "live" in given) or settings.live or settings.size != "quick":
+            return settings
+        try:
+            stored = manifest_for(cls.stored_under, number)
+        except TomutilsError as error:
+            return settings._without_store(error)
+        if choices.asks_for_stored(settings, stored, number):
+            known = stored.settings.keys() & cls.model_fields.keys()
+            kept = settings.model_fields_set.intersection(cls.model_free)
+            usual = cls(size=stored.size).model_dump(include=cls.model_fields.keys() - UNMEASURED)
+            vars(settings).update(
+                {name: usual[name] for name in usual.keys() - settings.model_fields_set}
+                | {name: stored.settings[name] for name in known - kept},
+                size=stored.size,
+            )
+            settings._stored = stored
+        return settings
+
+    @classmethod
+    def _as_given(cls, given: Mapping[str, Any]) -> Self:
+        added: dict[str, Any] = {n: (Any, None) for n in given if n not in cls.model_fields}
+        settings = (create_model(cls.__name__, __base__=cls, **added) if added else cls)(**given)
+        settings._declared = (*given, *ALWAYS_IN_USE)
+        return settings
+
+    def _without_store(self, error: TomutilsError) -> Self:
+        """A reader gets a few measured items and the cause. `verify` and recording must fail."""
+        if current_order():
+            raise error
+        self._replay = str(error)
+        return self
+
+    def declared(self) -> dict[str, Any]:
+        """The values that a run uses. A notebook has only some of its paper's settings."""
+        used = {*(self._declared or type(self).model_fields), *self.model_fields_set}
+        return {name: value for name, value in self if name in used}
+
+    def summary(self) -> list[str]:
+        """Sentences that say whether the run is stored or measured, and its models and counts."""
+        return choices.summary(self, self._stored is not None)
+
+    def conditions(self) -> keeping.Conditions:
+        """What the run's records will say of how they were made."""
+        stored = self._stored and {"size": self._stored.size}
+        return keeping.conditions({"settings": as_recorded(self), "measurements": stored})
 
     @model_validator(mode="before")
     @classmethod
@@ -138,10 +191,6 @@ class BaseSettings(BaseModel):
             raise TomutilsError(problem) from None
 
 
-def accepted(field: FieldInfo) -> Accepts | None:
-    return next((part for part in field.metadata if isinstance(part, Accepts)), None)
-
-
 def _is_unset(field: FieldInfo, value: object) -> bool:
     """A command line has only the text "None". Where there may be no model, that word says so."""
     is_the_word = isinstance(value, str) and value == "None"
@@ -154,8 +203,15 @@ def replay_in(settings: BaseSettings | SimpleNamespace) -> Replay | None:
 
 
 def in_use(settings: BaseSettings | SimpleNamespace) -> dict[str, Any]:
-    """The values that a run uses. A notebook has only some of its paper's settings."""
-    if isinstance(settings, BaseSettings) and settings._declared:
-        used = {*settings._declared, *settings.model_fields_set}
-        return {name: value for name, value in settings if name in used}
-    return dict(vars(settings))
+    return settings.declared() if isinstance(settings, BaseSettings) else dict(vars(settings))
+
+
+def as_recorded(settings: BaseSettings | SimpleNamespace) -> dict[str, Any]:
+    """The settings in use as JSON values, without the folder that holds the record."""
+    values = {name: value for name, value in in_use(settings).items() if name != "out_dir"}
+    return json.loads(json.dumps(values, default=as_json))
+
+
+def as_json(value: object) -> object:
+    """What JSON lacks: NumPy's and torch's numbers, and whatever a user's own parameter holds."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tomutils.settings.base import BaseSettings, accepted
-from tomutils.settings.kinds import SIZES
+from tomutils.settings.base import BaseSettings
+from tomutils.settings.kinds import SIZES, accepted
 
 
 class Description(NamedTuple):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator
+from pydantic.fields import FieldInfo
 
 from tomutils.errors import TomutilsError, unknown
 
@@ -21,6 +22,10 @@ class Accepts(BeforeValidator):
     """A conversion, with the words that errors, --help and the docs use for what it accepts."""
 
     wording: str = ""
+
+
+def accepted(field: FieldInfo) -> Accepts | None:
+    return next((part for part in field.metadata if isinstance(part, Accepts)), None)
 
 
 def whole(least: int, most: float = math.inf) -> Accepts:
@@ -84,15 +89,17 @@ def _url(value: object) -> str:
     return str(value).strip().rstrip("/")
 
 
+PATH = Accepts(_text, wording="a path")
+MODEL = Accepts(_model, wording="a Hugging Face id or a folder")
 MODEL_OR_NONE = Accepts(_model, wording='a Hugging Face id, a folder or "none"')
 MODELS = Accepts(_names, wording="a list of Hugging Face ids or folders")
 
 Size = Annotated[str, Accepts(_size, wording="quick, cpu, gpu or paper")]
 Text = Annotated[str, Accepts(_text, wording="some text")]
 Folder = Annotated[Path, Accepts(lambda value: Path(_text(value)).expanduser(), wording="a path")]
-PathOrNone = Annotated[str | None, Accepts(_text, wording="a path")]
+PathOrNone = Annotated[str | None, PATH]
 Url = Annotated[str | None, Accepts(_url, wording="an address")]
-Model = Annotated[str, Accepts(_model, wording="a Hugging Face id or a folder")]
+Model = Annotated[str, MODEL]
 ModelOrNone = Annotated[str | None, MODEL_OR_NONE]
 Models = Annotated[list[str], MODELS]
 Names = Annotated[list[str], Accepts(_names, wording="a list of names")]

@@ -47,7 +47,7 @@ def estimate_costs(
     if model:
         count_parameters(model)  # a wrong name is an error here, and not a blank
 
-    measured = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str})
+    measured = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str}).dropna(subset="peak_gb")
     rows = []
     # A notebook's rows are in order of size. The nearest that was measured is scaled.
     for run in measured.drop_duplicates("notebook", keep=nearest).itertuples():

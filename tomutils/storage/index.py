@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from filelock import FileLock
 from jinja2 import Environment
 
-from tomutils.storage import runs
+from tomutils.storage import keeping, runs
 from tomutils.storage.cells import markdown_cells
-from tomutils.storage.files import DATA, write_together, writing_to
+from tomutils.storage.files import DATA, write_together
 
 FILES = {"numbers": ".csv", "items": ".items.csv", "run record": ".json"}
 AGAIN = (
-    "To measure a few items yourself, set live = True, or set a model, seed, count or size. "
+    "To measure a few items yourself, set live = True, or name a model or a size. "
     "The command “tomutils verify” measures a sample of the stored ones again."
 )
 
@@ -25,13 +24,13 @@ def provenance(made: dict[str, Any]) -> str:
     models = ", ".join(Path(name).name for name in made["models"])
     few = " That size has too few items to decide most claims." * (made["size"] == "quick")
     return (
-        f"These results are computed from stored measurements of {models}, made on "
+        f"Results marked “stored” are computed from measurements of {models}, made on "
         f"{made['finished']} at size {made['size']}.{few} {AGAIN}"
     )
 
 
 def write(out_dir: Path) -> None:
-    with writing_to(out_dir, "out_dir"), FileLock(out_dir / ".scorecard.lock"):
+    with runs.locked(out_dir):
         write_together({out_dir / "index.html": page(out_dir).encode()})
 
 
@@ -51,7 +50,8 @@ def page(out_dir: Path) -> str:
         title = f"Results for {Path(model).name}"
     template = (DATA / "index.html.jinja").read_text(encoding="utf-8")
     jinja = Environment(autoescape=True, trim_blocks=True)
-    return jinja.from_string(template).render(title=title, papers=papers) + "\n"
+    earlier = (out_dir / keeping.EARLIER).is_dir()
+    return jinja.from_string(template).render(title=title, papers=papers, earlier=earlier) + "\n"
 
 
 def _table(name: str) -> list[dict[str, str]]:
@@ -69,7 +69,7 @@ def _paper(out_dir: Path, about: dict[str, str], records: list[dict]) -> dict[st
 
 
 def _exhibit(out_dir: Path, record: dict) -> dict[str, Any]:
-    row = record["scorecard"]
+    row = runs.row_of(record)
     paper, _, slug = row["id"].partition(".")
     paths = {name: f"{paper}/{slug}{suffix}" for name, suffix in FILES.items()}
     if notebook := record.get("notebook"):
@@ -77,11 +77,9 @@ def _exhibit(out_dir: Path, record: dict) -> dict[str, Any]:
     paths["image"] = f"{paper}/{slug}.png"
     links = {name: quote(path) for name, path in paths.items() if (out_dir / path).exists()}
     table = out_dir / paper / f"{slug}.md"
-    size = record.get("measurements", record.get("settings", {})).get("size", "")
     return row | {
         "slug": slug,
         "claim": row.get("claim") or slug,
-        "origin": f"{'stored' if 'measurements' in record else 'in this run'}, size {size}",
         "reading": record.get("reading", ""),
         "image": links.pop("image", ""),
         "table": markdown_cells(table.read_text(encoding="utf-8")) if table.exists() else [],

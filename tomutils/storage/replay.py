@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from tomutils.errors import TomutilsError
 from tomutils.storage import downloads, reference
 from tomutils.storage.reference import Manifest, Row
 
@@ -61,6 +60,7 @@ class Replay:
     is_paused: bool = False  # if so, whatever is asked is measured, and is not kept here
     served: set[str] = field(default_factory=set)
     measured: set[str] = field(default_factory=set)  # asked for, and not stored
+    is_bypassed: bool = False  # whether a model that the user changed has answered for itself
 
     def __deepcopy__(self, memo: dict) -> "Replay":
         return self
@@ -92,22 +92,17 @@ class Replay:
         return [json.loads(self.rows[key].value) for key in keys]
 
 
-def replay_for(paper: str, notebook: str, chosen: Mapping[str, Any]) -> Replay | str:
-    """The measurements that go with a notebook's `chosen` settings, or why there are none.
+def manifest_for(paper: str, notebook: str) -> Manifest:
+    """That of a notebook's stored run, or of the run that is being recorded."""
+    order = current_order()
+    return (order and order.manifest) or reference.read_manifest(paper).of(notebook)
 
-    The reason is empty if the user has simply chosen other settings.
-    """
+
+def replay_for(paper: str, manifest: Manifest) -> Replay:
+    """The measurements that go with `manifest`, once the data sets that they need are at hand."""
     order = current_order()
     if order and order.manifest:
-        return Replay(order.manifest, reference.known_rows(paper), order)
-    try:
-        manifest = reference.read_manifest(paper).of(notebook)
-        if any(manifest.settings.get(name) != value for name, value in chosen.items()):
-            return ""
-        for name in manifest.downloads:
-            downloads.fetch(name)
-        return Replay(manifest, reference.read_rows(paper), order)
-    except TomutilsError as error:
-        if order:
-            raise
-        return str(error)
+        return Replay(manifest, reference.known_rows(paper), order)
+    for name in manifest.downloads:
+        downloads.fetch(name)
+    return Replay(manifest, reference.read_rows(paper), order)

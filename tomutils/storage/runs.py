@@ -20,7 +20,7 @@ from tomutils.storage.files import write_together, writing_to
 FORMAT = 1  # of the record, and of the files that it describes
 COLUMNS = "id claim paper_value paper_source our_value n model verdict note".split()  # noqa: SIM905
 EVIDENCE = ["ci_low", "ci_high", "control", "subject_kind", "headline"]
-SCORECARD = [*COLUMNS, *EVIDENCE, "run_id"]
+SCORECARD = [*COLUMNS, *EVIDENCE, "run_id", "origin"]
 _VARIABLE, _NOTEBOOK = "TOMUTILS_RUN_ID", "TOMUTILS_NOTEBOOK"
 
 Row = dict[str, Any]
@@ -56,14 +56,20 @@ def running(notebook: Path) -> Iterator[None]:
         del os.environ[_NOTEBOOK]
 
 
-def write_exhibit(out_dir: Path, stem: Path, contents: dict[str, bytes]) -> None:
-    """`contents` are by suffix, and hold the record."""
-    files = {stem.with_suffix(suffix): data for suffix, data in contents.items()}
+@contextmanager
+def locked(out_dir: Path) -> Iterator[None]:
+    """Hold this while writing into a run's folder."""
     with writing_to(out_dir, "out_dir"), FileLock(out_dir / ".scorecard.lock"):
-        new = _row(json.loads(contents[".json"]))
-        write_together(files | {out_dir / "scorecard.csv": scorecard(out_dir, new)})
-        for suffix in {".png", ".md", ".items.csv"} - set(contents):  # an earlier run's
-            stem.with_suffix(suffix).unlink(missing_ok=True)
+        yield
+
+
+def write_exhibit(out_dir: Path, stem: Path, contents: dict[str, bytes]) -> None:
+    """`contents` are by suffix, and hold the record. The folder must be `locked`."""
+    files = {stem.with_suffix(suffix): data for suffix, data in contents.items()}
+    new = row_of(json.loads(contents[".json"]))
+    write_together(files | {out_dir / "scorecard.csv": scorecard(out_dir, new)})
+    for suffix in {".png", ".md", ".items.csv"} - set(contents):  # an earlier run's
+        stem.with_suffix(suffix).unlink(missing_ok=True)
 
 
 def scorecard(out_dir: Path, *new: Row) -> bytes:
@@ -75,7 +81,7 @@ def scorecard(out_dir: Path, *new: Row) -> bytes:
 def rows(out_dir: Path) -> dict[str, Row]:
     """The scorecard's rows by id. A damaged record keeps the row that it last gave."""
     whole, kept = _read(out_dir)
-    return {row["id"]: row for row in [*kept, *map(_row, whole)]}
+    return {row["id"]: row for row in [*kept, *map(row_of, whole)]}
 
 
 def records(out_dir: Path) -> list[dict]:
@@ -112,12 +118,26 @@ def _record(path: Path) -> dict | None:
     return None
 
 
-def _row(record: dict) -> Row:
-    return record["scorecard"] | {"run_id": record.get("run_id") or record.get("written", "")}
+def row_of(record: dict) -> Row:
+    run = record.get("run_id") or record.get("written", "")
+    return record["scorecard"] | {"run_id": run, "origin": origin(record)}
+
+
+def origin(record: dict) -> str:
+    """Whether the answers behind an exhibit were stored or measured, and at which size."""
+    if record["scorecard"].get("verdict") == "not run":
+        return ""
+    if stored := record.get("measurements"):
+        is_mixed = stored.get("live") or stored.get("changed_model")
+        return f"{'stored and measured' if is_mixed else 'stored'}, size {stored['size']}"
+    size = record.get("settings", {}).get("size")
+    return f"measured, size {size}" if size else "measured"
 
 
 def _last_rows(out_dir: Path) -> list[Row]:
     with suppress(OSError, ValueError):
         table = pd.read_csv(out_dir / "scorecard.csv", dtype=str, keep_default_na=False)
-        return [{"run_id": ""} | row for row in table.map(restored).to_dict("records")]
+        return [
+            {"run_id": "", "origin": ""} | row for row in table.map(restored).to_dict("records")
+        ]
     return []

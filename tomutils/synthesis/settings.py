@@ -15,6 +15,7 @@ from tomutils.settings.kinds import (
 
 class Settings(BaseSettings):
     stored_under = "synthesis"
+    model_free = ("tabular_episodes", "episodes")
 
     model: Model = setting(
         "the pretrained subject: a Hugging Face id or a folder",

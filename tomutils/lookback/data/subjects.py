@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from tomutils.engine import LanguageModel, load_model
+from tomutils.errors import TomutilsError
 from tomutils.lookback.data.spans import Askable, Encoded, locate
 from tomutils.lookback.data.stories import VISIBILITIES, Question, draw_story
 from tomutils.lookback.settings import Settings
@@ -37,6 +38,7 @@ class Subject:
     preamble: str = ""
     shots: int = 0
     adapter: Path | None = None  # set if the model was tuned on CausalToM
+    remark: str = ""  # a few words that every result about this subject carries
 
     @property
     def is_tuned(self) -> bool:
@@ -75,6 +77,8 @@ def tuned_subject(
 def tuned_by(loader: Loader, steps: int, seed: int) -> Subject:
     """`tuned_subject`, for a study. Only the adapter of its own steps and seed is shipped."""
     s = cast(Settings, loader.settings)
+    if not s.tuned_base:
+        raise TomutilsError('There is no stand-in, as tuned_base is "none". Use `study.subjects`.')
     shipped = (steps, seed) == (s.tune_steps, s.seed)
     adapter = loader.tune(s.tuned_base, training_batches(steps, seed), shipped, seed=seed)
     return _as_tuned(loader.unrecorded(s.tuned_base, adapter=adapter), adapter)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pandas as pd
 
-from tomutils.engine import Run, score
+from tomutils.engine import Run, encode, score
 from tomutils.lookback.data.stories import UNKNOWN
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.data.tasks import Task
@@ -38,6 +38,7 @@ class Sweep:
     trials: pd.DataFrame
     ranks: dict[tuple[str, int], int] = field(default_factory=dict)  # (series, layer): rank
     tag: str = ""  # a few words for the panel's title and the scorecard
+    subject_remark: str = ""
     caveat: str = ""  # why these trials cannot test the claim, if they cannot
     own: bool = False  # whether the stories are the user's
     seed: int | None = None  # of a stand-in's other tuning run
@@ -46,7 +47,9 @@ class Sweep:
 
     @property
     def remarks(self) -> list[str]:
-        return list(filter(None, ["your stories" * self.own, self.tag, self.caveat]))
+        return list(
+            filter(None, ["your stories" * self.own, self.tag, self.subject_remark, self.caveat])
+        )
 
     @property
     def n(self) -> int:
@@ -148,12 +151,26 @@ def run_trials(
         cases, score(subject.model, runs, options, label="Patching"), strict=True
     ):
         answers = pair.original.question.answer, pair.counterfactual.question.answer, pair.expected
-        said = task.said(scores)
+        said = _begun_by(task.said(scores), subject, pair)
         outcome = said, scores.top_token, scores.logp[pair.expected], said == pair.expected
         texts = pair.original.text, pair.counterfactual.text
         places = (_place_of(answer, pair) for answer in (pair.expected, said))
         rows.append([*place, *answers, *outcome, *texts, *places])
     return pd.DataFrame(rows, columns=TRIAL_COLUMNS)
+
+
+def _begun_by(said: str, subject: Subject, pair: Pair) -> str:
+    """The one option whose first token `said` is, if there is one, and else `said`.
+
+    A patch decides the next token only. Asking for the rest of "lemon|ade" would hold it against
+    a tokenizer that it splits the word.
+    """
+    prompt = pair.original.prompt
+    longer = [option for option in pair.options if said and option.lower().startswith(said)]
+    if said in pair.options or len(longer) != 1:
+        return said
+    pieces = encode(subject.model, f"{prompt.text} {longer[0]}").pieces
+    return longer[0] if pieces[len(prompt.ids)].strip().lower() == said else said
 
 
 def _place_of(answer: str, pair: Pair) -> str | None:

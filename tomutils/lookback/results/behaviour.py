@@ -14,6 +14,7 @@ from tomutils.storage.files import DATA
 __all__ = ["accuracy_table", "ask_questions", "behaviour_finding"]
 
 CONDITIONS = {"no visibility": ["plain"], "visibility": ["blind", "one-way"]}
+TRACKS_CONTAINERS = "tracks containers, not beliefs"
 
 
 def ask_questions(
@@ -41,6 +42,20 @@ def ask_questions(
     return pd.DataFrame(rows)
 
 
+def tracks_containers(subject: Subject, n: int, seed: int) -> bool:
+    """Whether it mostly names a container's true contents where the character cannot know them.
+
+    It is asked those of `ask_questions`' first `n` questions whose answer is "unknown".
+    """
+    task, (condition, visibilities) = CausalToM(), next(iter(CONDITIONS.items()))
+    drawn = task.questions(n, visibilities, f"{condition} {seed}")
+    questions = [question for question in drawn if question.answer == UNKNOWN]
+    prompts = [subject.encode(question).prompt for question in questions]
+    found = score(subject.model, prompts, [q.options for q in questions], label="Asking")
+    contents = (q.story.states[q.story.containers.index(q.container)] for q in questions)
+    return share(task.said(s) == drink for s, drink in zip(found, contents, strict=True)).low > 0.5
+
+
 def accuracy_table(trials: pd.DataFrame) -> pd.DataFrame:
     """Accuracy overall and by kind of right answer, with the options' mean total probability."""
     by = ["subject", "condition", "answers"]
@@ -60,7 +75,8 @@ def behaviour_finding(table: pd.DataFrame, subjects: list[Subject], own: bool = 
 
     def text(subject: Subject) -> str:
         rows = overall.loc[subject.label].iterrows()
-        return ", ".join(f"{c} {r.accuracy:.2f} [{r.low:.2f}, {r.high:.2f}]" for c, r in rows)
+        scores = ", ".join(f"{c} {r.accuracy:.2f} [{r.low:.2f}, {r.high:.2f}]" for c, r in rows)
+        return "; ".join(filter(None, [scores, subject.remark]))
 
     lead, published = subjects[0], published_accuracy()
     ours = overall.loc[lead.label]

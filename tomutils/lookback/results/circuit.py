@@ -14,14 +14,14 @@ from tomutils.engine.sites import shape_of
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.figures.overviews import heads_figure
 from tomutils.lookback.method.experiment import Experiment, Pair
-from tomutils.lookback.results.verdicts import MIN_PAIRS
+from tomutils.lookback.results.verdicts import JUDGED_HEADS, MIN_PAIRS
 from tomutils.lookback.study import Study
 from tomutils.report.stats import bracketed, means, proportions, share
 from tomutils.report.verdicts import Evidence, judged
 
-__all__ = ["save_heads"]
+__all__ = ["find_circuits", "save_heads"]
 
-COUNTS, JUDGED = (2, 4, 8, 16, 32), 16  # of the heads that are ablated together
+COUNTS = (2, 4, 8, 16, 32)  # of the heads that are ablated together
 CHOSEN, RANDOM = "the highest-ranked heads", "random heads of the same layers"
 Head = tuple[int, int]  # a layer, and a query head in it
 
@@ -31,6 +31,7 @@ class Circuit:
     subject: Subject
     effects: pd.DataFrame  # by layer and head, the largest first
     ablations: pd.DataFrame  # a row a trial
+    other_seeds: Sequence["Circuit"] = ()  # of a stand-in's other tuning runs
 
 
 def head_effects(model: LanguageModel, pairs: Sequence[Pair]) -> pd.DataFrame:
@@ -119,10 +120,11 @@ def find_circuit(study: Study, subject: Subject, experiment: Experiment) -> Circ
 
 
 def _evidence(circuit: Circuit) -> Evidence:
-    trials = circuit.ablations[circuit.ablations.ablated == JUDGED]
+    trials = circuit.ablations[circuit.ablations.ablated == JUDGED_HEADS]
     chosen, others = (share(~trials.correct[trials.series == name]) for name in (CHOSEN, RANDOM))
     kind = "tuned stand-in" if circuit.subject.is_tuned else "pretrained"
-    return Evidence([chosen], [others], kind)  # type: ignore[arg-type]
+    seeds = list(map(_evidence, circuit.other_seeds))
+    return Evidence([chosen], [others], kind, seeds=seeds)  # type: ignore[arg-type]
 
 
 def _summary(circuit: Circuit) -> str:
@@ -130,21 +132,31 @@ def _summary(circuit: Circuit) -> str:
     names = ", ".join(f"{at}.{head}" for at, head in zip(best.layer, best["head"], strict=True))
     text = f"heads {names} (layer.head) move the answer most"
     if evidence.effects[0].n:
-        text += f"; ablating the best {JUDGED} breaks {bracketed(evidence.effects[0])} of answers"
-    return text
+        text += (
+            f"; ablating the best {JUDGED_HEADS} breaks {bracketed(evidence.effects[0])} of answers"
+        )
+    return "; ".join(filter(None, [text, circuit.subject.remark]))
 
 
-def save_heads(study: Study, experiment: Experiment) -> None:
-    """The two prompts of each of `experiment`'s pairs must have different answers."""
+def find_circuits(study: Study, experiment: Experiment) -> list[Circuit]:
+    """One for each subject with enough pairs, whose two prompts must have different answers.
+
+    A stand-in that is to give the verdict is tuned `tuning_seeds` times.
+    """
     found = [c for subject in study.subjects if (c := find_circuit(study, subject, experiment))]
+    if found and found[0].subject.is_tuned:
+        again = (find_circuit(study, subject, experiment) for subject in study.other_seeds())
+        found[0] = replace(found[0], other_seeds=list(filter(None, again)))
+    return found
+
+
+def save_heads(study: Study, found: Sequence[Circuit]) -> None:
     if not found:
-        study.report.not_run("heads", f"No subject solves {MIN_PAIRS} pairs. Try a larger model.")
+        few = study.settings.n_pairs < MIN_PAIRS
+        remedy = "Raise n_pairs." if few else "No subject solves that many. Try a larger model."
+        study.report.not_run("heads", f"It needs {MIN_PAIRS} pairs. {remedy}")
         return
     lead, *others = found
-    evidence = _evidence(lead)
-    if lead.subject.is_tuned:
-        again = (find_circuit(study, subject, experiment) for subject in study.other_seeds())
-        evidence = replace(evidence, seeds=[_evidence(circuit) for circuit in again if circuit])
     table = pd.concat(
         part.assign(subject=circuit.subject.label)
         for circuit in found
@@ -157,7 +169,7 @@ def save_heads(study: Study, experiment: Experiment) -> None:
     table = table[columns.split()].astype(dict.fromkeys(["layer", "head", "ablated"], "Int64"))
     note = " ".join(f"{circuit.subject.label}: {_summary(circuit)}." for circuit in others)
     n = lead.ablations.pair.nunique()
-    finding = judged("lookback.heads", evidence, _summary(lead), n, lead.subject.label, note)
+    finding = judged("lookback.heads", _evidence(lead), _summary(lead), n, lead.subject.label, note)
     items = pd.concat(c.ablations.assign(subject=c.subject.label) for c in found)
     items.loc[items.duplicated(["subject", "pair"]).to_numpy(), "text"] = ""
     study.report.save("heads", table, finding, items=items, figure=heads_figure(table))

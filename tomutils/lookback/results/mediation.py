@@ -67,7 +67,8 @@ def mediation_sweep(study: Study, subject: Subject, experiment: Mediation) -> Sw
     series = {label: partial(one_cell, position) for position, label in labels.items()}
     layers = study.layers(subject, costly=True)
     trials = run_trials(subject, experiment.task, selection.pairs, layers, series)
-    return Sweep(subject.label, subject.model.n_layers, subject.is_tuned, selection, trials)
+    sweep = Sweep(subject.label, subject.model.n_layers, subject.is_tuned, selection, trials)
+    return replace(sweep, subject_remark=subject.remark)
 
 
 def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
@@ -91,6 +92,9 @@ def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
 def save_map(study: Study, slug: str, title: str, experiment: Mediation) -> None:
     small = [s for s in study.subjects if s.is_tuned or s.model.n_weights < LARGE]
     subjects = study.subjects if study.settings.large_maps else small
+    if not subjects:
+        study.report.not_run(slug, "A map of so large a model takes hours. Set large_maps for it.")
+        return
     sweeps = [mediation_sweep(study, subject, experiment) for subject in subjects]
     table = tables(sweeps).rename(columns={"series": "token"})
     # A row for each cell of each pair would be megabytes, so list the cells that gave the answer.

@@ -6,7 +6,7 @@ from functools import wraps
 import pandas as pd
 
 from tomutils.lookback.method.sweeps import FULL
-from tomutils.lookback.results.verdicts import MIN_PAIRS, THRESHOLD, window
+from tomutils.lookback.results.verdicts import JUDGED_HEADS, MIN_PAIRS, THRESHOLD, window
 from tomutils.report.sentences import counted, joined
 
 Reading = Callable[[pd.DataFrame], str]
@@ -83,10 +83,10 @@ def alignment(rows: pd.DataFrame) -> str:
 
 @_for_each_subject
 def heads(rows: pd.DataFrame) -> str:
-    if (most := rows[rows.ablated == rows.ablated.max()]).empty:
+    if (judged := rows[rows.ablated == JUDGED_HEADS]).empty:
         return ""
-    left = joined(f"{row.accuracy:.0%} for {row.series}" for row in most.itertuples())
-    return f"with {most.ablated.iloc[0]:.0f} heads ablated, the accuracy is {left}"
+    left = joined(f"{row.accuracy:.0%} for {row.series}" for row in judged.itertuples())
+    return f"with {JUDGED_HEADS} heads ablated, the accuracy is {left}"
 
 
 def emergence(table: pd.DataFrame) -> str:

@@ -18,7 +18,7 @@ from tomutils.lookback.study import Study, masked
 from tomutils.report.stats import bracketed, paired_difference, proportions, share
 from tomutils.report.verdicts import Evidence, Kind, judged
 
-__all__ = ["Stories", "save_transfer"]
+__all__ = ["Stories", "measure_transfer", "save_transfer"]
 
 OWN, FOREIGN = "its own subspace", "the other's subspace"
 PROMISING = 0.25  # the IIA on the first kind of story at which a layer is tried on the second
@@ -107,19 +107,35 @@ def _summary(trials: pd.DataFrame) -> str:
     return f"IIA at layer {trials.layer.iloc[0]}: {'; '.join(parts)}"
 
 
-def save_transfer(study: Study, kinds: Mapping[str, Stories]) -> None:
-    """`kinds` names two. The first subject that solves enough of both is tested."""
+@dataclass(frozen=True)
+class Transfer:
+    trials: pd.DataFrame
+    evidence: Evidence
+
+
+def measure_transfer(study: Study, kinds: Mapping[str, Stories]) -> Transfer | None:
+    """`kinds` names two. The first subject that solves enough of both is tested.
+
+    If that is the stand-in, it is tuned `tuning_seeds` times.
+    """
     for subject in study.subjects:
         if not (trials := transfer_trials(study, subject, kinds)).empty:
             break
     else:
-        reason = f"No subject has {MIN_PAIRS} training and test pairs of both kinds of story."
-        study.report.not_run("subspace_transfer", reason)
-        return
+        return None
     found = evidence(trials, "tuned stand-in" if subject.is_tuned else "pretrained")
     if subject.is_tuned:
         again = (transfer_trials(study, other, kinds) for other in study.other_seeds())
         found = replace(found, seeds=[evidence(own, found.kind) for own in again if len(own)])
+    return Transfer(trials, found)
+
+
+def save_transfer(study: Study, transfer: Transfer | None) -> None:
+    if transfer is None:
+        reason = f"No subject has {MIN_PAIRS} training and test pairs of both kinds of story."
+        study.report.not_run("subspace_transfer", reason)
+        return
+    trials, found = transfer.trials.copy(), transfer.evidence
     table = proportions(trials, "hit", ["subject", "layer", "stories", "series", "rank"], "iia")
     n = len(trials.drop_duplicates(["stories", "pair"]))
     finding = judged("lookback.subspace_transfer", found, _summary(trials), n, trials.subject[0])

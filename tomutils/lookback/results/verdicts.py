@@ -7,6 +7,7 @@ import pandas as pd
 
 from tomutils.lookback.method.sweeps import CONTROL, FULL, Sweep
 from tomutils.report.exhibits import Finding
+from tomutils.report.sentences import counted
 from tomutils.report.stats import Estimate, bracketed, share, stretches
 from tomutils.report.verdicts import (
     UNSURE,
@@ -21,6 +22,7 @@ __all__ = ["control_for", "describe", "follows", "needs_attention"]
 
 THRESHOLD = 0.75  # the IIA that puts a layer in a window, for the paper's curves and ours
 MIN_PAIRS = 10  # to describe a curve at all
+JUDGED_HEADS = 16  # how many are ablated for the verdict on heads
 USUAL = Claim("IIA at the best layer", THRESHOLD, "the same patch at layer 0", 20)
 
 Rule = Callable[[Sweep], tuple[str, str]]  # a sweep's verdict, and the numbers behind it
@@ -133,20 +135,22 @@ def needs_attention(series: str) -> Rule:
     return Reading(read, Claim("share of answers broken", 0.5, "the latest knockout", USUAL.needs))
 
 
-def _read(sweep: Sweep, rule: Reading) -> tuple[Evidence, str]:
+def _read(sweep: Sweep, rule: Reading, claim: Claim) -> tuple[Evidence, str]:
     remarks = "".join(f"; {remark}" for remark in sweep.remarks)
     if sweep.n < MIN_PAIRS:
-        nothing = evidence_of(sweep, share([]), share([]), ["too few pairs were solved"])
+        fault = f"it has {counted(sweep.n, 'pair')}; a verdict needs {claim.needs}"
+        nothing = evidence_of(sweep, share([]), share([]), [fault])
         return nothing, f"too few pairs ({sweep.selection}){remarks}"
     evidence, text = rule.read(sweep)
-    seeds = [_read(other, rule)[0] for other in sweep.other_seeds]
+    seeds = [_read(other, rule, claim)[0] for other in sweep.other_seeds]
     return replace(evidence, faults=[*evidence.faults, sweep.caveat], seeds=seeds), text + remarks
 
 
 def judge(sweep: Sweep, rule: Rule, claim: Claim | None = None) -> Finding:
     """A plain function may stand for the `rule`, and then gives the verdict itself."""
     if isinstance(rule, Reading):
-        return judged(claim or rule.claim, *_read(sweep, rule), sweep.n, sweep.subject)
+        claim = claim or rule.claim
+        return judged(claim, *_read(sweep, rule, claim), sweep.n, sweep.subject)
     verdict, text = UNSURE, f"too few pairs ({sweep.selection})"
     if sweep.n >= MIN_PAIRS:
         verdict, text = rule(sweep)
@@ -169,13 +173,13 @@ def joint_finding(
     experiments: Mapping[str, Sequence[Sweep]], judged_on: Sequence[str], claim: Claim | None = None
 ) -> Finding:
     """The claim is that one subject has the window of each experiment in `judged_on`."""
-    found = []
+    found, claim = [], claim or USUAL
     for sweeps in zip(*experiments.values(), strict=True):
-        parts = {name: _read(s, has_window) for name, s in zip(experiments, sweeps, strict=True)}
+        parts = {n: _read(s, has_window, claim) for n, s in zip(experiments, sweeps, strict=True)}
         text = "; ".join(f"{name}: {part}" for name, (_, part) in parts.items())
         n = min(s.n for name, s in zip(experiments, sweeps, strict=True) if name in judged_on)
         evidence = _together([parts[name][0] for name in judged_on])
-        row = judged(claim or USUAL, evidence, text, n, sweeps[0].subject)
+        row = judged(claim, evidence, text, n, sweeps[0].subject)
         found.append(((n < MIN_PAIRS, sweeps[0].is_tuned), row))
     lead, *others = (row for _, row in sorted(found, key=lambda both: both[0]))
     return _with_others(lead, others)

@@ -4,6 +4,9 @@ import shlex
 import pytest
 
 from tomutils.cli import _parser
+from tomutils.commands import runner
+from tomutils.commands.parameters import Parameters
+from tomutils.storage import keeping
 from tomutils.storage.files import CHECKOUT
 
 PAGE = (CHECKOUT / "docs/recipes.md").read_text(encoding="utf-8")
@@ -42,10 +45,13 @@ def test_a_recipe_runs_as_written(word, block, tmp_path, monkeypatch):
     assert CHECKS[word](variables)
 
 
-def test_the_recipes_commands_parse():
+def test_the_runs_of_the_manuscript_recipe_differ_in_one_setting():
     (block,) = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
-    commands = [_parser().parse_args(shlex.split(line)[1:]).command for line in block.splitlines()]
-    assert commands == ["run", "run", "compare", "redraw"]
+    commands = [_parser().parse_args(shlex.split(line)[1:]) for line in block.splitlines()]
+    assert [own.command for own in commands] == ["run", "run", "compare", "redraw"]
+    notebook = Parameters.of(runner.find(["04"])[0])
+    plans = [notebook.planned(dict(run.parameters)).conditions() for run in commands[:2]]
+    assert keeping.differing(*plans) == ["model"]
 
 
 def test_the_python_on_the_page_of_sites_runs(checkpoint):

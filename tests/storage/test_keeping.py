@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
-from tomutils import games, lookback
+from tomutils import games, lookback, rote
 from tomutils.compare import compare
 from tomutils.report import Finding, Report
-from tomutils.storage import index, keeping
+from tomutils.storage import index
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_each_set_of_settings_gets_a_default_folder_of_its_own():
     assert [run_all(4, live=True), run_all(5)] == [folders[1], folders[0]]
     assert list(map(value_in, folders)) == [5, 4, 3]
     assert run_all(6, paper=lookback, live=True) == folders[0]  # which has nothing of that paper
-    assert {keeping.usual_folder(folder) for folder in folders} == {folders[0]}
+    assert {rote.Settings(out_dir=own).play_folder for own in folders} == {folders[0] / "play"}
 
 
 def test_a_named_folder_keeps_what_other_settings_made_as_a_run_of_its_own():

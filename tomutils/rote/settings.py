@@ -1,5 +1,6 @@
 """The parameters of notebooks 05 to 05b. Four values are those at quick, cpu, gpu and paper."""
 
+from pathlib import Path
 from typing import Annotated
 
 from tomutils.settings import BaseSettings, setting
@@ -14,6 +15,7 @@ from tomutils.settings.kinds import (
     Url,
     whole,
 )
+from tomutils.storage.keeping import usual_folder
 
 
 class Settings(BaseSettings):
@@ -76,3 +78,8 @@ class Settings(BaseSettings):
         "episodes that train the behaviour-cloning LSTM", 50, 800, 800, 800
     )
     cloning_steps: Count = setting("steps of that training", 100, 2000, 5000, 5000)
+
+    @property
+    def play_folder(self) -> Path:
+        """A run that makes way for earlier results, as into runs/quick-2, still finds its play."""
+        return Path(self.play_dir or usual_folder(self.out_dir) / "play").expanduser()

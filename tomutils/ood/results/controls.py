@@ -19,7 +19,15 @@ from tomutils.ood.results import tables, verdicts
 from tomutils.report.exhibits import Finding
 from tomutils.report.stats import interval
 
-__all__ = ["decodable_subspace", "finding", "random_subspace", "summary", "table", "wrong_model"]
+__all__ = [
+    "decodable_subspace",
+    "finding",
+    "random_subspace",
+    "simulation_auc",
+    "summary",
+    "table",
+    "wrong_model",
+]
 
 
 def simulation_auc(case: Case, alignment: Alignment, settings: Sequence[str]) -> dict[str, object]:

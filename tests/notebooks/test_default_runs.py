@@ -1,0 +1,62 @@
+"""What a reader does in a default run loads no large model, and raises no warning."""
+
+import re
+
+import nbformat
+import pandas as pd
+import pytest
+from transformers import AutoModelForCausalLM
+
+from tomutils import report
+from tomutils.commands import runner
+from tomutils.rote import SEARCH, Recorder
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning:tomutils")]
+
+
+@pytest.fixture(autouse=True)
+def no_weights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        AutoModelForCausalLM, "from_pretrained", lambda name, **_: pytest.fail(f"It loads {name}.")
+    )
+
+
+def run(cells, names):
+    for cell in cells:
+        exec(cell, names)
+    return names
+
+
+def code_of(number):
+    """A notebook's code cells, after the installer."""
+    (path,) = runner.find([number])
+    cells = nbformat.read(path, as_version=4).cells
+    return [cell.source for cell in cells if cell.cell_type == "code"][1:]
+
+
+def test_recorded_play_gets_the_search_and_people_are_compared_on_the_same_matches():
+    cells = code_of("05b")
+    below = 1 + next(i for i, cell in enumerate(cells) if "Recorder(" in cell)
+    names = run(cells[:below], {})
+    recorder = Recorder(names["play_folder"], seed=0)
+    for _ in range(30):
+        recorder.play(0)
+    out = run(cells[below:], names)["settings"].out_dir
+
+    row = pd.read_csv(out / "scorecard.csv", index_col="id").loc["rote.fig_human_accuracy"]
+    assert (row.verdict, row.model) == ("measured", SEARCH)
+    assert row.our_value == "multi-step accuracy 1.00"
+    people = pd.read_csv(out / "rote/fig_people_games.csv").query("task == 'people'")
+    assert set(people.n) == {14}
+    assert people.set_index("method").accuracy["Frequency table"] == pytest.approx(0.72, abs=0.005)
+
+
+def test_a_new_text_in_03d_asks_before_it_loads_the_reader(monkeypatch):
+    boxes, said = [], []
+    monkeypatch.setattr(report, "try_it", lambda *box: boxes.append(box))
+    run(code_of("03d"), {})["say"] = said.append
+    ((answer, example),) = boxes
+    answer(example)
+    answer(f"Ann is at home. {example}")
+    assert re.match(r"P\(a\) = ", said[0]) and "Set LOAD_READER = True" in said[1]

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import pandas as pd
 
@@ -54,7 +54,7 @@ def claim_of(exhibit: str) -> Claim:
     if slug not in stated.index:
         raise unknown("claim", slug, stated.index)
     quantity, threshold, control, needs, negligible, side = stated.loc[slug].reindex(Claim._fields)
-    side = "above" if pd.isna(side) else side
+    side = cast(Side, "above" if pd.isna(side) else side)
     return Claim(quantity, float(threshold), control, int(needs), float(negligible), side)
 
 

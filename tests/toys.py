@@ -1,14 +1,15 @@
 """Tiny random models and tokenizers, and a slow reference that shares no code with the engine."""
 
 import random
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from unittest import mock
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from tomutils.engine import LanguageModel
+from tomutils.engine import LanguageModel, contents
 from tomutils.engine._fast.executor import ARCHITECTURES
 from tomutils.lookback.data.stories import VISIBILITIES, draw_story
 from tomutils.lookback.data.subjects import INSTRUCTION
@@ -154,13 +155,8 @@ def counted(model, part="norm"):
 
         return wrapped
 
-    for layer, module in enumerate(modules):
-        module.forward = counting(layer, module.forward)
-    try:
+    with spying({m: counting(layer, m.forward) for layer, m in enumerate(modules)}):
         yield counts
-    finally:
-        for module in modules:
-            del module.forward
 
 
 @contextmanager
@@ -174,8 +170,22 @@ def failing(model, error, when):
             raise error
         return forward(hidden)
 
-    mlp.forward = wrapped
-    try:
+    with spying({mlp: wrapped}):
         yield
-    finally:
-        del mlp.forward
+
+
+@contextmanager
+def spying(forwards):
+    """Give each module a `forward` that only watches, and hide that from the engine.
+
+    The engine would otherwise leave its fast path and its caches, which are what we want to watch.
+    """
+    usual = contents.runs_own_forward
+    with ExitStack() as stack:
+        for module, forward in forwards.items():
+            stack.enter_context(mock.patch.object(module, "forward", forward))
+        overlook = mock.patch.object(
+            contents, "runs_own_forward", lambda m: m in forwards or usual(m)
+        )
+        stack.enter_context(overlook)
+        yield

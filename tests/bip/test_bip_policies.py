@@ -166,3 +166,11 @@ def test_rounding_touches_only_the_blocks_matrices(checkpoint):
     )
     changed = {name for name in old if not torch.equal(old[name], new[name])}
     assert changed == {name for name in old if name.endswith("_proj.weight")}
+
+
+def test_an_actor_follows_an_edit_of_its_model(checkpoint):
+    model = engine.load_model(checkpoint, dtype="float32")
+    actor, steps = policies.Actor("toy", lambda: model), [next(training.expert_steps("any", 0))]
+    before = actor(steps)
+    model.blocks[0].mlp.down_proj.weight.data[:, 7] = 30
+    assert before != actor(steps) == policies.Actor("toy", lambda: model)(steps)

@@ -85,11 +85,8 @@ def tokens_read(model):
         return original(**inputs)
 
     counting.__wrapped__ = original
-    model.network.forward = counting
-    try:
+    with toys.spying({model.network: counting}):
         yield counts
-    finally:
-        del model.network.forward
 
 
 def check_text(model, network, words):

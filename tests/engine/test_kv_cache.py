@@ -106,8 +106,8 @@ def test_rows_of_logits_are_chosen_on_any_device(model, fast):
     def split(logits_to_keep, **inputs):
         return forward(logits_to_keep=send_to_device(logits_to_keep, "meta"), **inputs)
 
-    model.network.forward = functools.wraps(forward)(split)
-    torch.testing.assert_close(KVCache(model).logits([(0, job)])[0], expected)
+    with toys.spying({model.network: functools.wraps(forward)(split)}):
+        torch.testing.assert_close(KVCache(model).logits([(0, job)])[0], expected)
 
 
 def test_a_text_beyond_the_context_is_refused():

@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 import toys
+from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tomutils import TomutilsError
@@ -106,3 +107,15 @@ def test_a_model_may_spill_a_little_from_its_gpus(monkeypatch):
     assert limits == {0: 8.5e9, 1: 8.5e9, "cpu": 1e10}
     with pytest.raises(TomutilsError, match=r"needs about 40\.0 GB.*20\.0 GB is free"):
         hardware.placement("model", 34 * 10**9, "gpus")
+
+
+def test_merged_weights_beside_their_adapter_are_refused(tmp_path):
+    toy, folder = toys.model("llama"), tmp_path / "both"
+    adapted = get_peft_model(toy.network, LoraConfig(init_lora_weights=False))
+    adapted.save_pretrained(folder)
+    adapted.merge_and_unload()
+    with pytest.raises(TomutilsError, match="both a whole model and an adapter"):
+        load_model(toys.save(toy, folder))
+    for path in folder.glob("adapter_*"):
+        path.unlink()
+    torch.testing.assert_close(logits(load_model(folder), ["Amy"]), logits(toy, ["Amy"]))

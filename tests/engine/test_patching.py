@@ -9,6 +9,7 @@ from toys import LAYERS, WIDTH, counted, reference
 
 from tomutils import TomutilsError
 from tomutils.engine import Patch, Run, Subspace, capture, encode, freeze, load_model, logits
+from tomutils.engine.contents import weight_digests
 from tomutils.engine.identity import model_key
 
 TEXTS = [
@@ -181,7 +182,9 @@ def test_blocks_placed_by_accelerate_keep_working(checkpoint, model, tmp_path):
     split = type(model)(network, model.tokenizer, "split")
     for _ in range(2):
         torch.testing.assert_close(logits(split, runs), expected, atol=1e-4, rtol=0)
-    assert model_key(split) == model_key(load_model(checkpoint, dtype="float32", device="cpu"))
+    whole = load_model(checkpoint, dtype="float32", device="cpu")
+    assert weight_digests(network) == weight_digests(whole.network)
+    assert model_key(split) == model_key(split)  # so it is cached
 
 
 @pytest.mark.parametrize(
@@ -194,7 +197,8 @@ def test_blocks_placed_by_accelerate_keep_working(checkpoint, model, tmp_path):
         (lambda p: [Patch(0, [], p)], "one or more"),
         (lambda p: [Patch(0, 1, "text")], "must be a Prompt"),
         (lambda p: [Patch(0, -1, p), freeze(range(2), p.last)], "patched twice at layer 0"),
-        (lambda p: [Patch(0, 1, p, subspace=Subspace(basis(3).T))], r"\(rank, 32\)"),
+        (lambda p: [Patch(0, 1, p, subspace=Subspace(basis(3).T))], r"here \(32, 3\)"),
+        (lambda p: [Patch(0, 1, p, subspace=Subspace(torch.eye(3)))], r"\(rank, 32\)"),
     ],
 )
 def test_impossible_patches_are_refused(model, patches, message):

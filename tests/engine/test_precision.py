@@ -40,7 +40,7 @@ def error(ours, truth):
 
 
 def packed(model):
-    return [name for name, m in model.network.named_modules() if isinstance(m, PackedLinear)]
+    return [name for name, m in model._network.named_modules() if isinstance(m, PackedLinear)]
 
 
 @pytest.mark.parametrize("dtype", NARROW)

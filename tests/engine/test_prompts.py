@@ -2,12 +2,14 @@ import pytest
 import toys
 
 from tomutils import TomutilsError
-from tomutils.engine import encode, encode_chat, strip_thinking
-from tomutils.engine.prompts import with_answer
+from tomutils.engine import encode, encode_chat, score, strip_thinking
+from tomutils.engine.prompts import chat_text, with_answer
+from tomutils.models.backends import LocalBackend, Request
 
 TURNS = "{% for m in messages %}[{{ m.role }}] {{ m.content }}\n{% endfor %}[assistant]\n"
 REFUSES = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TURNS
 DROPS = TURNS.replace("in messages", "in messages if m.role != 'system'")
+PARTS = TURNS.replace("{{ m.content }}", "{% for part in m.content %}{{ part.text }}{% endfor %} ")
 
 
 def with_tokenizer(**settings):
@@ -16,7 +18,7 @@ def with_tokenizer(**settings):
 
 @pytest.mark.parametrize(
     ("bos", "template", "expected"),
-    [(True, None, 1), (False, None, 0), (True, TURNS, 1), (False, TURNS, 0)]
+    [(True, None, 1), (False, None, 0), (True, TURNS, 0), (False, TURNS, 0)]
     + [(bos, "{{ bos_token }}" + TURNS, 1) for bos in (True, False)],
 )
 def test_there_is_one_bos_where_the_model_expects_it(bos, template, expected):
@@ -25,10 +27,46 @@ def test_there_is_one_bos_where_the_model_expects_it(bos, template, expected):
     assert "".join(prompt.pieces) == prompt.text
 
 
+@pytest.mark.parametrize("template", [TURNS, "{{ bos_token }}" + TURNS])
+def test_a_chat_has_the_ids_of_apply_chat_template_on_every_route(template):
+    model = with_tokenizer(bos=True, template=template)
+    chat = [{"role": "user", "content": "Why?"}]
+    ids = tuple(model.tokenizer.apply_chat_template(chat, add_generation_prompt=True).input_ids)
+    prompt = encode_chat(model, "Why?")
+    assert prompt.ids == with_answer(model, prompt, "tea")[0][: len(ids)] == ids
+    (reply,) = LocalBackend(model).ask([Request(0, "Why?", " So it is", ("tea",), in_chat=True)])
+    prompt = encode_chat(model, "Why?", reply_start=" So it is")
+    assert reply.logp == pytest.approx(score(model, [prompt], ["tea"])[0].logp, abs=1e-4)
+
+
+def test_a_template_that_wants_typed_parts_gets_them_in_every_turn():
+    text, _ = chat_text(with_tokenizer(template=PARTS), "a", "S", earlier=[("Q", "R")])
+    assert text == "[system] S \n[user] Q \n[assistant] R \n[user] a \n[assistant]"
+
+
+def test_a_template_that_drops_the_message_is_refused():
+    with pytest.raises(TomutilsError, match="drops the user's message"):
+        encode_chat(with_tokenizer(template="[user] [assistant]"), "user")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("小红把钥匙放进了盒子里", "盒子"),
+        ("Annは箱を開けた", "Ann"),
+        ("열쇠를 상자에 넣었다", "상자"),
+    ],
+)
+def test_words_are_found_in_scripts_that_join_them(model, text, words):
+    prompt = encode(model, text)
+    assert model.tokenizer.decode([prompt.ids[at] for at in prompt.find(words)]) == words
+
+
 @pytest.mark.parametrize(
     ("template", "form"),
     [
         (TURNS, "chat"),
+        (PARTS, "chat"),
         (REFUSES, "chat, system message in the user turn"),
         (DROPS, "chat, system message in the user turn"),
         (None, "raw text"),

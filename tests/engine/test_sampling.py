@@ -24,11 +24,18 @@ def test_samples_equal_those_of_plain_hooks_as_replies_end(any_model):
     assert ours == engine.generate(replace(any_model, fast=False), runs, **options)
 
 
+@pytest.fixture
+def passes(model):
+    """The number of tokens in each forward pass."""
+    sizes, mlp = [], model.blocks[0].mlp
+    forward = mlp.forward
+    with toys.spying({mlp: lambda x: sizes.append(x[..., 0].numel()) or forward(x)}):
+        yield sizes
+
+
 @pytest.mark.parametrize("through", ["generate", "backend"])
-def test_the_prompt_is_read_once_and_all_samples_share_each_step(model, through):
+def test_the_prompt_is_read_once_and_all_samples_share_each_step(model, through, passes):
     model.network.generation_config.eos_token_id = model.tokenizer.eos_token = None
-    passes, forward = [], model.blocks[0].mlp.forward
-    model.blocks[0].mlp.forward = lambda x: passes.append(x[..., 0].numel()) or forward(x)
     model.batch_tokens = 64  # sixteen copies of the prompt would not fit
     if through == "generate":
         engine.generate(model, [LONG] * 16, max_new_tokens=5, temperature=1.0)
@@ -39,13 +46,12 @@ def test_the_prompt_is_read_once_and_all_samples_share_each_step(model, through)
     assert passes[0] <= len(engine.encode_chat(model, LONG).ids)
 
 
-def test_samples_that_are_alike_so_far_are_computed_once(model):
+def test_samples_that_are_alike_so_far_are_computed_once(model, passes):
     model.network.generation_config.eos_token_id = model.tokenizer.eos_token = None
     model.use_cache = False
     options = {"max_new_tokens": 6, "temperature": 0.02}
     plain = engine.generate(replace(model, fast=False), [LONG] * 8, **options)
-    passes, forward = [], model.blocks[0].mlp.forward
-    model.blocks[0].mlp.forward = lambda x: passes.append(x[..., 0].numel()) or forward(x)
+    passes.clear()
     assert engine.generate(model, [LONG] * 8, **options) == plain
     assert len(set(plain)) > 1 and passes[1] < 8
 

@@ -1,5 +1,6 @@
 """Patches from stored vectors, and prompts that are held between calls."""
 
+import numpy as np
 import pytest
 import torch
 import toys
@@ -129,3 +130,31 @@ def test_values_of_the_wrong_shape_are_refused():
         Patch([0, 1], -1, torch.zeros(WIDTH))
     with pytest.raises(TomutilsError, match=f"{WIDTH} wide, not 5"):
         logits(model, [Run(encode(model, TEXTS[0]), [Patch(0, -1, torch.zeros(5))])])
+
+
+@pytest.mark.parametrize(
+    "rows", [[[3.0, 0, 0]], [[0.5, 0, 0]], [[1, 0, 0], [0.6, 0.8, 0]], [[1, 0, 0]] * 3, [[0, 0, 0]]]
+)
+def test_rows_that_are_not_orthonormal_are_refused(rows):
+    with pytest.raises(TomutilsError, match="length 1 and be at right angles"):
+        Subspace(torch.tensor(rows))
+
+
+def test_rows_that_an_optimiser_has_moved_are_refused(model):
+    prompt, subspace = encode(model, "Amy fills"), Subspace(torch.eye(WIDTH)[:2])
+    subspace.basis.mul_(3)
+    with pytest.raises(TomutilsError, match="length 1"):
+        logits(model, [Run(prompt, [Patch(1, 0, prompt, subspace=subspace)])])
+
+
+def test_a_large_basis_may_be_rounded_to_bfloat16():
+    rows = torch.linalg.qr(torch.randn(1024, 1024, generator=torch.Generator().manual_seed(0))).Q
+    assert Subspace(rows.bfloat16()).basis.shape == (1024, 1024)
+
+
+def test_numpy_arrays_serve_as_tensors(model):
+    subspace = Subspace(np.eye(3)[1::-1], np.array([0.5, 1]))
+    assert subspace.mix(torch.zeros(3), torch.full((3,), 4.0)).tolist() == [4, 2, 0]
+    prompt, values = encode(model, "Amy fills"), torch.arange(float(WIDTH))
+    both = logits(model, [Run(prompt, [Patch(1, 0, own)]) for own in (values, values.numpy())])
+    torch.testing.assert_close(*both)

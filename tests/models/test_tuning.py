@@ -1,8 +1,9 @@
 import pytest
 import torch
 import toys
+from torch.nn.utils import clip_grad_norm_
 
-from tomutils.engine import answer_logp, load_model, logits, score
+from tomutils.engine import load_model, logits, score
 from tomutils.models import tuning
 
 BATCH = [("What is in the jar? Answer:", "tea"), ("What is in the cup? Answer:", "iced coffee")]
@@ -21,9 +22,9 @@ def count_steps(monkeypatch, die_at=None):
         calls.append(1)
         if len(calls) == die_at:
             raise KeyboardInterrupt
-        return answer_logp(*args)
+        return clip_grad_norm_(*args)
 
-    monkeypatch.setattr(tuning, "answer_logp", counting)
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", counting)
     return calls
 
 

@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 import stored
 import surface
-import transformers
 
 from tomutils import grid, runner
 from tomutils.exhibits import Finding, Report
@@ -135,7 +134,7 @@ def test_every_cache_answers_without_running_the_model(samples, monkeypatch):
 
     version, expected = json.loads((samples / "values.json").read_text())
     monkeypatch.setattr("transformers.__version__", version)  # which is part of every key
-    monkeypatch.setattr(transformers.pytorch_utils.Conv1D, "forward", computed)
+    monkeypatch.setattr("torch.addmm", computed)  # which every layer of GPT-2 calls
     assert stored.measure(samples, computed) == expected
 
 

@@ -40,8 +40,8 @@ def test_overflow_is_caught_and_rules_everything_out(model):
 def test_a_network_that_mixes_up_its_batch_is_caught(model):
     mlp = model.blocks[0].mlp
     forward = mlp.forward
-    mlp.forward = lambda hidden: forward(hidden) * hidden.numel() / 300
-    assert executor.exact_up_to(model) and "Batch invariance" in failures(model)
+    with toys.spying({mlp: lambda hidden: forward(hidden) * hidden.numel() / 300}):
+        assert executor.exact_up_to(model) and "Batch invariance" in failures(model)
 
 
 def test_support_follows_context_vocabulary_and_skill(offline):

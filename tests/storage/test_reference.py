@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import nbformat
 import pandas as pd
@@ -177,6 +178,39 @@ def test_other_weights_are_never_served_a_stored_value(lab):
     toys.save(toys.model("llama", seed=1, max_position_embeddings=2048), lab.toy)
     with pytest.warns(UserWarning, match="are not stored"):
         assert lab.run()["logp"] != pytest.approx(names["logp"])
+
+
+def test_a_stored_model_follows_its_config_and_its_modules(lab):
+    names = lab.run()
+    asked, load = (names["patched"], ["tea", "milk"]), lambda: names["study"].load(lab.toy)
+    eager, narrow, untouched = load(), load(), load()
+    config = eager.config
+    config._attn_implementation = "eager"
+    assert engine.score(eager, *asked)[0].logp["tea"] == pytest.approx(names["logp"][0], abs=1e-3)
+    assert eager.is_loaded and eager.config._attn_implementation == "eager"
+    config.max_position_embeddings = 2
+    with pytest.raises(TomutilsError, match="at most 2"):
+        engine.score(eager, *asked)
+    narrow.blocks[0].self_attn.scaling = 3.0
+    assert engine.score(narrow, *asked)[0].logp["tea"] != pytest.approx(names["logp"][0])
+    assert engine.score(untouched, *asked)[0].logp["tea"] == names["logp"][0]
+    assert not untouched.is_loaded
+
+
+@pytest.mark.filterwarnings("ignore:.*are not stored")
+def test_a_trace_from_before_an_edit_has_the_residuals_from_before_it(lab):
+    subject, prompts = lab.run()["subject"], ["Amy fills"]
+    (trace,) = engine.trace(subject, prompts, layers=1, positions=[-1], max_new_tokens=1)
+    (expected,) = engine.capture(subject, prompts, layers=1, positions=-1)
+    subject.blocks[0].mlp.down_proj.weight.data[:, 7] = 30
+    torch.testing.assert_close(trace.residuals + 0, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*are not stored")
+def test_another_loss_under_a_stored_name_gets_another_adapter(lab):
+    tune = partial(lab.run()["study"].loader.tune, lab.toy, [[("Amy has", "tea")]] * 2)
+    opposite = tuning.Objective("answers", lambda *both: -tuning.answer_loss(*both))
+    assert tune(objective=opposite).request != tune().request
 
 
 def test_a_stopped_recording_keeps_the_default_and_goes_on_elsewhere(lab):

@@ -123,6 +123,7 @@ class Study:
                 self._resident = dict(list(self._resident.items())[-MOST_RESIDENT:])
             steps = f", {details['steps']} steps" if details else ""
             self.report.uses(label + steps, model, **details)
+            self._actors[name, adapter].loaded.add(model)
             return model
 
         actor = self._actors.setdefault((name, adapter), Actor(label, load, self.wording))

@@ -27,7 +27,7 @@ def forward(
     model: LanguageModel, ids: Ids, n_logits: int, start: int = 0, past: Any = None, **options: Any
 ) -> tuple[torch.Tensor, Any]:
     """The last `n_logits` logits, and the model's cache. `past` holds the tokens before `start`."""
-    accepted = inspect.signature(model.network.forward).parameters
+    accepted = inspect.signature(model._network.forward).parameters
     new = torch.tensor([ids[start:]], device=model.device)
     if "logits_to_keep" in accepted:
         # Given a count and not a list, Gemma 4 drops all other tokens from its upper blocks.
@@ -40,7 +40,7 @@ def forward(
         options["attention_mask"] = new.new_ones(1, len(ids))
     if past is not None:
         options[name] = past
-    result = model.network(input_ids=new, **{"use_cache": True} | options)
+    result = model._network(input_ids=new, **{"use_cache": True} | options)
     return result.logits[0, result.logits.shape[1] - n_logits :], result.get(name)
 
 
@@ -89,7 +89,7 @@ class Context:
         elif start < len(held):
             start, past = self._restored(ids[:start])
         logits, past = self._read(ids, n_logits, start, past)
-        if past is not None and not self.model.network.training:
+        if past is not None and not self.model._network.training:
             self.ids, self.past = ids, past
         return logits
 
@@ -118,7 +118,7 @@ class Context:
 
 
 def _holds_only_keys(model: LanguageModel) -> bool:
-    network = model.network
+    network = model._network
     return (
         not network._is_stateful
         and network._supports_default_dynamic_cache()

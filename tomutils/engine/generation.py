@@ -20,7 +20,7 @@ from tomutils.engine.measuring import described, measured
 from tomutils.engine.model import LanguageModel, check_length
 from tomutils.engine.patches import Indices, Run, Runs, as_indices, checked_runs
 from tomutils.engine.schedule import too_long_for_memory
-from tomutils.engine.stored import replay_of
+from tomutils.engine.stored import as_measured, replay_of
 from tomutils.engine.thoughts import spoken
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
@@ -128,7 +128,12 @@ def trace(
         common=[model, asdict(how)],
         own=lambda both: described(both[0]),
     )
-    traces, again = [], functools.cache(lambda start: traced(asked[start : start + TOGETHER]))
+
+    @functools.cache
+    def again(start: int) -> list[Trace]:
+        return _traced(as_measured(model), depths, how, asked[start : start + TOGETHER])
+
+    traces = []
     for i, ((run, at), (text, ends, top_logp)) in enumerate(zip(asked, found, strict=True)):
         shape, request = (len(depths), len(at), model.config.hidden_size), [described(run), at]
         residuals = deferred(shape, [model, depths, request], partial(_residuals, again, i))
@@ -190,7 +195,7 @@ def _decoding(model: LanguageModel, max_new_tokens: int, until: str | None) -> D
 
 def end_ids(model: LanguageModel) -> tuple[int, ...]:
     """The tokens that end a turn."""
-    recipe = getattr(model.outline.network, "generation_config", None)
+    recipe = getattr(model.outline._network, "generation_config", None)
     declared = getattr(recipe, "eos_token_id", None)
     ids = [*(declared if isinstance(declared, list) else [declared]), model.tokenizer.eos_token_id]
     return tuple(sorted({i for i in ids if i is not None}))

@@ -1,74 +1,58 @@
 """Digests of everything that determines a result, for cache keys."""
 
 from functools import cache
-from itertools import chain
-from weakref import WeakKeyDictionary
+from uuid import uuid4
 
 import torch
 import transformers
-import xxhash
-from accelerate.utils import align_module_device
 
-from tomutils.engine.model import LanguageModel, has_foreign_hooks
+from tomutils.engine.contents import config_text, tensor_digest
+from tomutils.engine.model import LanguageModel
 from tomutils.engine.patches import Addition, Run, Subspace
 from tomutils.engine.sites import RESIDUAL
 from tomutils.storage.cache import key_of
 
-# Config entries that say where a model came from or how it was last called.
-_INCIDENTAL = ("_name_or_path", "transformers_version", "architectures", "use_cache")
 
-_known_weights: WeakKeyDictionary[LanguageModel, tuple[list[object], str]] = WeakKeyDictionary()
-
-
-def tensor_digest(tensor: torch.Tensor) -> str:
-    raw = tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-    return f"{xxhash.xxh3_128_hexdigest(raw.data)}{tuple(tensor.shape)}{tensor.dtype}"
-
-
-def _weights_digest(model: LanguageModel) -> str:
-    """Hashes every weight, again only if one has moved or changed."""
-    # Writes through `.data` leave `_version` alone, so a sample of the values is compared too.
-    stamp: list[object] = [
-        (w.data_ptr(), w._version, w.detach().reshape(-1)[:: w.numel() // 61 + 1].tolist())
-        for w in chain(model.network.parameters(), model.network.buffers())
-        if not w.is_meta
-    ]
-    if model not in _known_weights or _known_weights[model][0] != stamp:
-        digests: dict[str, str] = {}
-        for path, module in model.network.named_modules():
-            with align_module_device(module):  # fetches weights that accelerate has offloaded
-                tensors = module.named_parameters(path, False), module.named_buffers(path, False)
-                digests |= {name: tensor_digest(w) for name, w in chain(*tensors)}
-        for name in digests:  # long rope overwrites its frequencies to suit the last text
-            digests[name] = digests.get(
-                name.replace(".inv_freq", ".original_inv_freq"), digests[name]
-            )
-        _known_weights[model] = stamp, key_of(digests)
-    return _known_weights[model][1]
+def is_knowable(model: LanguageModel) -> bool:
+    """Whether what we can read of the model determines its results."""
+    return not (model._custody.has_foreign_code() or torch.is_autocast_enabled(model.device.type))
 
 
 def is_cacheable(model: LanguageModel) -> bool:
-    """False where the weights in memory do not determine the results."""
-    return model.use_cache and not model.network.training and not has_foreign_hooks(model)
+    return model.use_cache and is_knowable(model)
 
 
 def model_key(model: LanguageModel) -> str:
-    """Depends on the weights themselves, never on the name or path they were loaded from."""
-    config = {k: v for k, v in model.network.config.to_dict().items() if k not in _INCIDENTAL}
+    """Depends on the model itself, never on the name or path that it was loaded from.
+
+    A model that is not knowable never gets the same key twice.
+    """
+    if not is_knowable(model):
+        return uuid4().hex
+    custody = model._custody
     adapters = [
         (module.disable_adapters, module.active_adapters, getattr(module, "scaling", None))
-        for module in model.network.modules()
-        if hasattr(module, "base_layer")
+        for module in custody.modules()
+        if "base_layer" in module._modules
     ]
     return key_of(
-        _weights_digest(model),
-        repr(sorted(config.items())),
+        custody.weights(),
+        config_text(custody.network.config),
         repr(adapters),
         model.config._attn_implementation,
         model.device.type,
         model.fast,
         transformers.__version__,
+        *custody.edits(),
     )
+
+
+def memory_key(model: LanguageModel) -> str:
+    """Like `model_key`, for what is kept only in memory. It hashes no private network's weights."""
+    custody = model._custody
+    if custody.is_private and is_knowable(model):
+        return f"{custody.stamp} {model.fast} {custody.settings()}"
+    return model_key(model)
 
 
 def hooks_key(model: LanguageModel) -> list[str]:

@@ -13,7 +13,7 @@ from huggingface_hub import constants, errors, try_to_load_from_cache
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.quantizers import AutoHfQuantizer
-from transformers.utils import cached_file
+from transformers.utils import cached_file, find_adapter_config_file
 
 from tomutils.engine._fast.executor import ARCHITECTURES
 from tomutils.engine.admission import check_causal
@@ -58,6 +58,7 @@ def load_model(
     release_freed_memory()
     with _explained(source), text_bars():
         config, outline = _outline(source, revision)
+        _check_unadapted(source, revision)
         n_weights, quantised = outline.num_parameters(), _is_quantised(config, short_name)
         dtype = pick_precision(dtype, device, 0 if quantised else n_weights)
         precision = pick_dtype(dtype, device)
@@ -97,7 +98,9 @@ def load_model(
     if device == "cpu":
         prefer_onednn(network)
     commit = None if folder.is_dir() else _commit(source, revision)
-    return LanguageModel(network, tokenizer, short_name, revision=commit, use_cache=use_cache)
+    model = LanguageModel(network, tokenizer, short_name, revision=commit, use_cache=use_cache)
+    model._custody.take()
+    return model
 
 
 def load_outline(name: str, revision: str | None = None) -> LanguageModel:
@@ -109,8 +112,11 @@ def load_outline(name: str, revision: str | None = None) -> LanguageModel:
         with suppress(OSError):  # not every model has this file
             network.generation_config = GenerationConfig.from_pretrained(source, revision=revision)
     if folder.is_dir():
-        return LanguageModel(network, tokenizer, folder.resolve().name)
-    return LanguageModel(network, tokenizer, source, revision=_commit(source, revision))
+        outline = LanguageModel(network, tokenizer, folder.resolve().name)
+    else:
+        outline = LanguageModel(network, tokenizer, source, revision=_commit(source, revision))
+    outline._custody.take()
+    return outline
 
 
 def count_parameters(name: str) -> int:
@@ -137,6 +143,16 @@ def _outline(source: str, revision: str | None) -> tuple[Any, Any]:
     with torch.device("meta"):
         outline = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     return config, outline
+
+
+def _check_unadapted(source: str, revision: str | None) -> None:
+    """transformers adds any adapter that lies beside the weights, even if they already hold it."""
+    if find_adapter_config_file(source, revision=revision):
+        raise TomutilsError(
+            f"{source} holds both a whole model and an adapter, and nothing says whether the two "
+            "are merged already. Move the adapter_* files into a folder of their own (in a "
+            "downloaded copy, if it is on the Hub). If they are not merged, give that as `adapter`."
+        )
 
 
 def _is_quantised(config: Any, name: str) -> bool:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from tomutils.engine.contents import tensor_digest
 from tomutils.engine.deferred import Source
-from tomutils.engine.identity import tensor_digest
 from tomutils.engine.patches import Addition, Run
 from tomutils.engine.stored import StoredModel
 from tomutils.errors import TomutilsError

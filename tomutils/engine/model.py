@@ -1,37 +1,72 @@
 """A Hugging Face model with its tokenizer, and the facts the engine needs about it."""
 
-from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass, field
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import nn
 
 from tomutils.engine.admission import check_adapter, check_causal
+from tomutils.engine.custody import Custody
 from tomutils.errors import TomutilsError
+
+
+class _HandedOut:
+    """The field `network`. Whoever reads or sets it may change the network from then on."""
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None:
+            raise AttributeError("network")  # so the field has no default
+        return model._hand_out()
+
+    def __set__(self, model: Any, network: Any) -> None:
+        model._custody = Custody(network)
 
 
 @dataclass(eq=False, repr=False)
 class LanguageModel:
-    """Made by `load_model`, or directly from a model that is already in memory."""
+    """Made by `load_model`, or directly from a model that is already in memory.
 
-    network: Any
-    tokenizer: Any
-    name: str
+    After any use of `network` or `blocks`, each cached call checks the whole network for changes.
+    Our own code spares it that by reading `_network` and `_blocks`, and changes it through `alter`.
+    """
+
+    network: Any = _HandedOut()
+    tokenizer: Any  # type: ignore[misc]
+    name: str  # type: ignore[misc]
     _: KW_ONLY
     revision: str | None = None
     batch_tokens: int = 2048  # about how many tokens one forward pass holds
     fast: bool = True  # False forces plain hooks, one prompt at a time
     use_cache: bool = True  # False neither reads nor writes results on disk
+    _custody: Custody = field(init=False)
 
     def __post_init__(self) -> None:
-        check_causal(self.network.config, self.name)
-        for adapter in getattr(self.network, "peft_config", {}).values():
+        check_causal(self._network.config, self.name)
+        for adapter in getattr(self._network, "peft_config", {}).values():
             check_adapter(adapter, f"of {self.name}")
-        self.network.eval()
+        self._network.eval()
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.n_layers} layers, {self.dtype_name} on {self.device.type}>"
+
+    def _hand_out(self) -> Any:
+        return self._custody.hand_out()
+
+    @property
+    def _network(self) -> Any:
+        return self._custody.network
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether it is known to be as it was loaded, without a look at its weights."""
+        custody = self._custody
+        return (
+            custody.is_private
+            and custody.has_settings_as_loaded()
+            and not custody.has_foreign_code()
+        )
 
     @property
     def outline(self) -> "LanguageModel":
@@ -40,53 +75,54 @@ class LanguageModel:
 
     @property
     def config(self) -> Any:
-        return self.network.config.get_text_config()
+        return self._network.config.get_text_config()
 
-    @cached_property
+    @property
     def blocks(self) -> nn.ModuleList:
         """The decoder blocks. Layer L means the output of `blocks[L]`."""
-        decoder = self.network.get_decoder()
-        for module in [*decoder.modules(), *self.network.modules()]:
+        self._hand_out()
+        return self._blocks
+
+    @property
+    def _blocks(self) -> nn.ModuleList:
+        custody = self._custody
+        if custody.blocks is None or not custody.is_private:
+            custody.blocks = self._find_blocks()
+        return custody.blocks
+
+    def _find_blocks(self) -> nn.ModuleList:
+        for module in chain(self._network.get_decoder().modules(), self._network.modules()):
             if isinstance(module, nn.ModuleList) and len(module) == self.config.num_hidden_layers:
                 return module
         raise TomutilsError(f"Found no list of decoder blocks in {self.name}; use another model.")
 
     @property
     def n_layers(self) -> int:
-        return len(self.outline.blocks)
+        return len(self.outline._blocks)
 
     @property
     def n_weights(self) -> int:
         """Packed weights too, which `parameters()` does not list."""
-        network = self.outline.network
+        network = self.outline._network
         packed = [layer for layer in network.modules() if vars(layer).get("tied") == []]
         return network.num_parameters() + sum(m.in_features * m.out_features for m in packed)
 
     @property
     def device(self) -> torch.device:
         """Where token ids go."""
-        device = self.network.get_input_embeddings().weight.device
+        device = self._network.get_input_embeddings().weight.device
         return torch.device("cpu") if device.type == "meta" else device  # meta: offloaded
 
     @property
     def dtype_name(self) -> str:
         """The precision, as `load_model` names it."""
-        plain = str(self.network.dtype).removeprefix("torch.")
-        return getattr(self.network, "tomutils_precision", plain) if plain == "float32" else plain
+        plain = str(self._network.dtype).removeprefix("torch.")
+        return getattr(self._network, "tomutils_precision", plain) if plain == "float32" else plain
 
 
 def is_offloaded(module: nn.Module) -> bool:
     """Whether accelerate fetches some of its weights only while they are in use."""
     return any(weight.is_meta for weight in module.parameters())
-
-
-def has_foreign_hooks(model: LanguageModel) -> bool:
-    """Whether the user has hooked the network, which changes it in ways we cannot see."""
-    return any(
-        not getattr(hook, "__module__", "").startswith("transformers.")
-        for module in model.network.modules()
-        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
-    )
 
 
 def check_length(model: LanguageModel, n_tokens: int) -> None:

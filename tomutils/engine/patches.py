@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from numbers import Integral
+from typing import Any
 
+import numpy as np
 import torch
 
 from tomutils.engine.deferred import Deferred
@@ -14,6 +16,7 @@ from tomutils.engine.sites import PER_HEAD, RESIDUAL, Heads, shape_of
 from tomutils.errors import TomutilsError
 
 Indices = int | Iterable[int]
+ORTHONORMAL_WITHIN = 0.02  # which allows for rows that were rounded to bfloat16
 
 
 def as_indices(
@@ -35,6 +38,12 @@ def as_heads(heads: Indices | None) -> Heads:
     return None if heads is None else as_indices(heads, what="Head")
 
 
+def _as_tensor(values: Any) -> Any:
+    """A NumPy array or a list of numbers as a tensor. Anything else stays as it is."""
+    is_array = isinstance(values, np.ndarray | list | tuple)
+    return torch.from_numpy(np.array(values, dtype=np.float32)) if is_array else values
+
+
 @dataclass(frozen=True, eq=False)
 class Subspace:
     """Orthonormal directions, shaped (rank, d_model), each optionally scaled by a weight.
@@ -44,6 +53,24 @@ class Subspace:
 
     basis: torch.Tensor
     weights: torch.Tensor | None = None
+
+    def __post_init__(self) -> None:
+        vars(self).update(basis=_as_tensor(self.basis), weights=_as_tensor(self.weights))
+        self.check()
+
+    def check(self) -> None:
+        """Refuse rows that are not orthonormal, as `mix` would then not be a projection."""
+        if isinstance(self.basis, Deferred) or self.basis.ndim != 2:
+            return
+        # V Vᵀ = I is tested on a few vectors of signs, as the whole product is slow at high ranks.
+        basis, generator = self.basis.detach().float(), torch.Generator().manual_seed(0)
+        signs = (2 * torch.randint(2, (len(basis), 4), generator=generator) - 1).to(basis)
+        if not ((basis @ (basis.T @ signs) - signs).abs() <= ORTHONORMAL_WITHIN).all():
+            raise TomutilsError(
+                f"A subspace's basis is shaped (rank, width), here {tuple(basis.shape)}. Its rows "
+                "must have length 1 and be at right angles to each other. "
+                "`torch.linalg.qr(rows.T).Q.T` gives such rows, if yours are independent."
+            )
 
     def mix(self, original: torch.Tensor, donor: torch.Tensor) -> torch.Tensor:
         """h + Vᵀ diag(w) V (h_donor − h), computed in float32."""
@@ -103,6 +130,7 @@ class Patch:
                 f"Cannot patch {len(targets)} tokens with {len(sources)} from the donor. "
                 "Choose spans of equal length, such as the last token of each."
             )
+        donor = _as_tensor(donor) if isinstance(donor, np.ndarray) else donor
         if not isinstance(donor, Prompt | torch.Tensor | None):
             raise TomutilsError("A patch's donor must be a Prompt; pass it through `encode`.")
         depths, values = as_indices(layers, what="Layer"), None
@@ -187,6 +215,8 @@ def checked_runs(model: LanguageModel, runs: Runs, *, fetch: bool = True) -> lis
             raise TomutilsError(f"Token {at} is patched twice at layer {layer}. Drop one patch.")
         knockouts = [_checked_knockout(model, run.prompt, cut) for cut in run.knockouts]
         checked.append(Run(run.prompt, patches, knockouts))
+    for subspace in {patch.subspace for run in checked for patch in run.patches if patch.subspace}:
+        subspace.check()  # an optimiser may have moved its rows since it was made
     return checked
 
 

@@ -118,7 +118,7 @@ def _knocked_out(model: LanguageModel, job: Job) -> Iterator[None]:
         call = inspect.signature(block.forward).bind(*args, **kwargs)
         mask = call.arguments.get("attention_mask")
         if mask is None:
-            lowest = torch.finfo(dtype := model.network.dtype).min
+            lowest = torch.finfo(dtype := model._network.dtype).min
             mask = torch.full((1, 1, n, n), lowest, dtype=dtype, device=model.device).triu(1)
         if not isinstance(mask, torch.Tensor) or mask.shape[-2:] != (n, n) or mask.ndim != 4:
             raise refusal(layer)
@@ -136,13 +136,13 @@ def _knocked_out(model: LanguageModel, job: Job) -> Iterator[None]:
         for layer in sorted(layers):
             if not _takes_a_mask(model, layer):
                 raise refusal(layer)
-            register = model.blocks[layer].register_forward_pre_hook
+            register = model._blocks[layer].register_forward_pre_hook
             hooks.enter_context(register(partial(hook, layer), with_kwargs=True))
         yield
 
 
 def _takes_a_mask(model: LanguageModel, layer: int) -> bool:
-    block, kinds = model.blocks[layer], getattr(model.config, "layer_types", None)
+    block, kinds = model._blocks[layer], getattr(model.config, "layer_types", None)
     return (
         model.config._attn_implementation in ("sdpa", "eager")
         and (not kinds or kinds[layer] in MASKED)

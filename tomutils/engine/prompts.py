@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from jinja2 import TemplateError
@@ -21,6 +23,20 @@ FIXED_CLOCK = (
     + "".join(f"|replace({code!r}, {value!r})" for code, value in _FIELDS.items())
     + " }}{% endmacro %}\n"
 )
+RAW = "raw text"
+# Thai, Lao, Tibetan, Myanmar, Khmer, Japanese and Chinese, and Korean, whose particles join on.
+_UNSPACED = (
+    "\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U0003ffff"
+)
+_IN_WORD = rf"[^\W{_UNSPACED}]"
+_MARK = "a message to look for"
+# The shortest chat in which each role speaks.
+_CHATS = {
+    "user": ["user"],
+    "system": ["system", "user"],
+    "assistant": ["user", "assistant", "user"],
+}
 
 
 @dataclass(frozen=True)
@@ -30,7 +46,7 @@ class Prompt:
     text: str
     ids: tuple[int, ...] = field(repr=False)
     offsets: tuple[tuple[int, int], ...] = field(repr=False, compare=False)
-    format: str = "raw text"
+    format: str = RAW
 
     @property
     def last(self) -> int:
@@ -68,8 +84,9 @@ class Prompt:
 
 
 def whole_words(words: str) -> str:
-    before = r"(?<!\w)" if words[:1].isalnum() else ""
-    after = r"(?!\w)" if words[-1:].isalnum() else ""
+    """A pattern for `words`. In a script without spaces, any character may begin or end a word."""
+    before = f"(?<!{_IN_WORD})" if re.match(f"(?!_){_IN_WORD}", words[:1]) else ""
+    after = f"(?!{_IN_WORD})" if re.match(f"(?!_){_IN_WORD}", words[-1:]) else ""
     return before + re.escape(words) + after
 
 
@@ -78,7 +95,7 @@ def encode(model: LanguageModel, text: str) -> Prompt:
 
     Trailing spaces are dropped, because a space belongs to the word that follows it.
     """
-    return _encode(model, text, "raw text")
+    return _encode(model, text, RAW)
 
 
 def encode_chat(
@@ -86,8 +103,9 @@ def encode_chat(
 ) -> Prompt:
     """One user turn in the model's chat template, with thinking turned off.
 
-    Where the template has no system turn, or the model has no template, the system message
-    opens the user's text. `Prompt.format` records which happened.
+    It opens with a BOS only if the template writes one. Where the template has no system turn, or
+    the model has no template, the system message opens the user's text. `Prompt.format` records
+    which happened.
     """
     return _encode(model, *chat_text(model, user, system, reply_start))
 
@@ -107,18 +125,16 @@ def chat_text(
     joined = f"{system}\n\n{user}" if system else user
     if not model.tokenizer.chat_template:
         shown = "".join(f"{asked}\n{said}\n\n" for asked, said in earlier)
-        return f"{shown}{joined}\n{reply_start}", "raw text"
+        return f"{shown}{joined}\n{reply_start}", RAW
+
+    template = model.tokenizer.get_chat_template()
 
     def render(**turns: str) -> str:
         messages = [{"role": role, "content": content} for role, content in turns.items()]
         messages[-1:-1] = messages_of(earlier)
-        return model.tokenizer.apply_chat_template(
-            messages,
-            chat_template=FIXED_CLOCK + model.tokenizer.get_chat_template(),
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=thinking,
-        )
+        forms = _content_forms(model.tokenizer, template)
+        shaped = [_shaped(own["role"], own["content"], forms[own["role"]]) for own in messages]
+        return _rendered(model.tokenizer, template, shaped, thinking)
 
     try:
         text, form = render(system=system, user=user) if system else render(user=user), "chat"
@@ -129,9 +145,47 @@ def chat_text(
             text, form = render(user=joined), "chat, system message in the user turn"
         except TemplateError as error:
             raise TomutilsError(f"The chat template of {model.name} fails: {error}") from error
+    if not _content_forms(model.tokenizer, template)["user"]:
+        raise TomutilsError(
+            f"The chat template of {model.name} drops the user's message. Repair it, or set "
+            "tokenizer.chat_template to None to send raw text."
+        )
     if not thinking and text.rstrip().endswith("<think>"):  # some templates always open the block
         text += "\n</think>\n\n"
     return text + reply_start, form
+
+
+@lru_cache(maxsize=8)
+def _content_forms(tokenizer: Any, template: str) -> dict[str, str]:
+    """For each role, how the template takes its message: as "text", as "parts", or not at all."""
+    forms: dict[str, str] = {}
+
+    def arrives(role: str, form: str, chat: Sequence[str]) -> bool:
+        messages = [
+            _shaped(own, _MARK, form) if own == role else _shaped(own, "Hello", forms["user"])
+            for own in chat
+        ]
+        with suppress(TemplateError, TypeError):
+            return _MARK in _rendered(tokenizer, template, messages, False)
+        return False
+
+    for role, chat in _CHATS.items():
+        forms[role] = next((form for form in ("text", "parts") if arrives(role, form, chat)), "")
+    return forms
+
+
+def _shaped(role: str, text: str, form: str) -> dict[str, Any]:
+    return {"role": role, "content": [{"type": "text", "text": text}] if form == "parts" else text}
+
+
+def _rendered(tokenizer: Any, template: str, messages: list[dict], thinking: bool) -> str:
+    return tokenizer.apply_chat_template(
+        messages,
+        chat_template=FIXED_CLOCK + template,
+        tokenize=False,
+        add_generation_prompt=True,
+        enable_thinking=thinking,
+    )
 
 
 def messages_of(exchanges: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
@@ -142,12 +196,17 @@ def messages_of(exchanges: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
     ]
 
 
-def token_ids(model: LanguageModel, texts: Sequence[str]) -> list[tuple[int, ...]]:
-    """The ids that `encode` gives, several times faster for many long texts."""
+def token_ids(
+    model: LanguageModel, texts: Sequence[str], formats: Sequence[str] = ()
+) -> list[tuple[int, ...]]:
+    """The ids that `encode` gives, several times faster for many long texts.
+
+    Texts from `chat_text` need their `formats`.
+    """
     options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
     found = model.tokenizer([text.rstrip(" ") for text in texts], **options)["input_ids"]
-    opening = _opening(model)
-    return [_opened(model, opening, ids) for ids in found]
+    opening, pairs = _opening(model), zip(found, formats or [RAW] * len(texts), strict=True)
+    return [_opened(model, opening if form == RAW else (), ids) for ids, form in pairs]
 
 
 def key_ids(model: LanguageModel, texts: Sequence[str]) -> list:
@@ -179,8 +238,8 @@ def _opening(model: LanguageModel) -> tuple[int, ...]:
 
 
 def _opened(model: LanguageModel, opening: tuple[int, ...], ids: list[int]) -> tuple[int, ...]:
-    """`ids` after the `opening`, unless they have their own, as from a chat template."""
-    n_known = len(model.outline.network.get_input_embeddings().weight)
+    """`ids` after the `opening`, unless they have their own."""
+    n_known = len(model.outline._network.get_input_embeddings().weight)
     if (highest := max(ids, default=0)) >= n_known:
         raise TomutilsError(
             f"{model.name} has no embedding for the token {model.tokenizer.decode([highest])!r}. "
@@ -197,7 +256,7 @@ def with_answer(model: LanguageModel, prompt: Prompt, answer: str) -> tuple[tupl
     if not answer.strip():
         raise TomutilsError("An answer is empty. Give each candidate some text.")
     space = "" if re.search(r"""(\s|\s["'“«])\Z""", prompt.text[-2:]) else " "
-    ids = encode(model, prompt.text + space + answer.strip(" ")).ids
+    ids = _encode(model, prompt.text + space + answer.strip(" "), prompt.format).ids
     # Tokenisers may re-split the prompt's last characters once text follows them.
     changed = (i for i, (a, b) in enumerate(zip(prompt.ids, ids, strict=False)) if a != b)
     start = next(changed, len(prompt.ids))
@@ -216,8 +275,6 @@ def _encode(model: LanguageModel, text: str, form: str) -> Prompt:
             f"The tokenizer of {model.name} gives no character offsets. "
             "Use a checkpoint that has a tokenizer.json."
         )
-    ids, offsets = (
-        _opened(model, _opening(model), encoding["input_ids"]),
-        encoding["offset_mapping"],
-    )
+    opening = _opening(model) if form == RAW else ()  # a chat template writes its own
+    ids, offsets = _opened(model, opening, encoding["input_ids"]), encoding["offset_mapping"]
     return Prompt(text, ids, (*[(0, 0)] * (len(ids) - len(offsets)), *offsets), form)

@@ -113,7 +113,7 @@ def _watched(model: LanguageModel, layers: tuple[int, ...]) -> Iterator[dict[int
     with ExitStack() as stack:
         stack.enter_context(attending(model, "eager"))
         for layer in layers:
-            if (attention := attention_of(model.blocks[layer])) is not None:
+            if (attention := attention_of(model._blocks[layer])) is not None:
                 stack.enter_context(attention.register_forward_hook(partial(note, layer)))
         yield seen
 

@@ -75,7 +75,7 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
     indices, queue = deque(jobs), list(jobs.values())
     # With frozen weights, unpatched tokens need no gradient: run them first, outside the graph.
     trains_patches = _wants_gradient(queue) and not any(
-        weight.requires_grad for weight in model.network.parameters()
+        weight.requires_grad for weight in model._network.parameters()
     )
     last_turn = {ids: turn for turn, job in enumerate(queue) for ids in sequences_of(job)}
     kept = activation_cache.current(model)

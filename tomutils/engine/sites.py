@@ -54,7 +54,7 @@ class Tap:
 
 def taps(model: LanguageModel, layer: int) -> dict[str, Tap]:
     """The sites that one block has."""
-    block, whole = model.blocks[layer], (1, model.config.hidden_size)
+    block, whole = model._blocks[layer], (1, model.config.hidden_size)
     found = {RESIDUAL: Tap(block, whole)}
     if len(parts := _children(block, _MLP)) == 1:  # several would each be a part of the output
         # Some MLPs add the residual themselves, so their last projection is used if there is one.

@@ -15,11 +15,11 @@ from tomutils.engine.constrained import Constraint
 from tomutils.engine.decoding import Continuation, Decoding, extend
 from tomutils.engine.generation import end_ids, text_after
 from tomutils.engine.hardware import free_bytes, is_out_of_memory
-from tomutils.engine.identity import is_cacheable, model_key
+from tomutils.engine.identity import is_cacheable, memory_key, model_key
 from tomutils.engine.jobs import Ids, Job
 from tomutils.engine.measuring import measured
 from tomutils.engine.model import check_length
-from tomutils.engine.prompts import chat_text, token_ids, with_answer
+from tomutils.engine.prompts import RAW, chat_text, token_ids, with_answer
 from tomutils.engine.stored import replay_of
 from tomutils.models.replies import Reply
 from tomutils.storage import cache
@@ -46,6 +46,11 @@ class Request:
     # endpoint just writes the reply.
     in_chat: bool = False
 
+    @property
+    def is_raw(self) -> bool:
+        """Whether a local model gets the text without its chat template."""
+        return bool((self.options and not self.in_chat) or self.grammar)
+
     def is_answered_by(self, reply: Reply) -> bool | None:
         """None if any text will do. An endpoint caches no failure, and gives up after some."""
         if self.readable:
@@ -54,7 +59,9 @@ class Request:
 
 
 class Backend(Protocol):
-    name: str
+    @property
+    def name(self) -> str:
+        """Of the model that answers."""
 
     def ask(self, requests: Sequence[Request]) -> list[Reply]:
         """A backend that cannot score options writes a reply instead."""
@@ -78,6 +85,7 @@ class LocalBackend:
     def __init__(self, model: LanguageModel, thinking_tokens: int = 0) -> None:
         self.model, self.name, self.thinking_tokens = model, model.name, thinking_tokens
         self._endings = functools.cache(functools.partial(_option_endings, model))
+        self._last_state = ""
 
     def forget(self) -> None:
         for name in ("kv_cache", "_weights"):
@@ -88,8 +96,8 @@ class LocalBackend:
         return KVCache(self.model)
 
     @functools.cached_property
-    def _weights(self) -> str | None:
-        return model_key(self.model) if is_cacheable(self.model) else None
+    def _weights(self) -> str:
+        return model_key(self.model)
 
     def check_room(self, request: Request, spare: int) -> None:
         check_length(self.model, self._length(request) + spare)
@@ -99,7 +107,7 @@ class LocalBackend:
         heads = config.num_attention_heads if hasattr(config, "num_attention_heads") else 1
         width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) / heads
         each = (
-            2 * self.model.n_layers * width * (4 if on_cpu else self.model.network.dtype.itemsize)
+            2 * self.model.n_layers * width * (4 if on_cpu else self.model._network.dtype.itemsize)
         )
         room = MEMORY_SHARE * free_bytes(str(self.model.device))
         room = min(room, MOST_BYTES) if on_cpu else room
@@ -107,7 +115,7 @@ class LocalBackend:
 
     def text_of(self, request: Request) -> str:
         """Exactly what the model is sent, up to any thought of its own."""
-        if (request.options and not request.in_chat) or request.grammar:
+        if request.is_raw:
             return f"{request.text}\n{request.lead}"
         thinks = bool(self.thinking_tokens)
         text, _ = chat_text(self.model, request.text, thinking=thinks, earlier=request.earlier)
@@ -156,9 +164,12 @@ class LocalBackend:
 
     def _answers(self, asked: list[tuple[Request, str]]) -> list[list]:
         """Each option's log-probability, or a written text and whether it was cut off."""
+        if (state := memory_key(self.model)) != self._last_state:
+            self.forget()
+            self._last_state = state
         requests = [request for request, _ in asked]
-        prompts = token_ids(self.model, [text for _, text in asked]) if asked else []
-        is_cached = self.model.use_cache and self._weights
+        prompts = self._ids(asked) if asked else []
+        is_cached = is_cacheable(self.model)
         keys = [self._key(*both) for both in zip(requests, prompts, strict=True) if is_cached]
         done = cache.read(keys) if keys else {}
         missing = {i: (r, prompts[i]) for i, r in enumerate(requests) if i not in done}
@@ -185,8 +196,13 @@ class LocalBackend:
         stopped = how.until and re.search(how.until, self.model.tokenizer.decode(tokens))
         return len(tokens) >= how.max_new_tokens and not stopped
 
+    def _ids(self, asked: list[tuple[Request, str]]) -> list[Ids]:
+        chat = "chat" if self.model.tokenizer.chat_template else RAW
+        formats = [RAW if request.is_raw else chat for request, _ in asked]
+        return token_ids(self.model, [text for _, text in asked], formats)
+
     def _length(self, request: Request) -> int:
-        (ids,) = token_ids(self.model, [self.text_of(request)])
+        (ids,) = self._ids([(request, self.text_of(request))])
         thinks = request.in_chat or not request.options
         return len(ids) + request.max_tokens + thinks * self.thinking_tokens
 

@@ -16,12 +16,15 @@ from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft
 
 from tomutils.engine import LanguageModel, answer_logp, load_model
 from tomutils.engine.adapters import fetched
+from tomutils.engine.contents import tensor_digest
 from tomutils.engine.hardware import BF16_MIXED, pick_device, pick_dtype, pick_precision
-from tomutils.engine.identity import model_key, tensor_digest
+from tomutils.engine.identity import model_key
 from tomutils.engine.loading import count_parameters
 from tomutils.engine.precision import widen_on_use
 from tomutils.engine.prompts import key_ids
+from tomutils.engine.stored import alter
 from tomutils.errors import TomutilsError
+from tomutils.models.losses import loss_key
 from tomutils.progress import progress
 from tomutils.storage.cache import key_of
 from tomutils.storage.files import cache_dir, write_together
@@ -50,8 +53,8 @@ def answer_loss(model: LanguageModel, batch: Batch) -> torch.Tensor:
 class Objective:
     """What to minimise on a batch, which may be anything that JSON can hold."""
 
-    name: str  # part of the cache key, so it must cover every setting of `loss`
-    loss: Callable[[LanguageModel, Any], torch.Tensor]
+    name: str
+    loss: Callable[[LanguageModel, Any], torch.Tensor]  # the cache key has a digest of it
     rate: float = LEARNING_RATE
 
 
@@ -73,7 +76,7 @@ def _frozen_base(base: str, device: str, dtype: str) -> LanguageModel:
         n_weights = count_parameters(base)
         if n_weights > TOO_LARGE_TO_WIDEN and pick_precision(dtype, "cpu", n_weights) != "float32":
             model = load_model(base, device=device, dtype=BF16_MIXED)
-            widen_on_use(model.network)
+            alter(model, None, lambda own: widen_on_use(own._network))
             return model
     return trainable(base, device, dtype)
 
@@ -108,7 +111,7 @@ def tune(
     recipe: list[object] = [seed, RANK, LEARNING_RATE, WARMUP_STEPS, *[len(batches)] * decay]
     if after or objective != ANSWERS:
         recipe += [objective.name, objective.rate, *map(tensor_digest, first.values())]
-    keys = [key_of("lora", model_key(model), *recipe)]
+    keys = [key_of("lora", model_key(model), *recipe, *loss_key(objective.name, objective.loss))]
     for batch in batches:
         keys.append(key_of(keys[-1], batch_tokens(model, batch, objective)))
     folders = [cache_dir() / "adapters-v1" / key[:24] for key in keys]

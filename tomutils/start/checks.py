@@ -1,7 +1,7 @@
 """Quick tests for the faults that give a wrong number without stopping."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import replace
 
 import pandas as pd
 import torch
@@ -26,7 +26,8 @@ Result = tuple[str, str]
 
 def check_model(model: LanguageModel) -> pd.DataFrame:
     """A row for each check. One that fails does not stop the others."""
-    model = replace(model, use_cache=False)
+    model = copy.copy(model)
+    model.use_cache = False
     checks: dict[str, Callable[[LanguageModel], Result]] = {
         "BOS": _bos,
         TEMPLATE: _template,
@@ -85,7 +86,7 @@ def _finite(model: LanguageModel) -> Result:
 def _batches(model: LanguageModel) -> Result:
     """Against the network's own forward pass on the short prompt alone."""
     ids = torch.tensor([engine.encode(model, SHORT).ids], device=model.device)
-    alone = model.network(ids).logits[0, -1].float().cpu()
+    alone = model._network(ids).logits[0, -1].float().cpu()
     gap = _gap(alone, engine.logits(model, [LONG, SHORT])[1])
     result = OK if gap <= TOLERANCE[model.dtype_name] else FAILS
     return result, f"Beside a long prompt, a short one's probabilities move by at most {gap:.1g}."

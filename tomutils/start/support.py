@@ -95,7 +95,7 @@ def _others(model: LanguageModel, failed: set[str], size: str) -> Iterator[Row]:
         chat = PARTLY, "Without a chat template, expect many unreadable replies."
     yield "04, 05", "Written answers and programs", *chat
 
-    tunable = any(re.fullmatch(ATTENTION_PROJECTIONS, n) for n, _ in model.network.named_modules())
+    tunable = any(re.fullmatch(ATTENTION_PROJECTIONS, n) for n, _ in model._network.named_modules())
     why = f"LoRA finds {'its' if tunable else 'no'} attention projections."
     yield "All", "Being tuned, as tuned_base", YES if tunable else NO, why
 

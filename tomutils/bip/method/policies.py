@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -48,15 +49,21 @@ class Actor:
     load: Callable[[], LanguageModel]
     wording: Wording = field(default_factory=Wording)
     scored: dict[tuple[str, ...], list[float]] = field(default_factory=dict, repr=False)
+    # The models that `load` has given. `scored` stands for them only while they are untouched.
+    loaded: WeakSet[LanguageModel] = field(default_factory=WeakSet, repr=False)
 
     def __call__(self, steps: Sequence[Step]) -> list[dict[str, float]]:
         asked = [(self.wording.prompt(s), *map(self.wording.answer, s.actions)) for s in steps]
-        if new := [key for key in dict.fromkeys(asked) if key not in self.scored]:
+        scored = self.scored if all(model.is_untouched for model in self.loaded) else {}
+        if new := [key for key in dict.fromkeys(asked) if key not in scored]:
+            self.loaded.add(model := self.load())
+            if not model.is_untouched:
+                scored, new = {}, list(dict.fromkeys(asked))
             prompts, answers = [key[0] for key in new], [key[1:] for key in new]
-            found = engine.score(self.load(), prompts, answers, label=self.label)
+            found = engine.score(model, prompts, answers, label=self.label)
             for key, scores in zip(new, found, strict=True):
-                self.scored[key] = [scores.logp[answer] for answer in key[1:]]
-        return [_normalised(s, self.scored[key]) for s, key in zip(steps, asked, strict=True)]
+                scored[key] = [scores.logp[answer] for answer in key[1:]]
+        return [_normalised(s, scored[key]) for s, key in zip(steps, asked, strict=True)]
 
     def themed(self, theme: str) -> "Actor":
         return replace(self, wording=replace(self.wording, theme=theme))

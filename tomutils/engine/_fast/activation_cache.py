@@ -12,7 +12,7 @@ from tomutils.engine._fast import executor
 from tomutils.engine._fast.memory import Memory
 from tomutils.engine._fast.plan import Trie
 from tomutils.engine.hardware import free_bytes, is_out_of_memory
-from tomutils.engine.identity import model_key
+from tomutils.engine.identity import memory_key
 from tomutils.engine.jobs import Ids, Job
 from tomutils.engine.model import LanguageModel, check_length
 from tomutils.engine.prompts import Prompt
@@ -58,9 +58,9 @@ def holding(model: LanguageModel, prompts: Iterable[Prompt]) -> Iterator[None]:
 def current(model: LanguageModel) -> Held:
     """What is held for the model's present weights, which may be nothing."""
     held = _held.get(model)
-    if held is None or any(weight.requires_grad for weight in model.network.parameters()):
+    if held is None or any(weight.requires_grad for weight in model._network.parameters()):
         return Held([])
-    if held.weights != (weights := model_key(model)):
+    if held.weights != (weights := memory_key(model)):
         held.weights, held.trie, held.memory = "", Trie([]), []
         try:
             held.trie, held.memory = _computed(model, held.sequences)
@@ -73,13 +73,13 @@ def current(model: LanguageModel) -> Held:
 
 @torch.no_grad()
 def _computed(model: LanguageModel, sequences: list[Ids]) -> tuple[Trie, list[Memory]]:
-    per_token = 3 * model.n_layers * model.config.hidden_size * model.network.dtype.itemsize
+    per_token = 3 * model.n_layers * model.config.hidden_size * model._network.dtype.itemsize
     room, limit = SHARE * free_bytes(str(model.device)) / per_token, executor.exact_up_to(model)
     sequences = [ids for ids in sequences if len(ids) <= limit]
     ends = (path[-1] + 1 for path in Trie(sequences).paths.values())
     totals = accumulate(ends, max)  # nodes are numbered in order, and shared ones count once
     fitting = {ids: total for ids, total in zip(sequences, totals, strict=True) if total <= room}
-    trie, memory = Trie(fitting), [Memory() for _ in model.blocks]
+    trie, memory = Trie(fitting), [Memory() for _ in model._blocks]
     for _, batch in groupby(fitting, lambda ids: fitting[ids] // model.batch_tokens):
         jobs = [Job(ids, layers=[model.n_layers - 1], positions=[len(ids) - 1]) for ids in batch]
         executor.run_batch(model, jobs, trie, memory, keep=range(len(trie.parent)))

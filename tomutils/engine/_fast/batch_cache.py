@@ -63,7 +63,7 @@ class BatchCache:
         positions = self.lengths[[self.place[row][0] for row in rows], None] + self.written
         self.layer = 0
         with attending(self.model, IMPLEMENTATION):
-            logits = self.model.network(
+            logits = self.model._network(
                 input_ids=ids,
                 position_ids=positions.to(ids.device),
                 use_cache=False,

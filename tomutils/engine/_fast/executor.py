@@ -22,7 +22,7 @@ from tomutils.engine._fast.interior import opened
 from tomutils.engine._fast.memory import CONTEXT, OUTPUTS, Memory, take
 from tomutils.engine._fast.plan import LayerPlan, Trie, plan
 from tomutils.engine.jobs import Job, Output, sequences_of
-from tomutils.engine.model import LanguageModel, has_foreign_hooks
+from tomutils.engine.model import LanguageModel
 
 # Architectures in which tokens meet only in attention. Each is tested against plain hooks.
 ARCHITECTURES = (
@@ -34,9 +34,9 @@ _told: WeakSet[torch.nn.Module] = WeakSet()
 
 def exact_up_to(model: LanguageModel) -> float:
     """The longest sequence for which this path gives the plain path's results."""
-    config = model.network.config
-    if model.fast and config.model_type not in ARCHITECTURES and model.network not in _told:
-        _told.add(model.network)
+    config = model._network.config
+    if model.fast and config.model_type not in ARCHITECTURES and model._network not in _told:
+        _told.add(model._network)
         warnings.warn(
             f"{model.name} ({config.model_type}) runs on plain hooks, one prompt at a time. The "
             f"results are the same, but these are much faster: {', '.join(ARCHITECTURES)}.",
@@ -48,11 +48,12 @@ def exact_up_to(model: LanguageModel) -> float:
         and config.model_type in ARCHITECTURES
         and config._attn_implementation in ("sdpa", "eager")
         and not any(kind in rope for kind in ("dynamic", "longrope"))  # these depend on length
-        and not model.network.training  # dropout and checkpointing expect ordinary sequences
-        and not has_foreign_hooks(model)
+        and not model._custody.has_foreign_code()  # which expects ordinary sequences
         # A copied block has a configuration of its own, and so would keep its own attention.
         and all(
-            getattr(part, "config", config) is config for b in model.blocks for part in b.children()
+            getattr(part, "config", config) is config
+            for b in model._blocks
+            for part in b.children()
         )
     )
     return (getattr(config, "sliding_window", None) or math.inf) if supported else 0
@@ -76,7 +77,7 @@ def run_batch(
     ids = torch.tensor(tokens, device=model.device)[:, None]
     positions = torch.tensor(layers[0].computed_positions + span, device=model.device)[:, None]
     with _intercepted(model, state):
-        logits = model.network(
+        logits = model._network(
             input_ids=ids,
             position_ids=positions,
             attention_mask=torch.ones_like(ids),
@@ -193,7 +194,7 @@ class _Pass:
 @contextmanager
 def _intercepted(model: LanguageModel, state: _Pass) -> Iterator[None]:
     stand_ins: dict[Any, Callable[..., torch.Tensor]] = {}
-    for depth, block in enumerate(model.blocks):
+    for depth, block in enumerate(model._blocks):
         mlp = block.get_submodule("mlp")
         stand_ins[block] = partial(state.block, depth, block.forward)
         stand_ins[mlp] = partial(state.mlp, depth, mlp.forward)

@@ -10,7 +10,7 @@ import scipy.linalg
 import torch
 from torch import nn
 
-from tomutils.engine.identity import tensor_digest
+from tomutils.engine.contents import tensor_digest
 
 BLOCK = 64  # inputs that are rotated together
 FEW_ROWS = 24

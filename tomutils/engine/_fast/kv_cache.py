@@ -200,7 +200,7 @@ class KVCache:
         wanted = sorted({row for rows in reads.values() for row in rows})
         eager = self.model.config._attn_implementation == "eager"
         with attending(self.model, IMPLEMENTATION):
-            logits = self.model.network(
+            logits = self.model._network(
                 input_ids=torch.tensor([self._padded(tokens)], device=self.model.device),
                 position_ids=torch.tensor([self._padded(positions)], device=self.model.device),
                 # A list, as accelerate would move a tensor away from the last block's device.

@@ -6,7 +6,7 @@ from itertools import takewhile
 from weakref import WeakKeyDictionary
 
 from tomutils.engine._fast.memory import Memory
-from tomutils.engine.identity import is_cacheable, model_key
+from tomutils.engine.identity import is_cacheable, memory_key
 from tomutils.engine.jobs import Ids
 from tomutils.engine.model import LanguageModel
 
@@ -32,15 +32,15 @@ def worth_keeping(model: LanguageModel, sequences: Collection[Ids]) -> Ids:
     common = tuple(token for token, _ in same)
     if len(common) < SHORTEST or not is_cacheable(model):
         return ()
-    return () if any(weight.requires_grad for weight in model.network.parameters()) else common
+    return () if any(weight.requires_grad for weight in model._network.parameters()) else common
 
 
 def take(model: LanguageModel) -> Prefix:
     """The prefix that an earlier call kept, or an empty one if the weights have changed since."""
-    weights, kept = model_key(model), _kept.pop(model, None)
+    weights, kept = memory_key(model), _kept.pop(model, None)
     if kept is not None and kept.weights == weights:
         return kept
-    return Prefix(weights, (), [Memory() for _ in model.blocks])
+    return Prefix(weights, (), [Memory() for _ in model._blocks])
 
 
 def keep(

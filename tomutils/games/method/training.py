@@ -145,7 +145,7 @@ class HeadBackend(LocalBackend):
     ) -> None:
         rng = random.Random(f"head {seed}")
         trajectories = [trajectory(rng, rounds, naive) for _ in range(episodes)]
-        self._first = len(model.outline.network.get_output_embeddings().weight)
+        self._first = len(model.outline._network.get_output_embeddings().weight)
         recipe = [trajectories, HEAD_STEPS, HEAD_RATE, HEAD_PULL]
         alter(model, recipe, partial(_append_head, trajectories=trajectories))
         super().__init__(model)
@@ -173,7 +173,7 @@ def _among_options(reply: Reply) -> Reply:
 
 
 def _append_head(model: LanguageModel, trajectories: list[list[Decision]]) -> None:
-    readout = model.network.get_output_embeddings()
+    readout = model._network.get_output_embeddings()
     prompt = engine.encode(model, trajectories[0][0]["action_prompt"])
     tokens = [with_answer(model, prompt, name)[0][-1] for name in NAMINGS["neutral"][:3]]
     if has_offloaded_params(readout):  # it is about to change, so it must stay on its device
@@ -196,7 +196,7 @@ def _fitted_head(
     for decisions in trajectories:
         ids = token_ids(model, [d["action_prompt"] for d in decisions])  # each extends the last
         with torch.no_grad():
-            hidden = model.network.base_model(torch.tensor([ids[-1]], device=model.device))[0][0]
+            hidden = model._network.base_model(torch.tensor([ids[-1]], device=model.device))[0][0]
         states.append(hidden[[len(prefix) - 1 for prefix in ids]].float().cpu())
         losses += [d["losses"] + [np.nan] * (len(start) - len(d["losses"])) for d in decisions]
     features, cost = torch.cat(states), torch.tensor(losses, dtype=torch.float32)

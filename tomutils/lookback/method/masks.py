@@ -14,7 +14,7 @@ from tomutils.engine.identity import is_cacheable, model_key, run_keys, tensor_d
 from tomutils.engine.measuring import described, measured_once
 from tomutils.engine.patches import checked_runs
 from tomutils.engine.prompts import with_answer
-from tomutils.engine.stored import replay_of
+from tomutils.engine.stored import as_measured, replay_of
 from tomutils.lookback.data.spans import Askable
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.method.experiment import Experiment, Pair, Site
@@ -62,7 +62,7 @@ def singular_vectors(
     for encoded in map(subject.encode, corpus):
         prompts[tuple(encoded.tokens(group))].append(encoded.prompt)
 
-    def compute() -> dict[str, torch.Tensor]:
+    def compute(model: LanguageModel) -> dict[str, torch.Tensor]:
         found = [r for at, same in prompts.items() for r in capture(model, same, positions=at)]
         vectors = {}
         for layer in range(model.n_layers):
@@ -73,15 +73,17 @@ def singular_vectors(
         return vectors
 
     inputs = [(at, [prompt.ids for prompt in same]) for at, same in prompts.items()]
+    is_deferred = replay_of(model) is not None
 
     @functools.cache
     def bases() -> dict[str, torch.Tensor]:
-        return cache.tensors(_key(model, "singular vectors", inputs), compute)
+        source = as_measured(model) if is_deferred else model
+        return cache.tensors(_key(source, "singular vectors", inputs), partial(compute, source))
 
     def at_layer(layer: int) -> torch.Tensor:
         return bases()[str(layer)]
 
-    if replay_of(model) is None:
+    if not is_deferred:
         return {(layer, group): at_layer(layer) for layer in range(model.n_layers)}
     width, request = model.config.hidden_size, [model, "singular vectors", cache.key_of(inputs)]
     shape = min(sum(len(at) * len(same) for at, same in prompts.items()), width), width
@@ -191,5 +193,5 @@ def _train(
 def _runs_per_backward(model: LanguageModel, pair: Pair) -> int:
     changed = len(pair.original.prompt.ids) - min(min(at) for at, _ in pair.aligned.values())
     # A token keeps about 30 vectors of d_model at each layer for the backward pass.
-    each = changed * model.n_layers * 30 * model.config.hidden_size * model.network.dtype.itemsize
+    each = changed * model.n_layers * 30 * model.config.hidden_size * model._network.dtype.itemsize
     return max(1, int(GRAPH_BYTES // each))

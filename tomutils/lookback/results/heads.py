@@ -22,18 +22,21 @@ __all__ = ["alignment_table", "bridge_of", "save_alignment"]
 
 def bridge_of(model: LanguageModel) -> Any:
     """A TransformerLens view of the same weights. It rewrites what it wraps, so it gets a twin."""
+    return _bridge(model.network, model.tokenizer)
+
+
+def _bridge(network: Any, tokenizer: Any) -> Any:
     from transformer_lens.model_bridge import TransformerBridge  # slow to import
 
     return TransformerBridge.boot_transformers(
-        model.network.name_or_path, hf_model=_twin(model), tokenizer=copy.deepcopy(model.tokenizer)
+        network.name_or_path, hf_model=_twin(network), tokenizer=copy.deepcopy(tokenizer)
     )
 
 
-def _twin(model: LanguageModel) -> Any:
+def _twin(network: Any) -> Any:
     """New modules that share the weights, and in which those that are used can also be read."""
     from peft.tuners.tuners_utils import BaseTunerLayer  # slow to import
 
-    network = model.network
     hooks = [getattr(module, "_hf_hook", None) for module in network.modules()]  # they hold weights
     twin = copy.deepcopy(network, {id(part): part for part in (*network.parameters(), *hooks)})
     for module in filter(has_offloaded_params, twin.modules()):
@@ -71,7 +74,8 @@ def alignment_table(model: LanguageModel, masks: Mapping[int, Mask], matrix: str
     asked = [(layer + 1, masks[layer].subspaces()[layer, "LAST"].basis) for layer in layers]
 
     def measure(some: list[tuple[int, torch.Tensor]]) -> list[list[float]]:
-        blocks, n_heads = bridge_of(model).blocks, model.config.num_attention_heads
+        blocks = _bridge(model._network, model.tokenizer).blocks  # which only reads the weights
+        n_heads = model.config.num_attention_heads
         return [
             head_alignment(getattr(blocks[reader].attn, matrix), vectors, n_heads).tolist()
             for reader, vectors in some

@@ -16,11 +16,12 @@ from torch.optim.lr_scheduler import LinearLR
 
 from tomutils import engine
 from tomutils.engine import LanguageModel, Prompt
+from tomutils.engine.contents import tensor_digest
 from tomutils.engine.deferred import deferred
-from tomutils.engine.identity import is_cacheable, model_key, tensor_digest
+from tomutils.engine.identity import is_cacheable, model_key
 from tomutils.engine.measuring import measured_once
 from tomutils.engine.prompts import with_answer
-from tomutils.engine.stored import replay_of
+from tomutils.engine.stored import as_measured, replay_of
 from tomutils.engine.trained import Trained
 from tomutils.progress import progress
 from tomutils.storage import cache
@@ -97,16 +98,18 @@ def train(
     """
     data = [[(p.ids, at) for p, at in (pair.base, pair.source)] for pair in pairs]
     recipe = data, [pair.label for pair in pairs], layer, dimension, rate, seed, BATCH
+    replay = replay_of(model)
 
     @lru_cache(1)
     def found() -> dict[str, torch.Tensor]:
-        key = cache.key_of("DAS", model_key(model), *recipe) if is_cacheable(model) else None
-        return cache.tensors(key, lambda: _train(model, pairs, layer, dimension, rate, seed))
+        learner = as_measured(model) if replay else model
+        key = cache.key_of("DAS", model_key(learner), *recipe) if is_cacheable(learner) else None
+        return cache.tensors(key, lambda: _train(learner, pairs, layer, dimension, rate, seed))
 
     def course() -> list:
         return [found()["losses"].tolist(), found()["seconds"].item()]
 
-    if (replay := replay_of(model)) is None:
+    if replay is None:
         return Rotation(found()["basis"], found()["losses"], found()["seconds"].item())
     trained = Trained(replay, ["DAS", model, recipe], lambda: _saved(found()["basis"]), shipped)
     losses, seconds = measured_once(replay, "training", [model, recipe], course, "never")

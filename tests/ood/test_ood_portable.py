@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from scipy.special import expit
 
 from tomutils import TomutilsError, engine
 from tomutils.ood import Item, fit_predictor, load_predictor
-from tomutils.ood.method import fitting, portable
+from tomutils.ood.method import fitting, portable, spelling
 
 PROMPTS = [
     f"{a} takes the {b} {n}" for a in ("Amy", "Ben") for b in ("jar", "tea") for n in range(30)
@@ -73,6 +74,9 @@ def test_calibration_recovers_known_probabilities():
         ('"12."', None, "12"),
         ("12.5 km", None, "12.5"),
         ("-12", None, "-12"),
+        ("−12", None, "−12"),
+        (" .12 of", None, ".12"),
+        ("12\u202f000 km", None, "12\u202f000"),
         ("...", None, None),
         ("I say: 12", r": (\d+)", "12"),
     ],
@@ -81,6 +85,54 @@ def test_the_answer_in_a_reply(reply, pattern, value):
     reading = portable.Reading(known=("New", "New York", "12"), pattern=pattern, max_new_tokens=4)
     found = reading.parse(Item("x"), reply)
     assert (found and found.value) == value
+
+
+@pytest.mark.parametrize(
+    ("reply", "right", "is_right"),
+    [
+        (" 2,787.", "2787", True),
+        ("2787", "2,787", True),
+        ("$1,234,567.50 in all", "$1234567.5", True),
+        ("2,787 kg", "2787 kg", True),
+        ("−3", "-3", True),
+        ("+.5", "0.5", True),
+        ("100.0", "100", True),
+        ("10", "100", False),
+        ("−3", "3", False),
+        ("2,787,000", "2787", False),
+        ("2.787", "2787", False),
+        ("27,87", "2787", False),
+        ("1.10.2", "1.1.2", False),
+        ("1" * 30 + "2", "1" * 31, False),
+    ],
+)
+def test_numbers_are_compared_as_numbers(reply, right, is_right):
+    reading = portable.Reading(known=(right,), max_new_tokens=9)
+    assert (reading.as_known(reading.parse(Item("x"), reply).value) == right) == is_right
+
+
+def test_commas_in_right_answers_are_no_errors(model, monkeypatch):
+    """The model is made to write each answer with a comma, and a wrong one to every third."""
+    right = {prompt: 2000 + n for n, prompt in enumerate(PROMPTS)}
+
+    def ask(subject, items):
+        for answer in usual(subject, items):
+            number = right[answer.item.text]
+            text = f" {number + 5000 * (number % 3 == 0):,}"
+            trace = replace(answer.trace, text=text)
+            yield replace(answer, trace=trace, parsed=subject.task.read(answer.item, text))
+
+    def check(name, *halves):
+        assert sum(len(half.wrong) for half in halves) == 40
+        assert {a.value for half in halves for a in half.verified} >= {"2,000", "2,002"}
+        raise StopIteration
+
+    usual = fitting.ask
+    monkeypatch.setattr(fitting, "ask", ask)
+    monkeypatch.setattr(fitting, "_check", check)
+    with pytest.raises(StopIteration):
+        fit_predictor(model, PROMPTS, map(str, right.values()))
+    assert spelling.with_commas("1234567 kg") == "1,234,567 kg"
 
 
 @pytest.mark.parametrize(

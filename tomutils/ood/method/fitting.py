@@ -23,6 +23,7 @@ from tomutils.ood.method.das import n_tokens
 from tomutils.ood.method.interchange import Alignment, Site, align, changing_swaps, spread
 from tomutils.ood.method.metrics import FEWEST, auc
 from tomutils.ood.method.portable import ErrorPredictor, Fit, Reading, Texts, features
+from tomutils.ood.method.spelling import meaning, with_commas
 from tomutils.storage.fields import Count, Index, converted
 
 FEWEST_PROMPTS, MOST_PROMPTS = 40, 20_000
@@ -52,14 +53,15 @@ def fit_predictor(
     model = model if isinstance(model, LanguageModel) else engine.load_model(model)
     usual = sorted({min(int(depth * model.n_layers), model.n_layers - 2) for depth in DEPTHS})
     known, lead = tuple(dict.fromkeys(gold.values())), engine.encode(model, next(iter(gold)))
-    room = max(n_tokens(model, lead, answer) for answer in known) + 2 + SPARE_TOKENS * bool(pattern)
+    longest = max(n_tokens(model, lead, form) for form in {*known, *map(with_commas, known)})
+    room = longest + 2 + SPARE_TOKENS * bool(pattern)
     reading = Reading(known=known, pattern=pattern, chat=chat, max_new_tokens=room)
     items = [Item(prompt, reading.spelt(answer), chat=chat) for prompt, answer in gold.items()]
     random.Random(seed).shuffle(items)
     depths = layers_of(model, usual if layers is None else layers)
     subject = Subject(reading.task(items), model, model.name, tuple(depths))
 
-    said = ask(subject, items)
+    said = list(map(_marked, ask(subject, items)))
     teaching, held_out = Sample(said[::2]), Sample(said[1::2])
     _check(model.name, teaching, held_out)
     bases = spread(teaching.verified, BASES)
@@ -78,8 +80,15 @@ def fit_predictor(
     return ErrorPredictor(fit, alignment, bases)
 
 
+def _marked(answer: Answer) -> Answer:
+    """A right answer takes the model's spelling, which is what a swap should make it write."""
+    if answer.parsed and meaning(answer.value) == meaning(str(answer.item.gold)):
+        return replace(answer, item=replace(answer.item, gold=answer.value))
+    return answer
+
+
 def _source(model: LanguageModel) -> str:
-    folder = Path(model.network.name_or_path or model.name)
+    folder = Path(model.outline._network.name_or_path or model.name)
     return str(folder.resolve()) if folder.is_dir() else model.name
 
 
@@ -89,7 +98,7 @@ def _by_prompt(prompts: Iterable[str], answers: Iterable[str]) -> dict[str, str]
         raise TomutilsError(f"There are {len(texts)} prompts, but {len(golds)} answers.")
     found: dict[str, str] = {}
     for text, gold in zip(texts, map(str.strip, golds), strict=True):
-        if found.setdefault(text, gold).casefold() != gold.casefold():
+        if meaning(found.setdefault(text, gold)) != meaning(gold):
             raise TomutilsError(f"{text[:60]!r} has two answers: {found[text]!r} and {gold!r}.")
     if not FEWEST_PROMPTS <= len(found) <= MOST_PROMPTS:
         raise TomutilsError(

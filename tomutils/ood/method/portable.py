@@ -21,13 +21,13 @@ from tomutils.ood.data.task import ID, Item, Parsed, Task
 from tomutils.ood.method.answers import Answer, Subject, ask
 from tomutils.ood.method.interchange import Alignment, Site
 from tomutils.ood.method.predictors import confidence
+from tomutils.ood.method.spelling import FIRST_WORD, meaning
 from tomutils.storage.fields import ONE_OR_MORE, ORDERED, Name, converted, wanted
 from tomutils.storage.files import write_together
 
 FORMAT, KEY = 1, "tomutils error predictor"
 ALIKE = 0.98  # the cosine below which a residual is taken to be another model's
 Texts = Annotated[list[Name], ORDERED, ONE_OR_MORE, wanted("a list of texts")]
-_WORD = r"-?\d+(?:[.,]\d+)*|\w+"
 
 
 class Reading(BaseModel, frozen=True):
@@ -43,20 +43,37 @@ class Reading(BaseModel, frozen=True):
         return {answer.casefold(): answer for answer in self.known}
 
     @cached_property
-    def _answer(self) -> re.Pattern:
-        """A known answer that opens the reply, or else its first word or number."""
-        longest = "|".join(map(re.escape, sorted(self.known, key=len, reverse=True)))
-        opening = rf"(?i)\A\W*?((?:{longest})(?!\w|[.,]\d)|{_WORD})"
-        return re.compile(self.pattern or opening)
+    def _by_meaning(self) -> dict[str, str]:
+        return {meaning(answer): answer for answer in self.known}
 
     def spelt(self, answer: str) -> str:
+        """In the case of a known answer. A number stays as the model likes to write it."""
         return self._spelling.get(answer.casefold(), answer)
 
+    def as_known(self, answer: str) -> str:
+        """The known answer that means the same, if there is one."""
+        return self._by_meaning.get(meaning(answer), answer)
+
     def parse(self, item: Item, reply: str) -> Parsed | None:
-        found, group = self._answer.search(reply), min(1, self._answer.groups)
-        if not (found and (found[group] or "").strip()):
-            return None
-        return Parsed(self.spelt(found[group].strip()), *found.span(group))
+        start, end = self._matched(self.pattern, reply) if self.pattern else self._opening(reply)
+        said = reply[start:end].strip()
+        return Parsed(self.spelt(said), start, end) if said else None
+
+    def _matched(self, pattern: str, reply: str) -> tuple[int, int]:
+        found = re.search(pattern, reply)
+        return found.span(min(1, found.re.groups)) if found else (0, 0)
+
+    def _opening(self, reply: str) -> tuple[int, int]:
+        """The longest known answer that opens the reply, or else its first word or number."""
+        word = FIRST_WORD.search(reply)
+        start, end = word.span() if word else (len(reply), len(reply))
+        breaks = (found.start() for found in re.finditer(r"(?!\w|[.,]\d)", reply))
+        ends = [at for at in breaks if not start < at < end]
+        for first in range(start + 1):
+            for last in reversed(ends):
+                if last > first and meaning(reply[first:last]) in self._by_meaning:
+                    return first, last
+        return start, end
 
     def task(self, items: Sequence[Item]) -> Task:
         return Task("your prompts", {ID: items}, self.parse, max_new_tokens=self.max_new_tokens)
@@ -107,7 +124,8 @@ class ErrorPredictor:
         if rows := [row for row, answer in enumerate(answers) if answer.parsed]:
             seen = features(self._alignment, self._bases, [answers[row] for row in rows])
             p_error[rows] = expit(intercept + seen @ slopes)
-        said = [(a.item.text, a.trace.text, a.parsed and a.value) for a in answers]
+        as_known = self._fit.reading.as_known
+        said = [(a.item.text, a.trace.text, a.parsed and as_known(a.value)) for a in answers]
         return pd.DataFrame(said, columns=["prompt", "reply", "answer"]).assign(p_error=p_error)
 
     def save(self, path: str | os.PathLike) -> None:

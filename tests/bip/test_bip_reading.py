@@ -156,6 +156,24 @@ def test_furniture_that_only_a_fact_names_is_added():
     assert set(overlooked.question.apartment.places) == set(WARD.question.apartment.places)
 
 
+def test_a_reading_that_leaves_out_a_room_is_refused():
+    sentences, replies = (
+        ("The bathroom has a cabinet.", *WARD.sentences),
+        ("layout.", *WARD.replies),
+    )
+    with pytest.raises(TomutilsError, match="left out the bathroom"):
+        _ = Reading(sentences, WARD.rooms, replies).question
+    whole = Reading(sentences, f"bathroom (cabinet); {WARD.rooms}", replies)
+    assert whole.question.apartment.rooms == ("bathroom", "ward", "pharmacy")
+
+
+def test_a_reader_may_be_given_by_name(model, tmp_path):
+    text, folder = "Lee opens the shed chest.", toys.save(model, tmp_path / "reader")
+    assert bip.read([text], str(folder)) == bip.read([text], model)
+    with pytest.raises(TomutilsError, match=r"Cannot read|Nothing says"):
+        bip.answer(text, reader=folder)
+
+
 def test_a_random_reader_is_shown_and_refused(model, capsys):
     with pytest.raises(TomutilsError, match=r"Cannot read|Nothing says"):
         bip.answer("Lee opens the shed chest. Does he want (a) a rake or (b) a hoe?", reader=model)

@@ -71,7 +71,14 @@ class Reading:
         if found := doubts(self.sentences, list(map(_calls, self.replies))):
             faults = (f'Cannot read the sentence "{said}": {why}.' for said, why in found.items())
             raise TomutilsError(" ".join(faults))
-        return question_of(facts, sources)
+        question = question_of(facts, sources)
+        for room in sorted(rooms_in(" ".join(self.sentences))):
+            if not any(f" {known}".endswith(f" {room}") for known in question.apartment.rooms):
+                raise TomutilsError(
+                    f"Cannot read the text: the reader left out the {room}, and every room can "
+                    "change the answer. Give it a sentence of its own, with its furniture."
+                )
+        return question
 
     def _places(self) -> list[Place]:
         """Those in the list of rooms, and any that only a fact names, with its room."""

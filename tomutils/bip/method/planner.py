@@ -1,6 +1,7 @@
 """Bayesian inverse planning: track each hypothesis's belief, and ask a policy about each step."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -149,12 +150,12 @@ def answer(
     question_text: str | list[Fact],
     policy: Policy | None = None,
     *,
-    reader: LanguageModel | None = None,
+    reader: LanguageModel | str | os.PathLike | None = None,
 ) -> Answer:
     """The likelier option of a question, in the style of MMToM-QA or as a list of facts.
 
-    The default policy needs no model. With a `reader`, the text is in ordinary English, and what
-    that model understood of it is printed.
+    The default policy needs no model. With a `reader`, a model or its name, the text is in ordinary
+    English, and what that model understood of it is printed.
     """
     policy = converted(Function, policy or rational, "policy")
     if isinstance(question_text, list):

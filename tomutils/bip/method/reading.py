@@ -1,11 +1,12 @@
 """A language model reads ordinary English: first the rooms, and then each sentence's facts."""
 
+import os
 from collections.abc import Sequence
 
 from tomutils.bip.data import schema
 from tomutils.bip.data.parser import checked_text
 from tomutils.bip.data.schema import LESSONS, Reading
-from tomutils.engine import LanguageModel
+from tomutils.engine import LanguageModel, load_model
 from tomutils.errors import TomutilsError
 from tomutils.household.words import sentences
 from tomutils.models.backends import LocalBackend, Request
@@ -14,15 +15,16 @@ from tomutils.progress import progress
 MOST_TOKENS = 160  # for the rooms, and for one sentence's facts
 
 
-def read(texts: Sequence[str], model: LanguageModel) -> list[Reading]:
+def read(texts: Sequence[str], model: LanguageModel | str | os.PathLike) -> list[Reading]:
     """What `model` understands of each text. The texts are read side by side."""
     if isinstance(texts, str):
         raise TomutilsError("Give a list of texts, even if there is only one.")
-    split, backend = [tuple(sentences(checked_text(text))) for text in texts], LocalBackend(model)
+    split = [tuple(sentences(checked_text(text))) for text in texts]
     if not all(split):
         raise TomutilsError("There is no question to read in an empty text.")
     for text in texts:
         schema.rooms_grammar(text)  # so that a text of another world is refused before any reading
+    backend = LocalBackend(model if isinstance(model, LanguageModel) else load_model(model))
     longest = Request(0, LESSONS["facts"] + 3 * max(texts, key=len, default=""))
     backend.check_room(longest, MOST_TOKENS)
     width, readings = backend.side_by_side(longest), []

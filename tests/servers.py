@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import requests
 
 from benchmarks.llama_cpp import program
+from tomutils.models.endpoint import GREETING
 
 LLAMA_SERVER = program("llama-server")
 
@@ -57,18 +58,22 @@ def completion(content, finish="stop", tokens=(), usage=None, **message):
 
 
 @contextmanager
-def faulty(respond):
+def faulty(respond, greets=False):
     """`respond(body)` gives a status, a text or else the whole body, and perhaps headers.
 
-    Yields the address, and the requests so far.
+    Yields the address, and the requests so far. Unless it `greets`, an endpoint's opening request
+    is answered for it, and is not listed.
     """
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            seen.append(body | {"authorization": self.headers["Authorization"]})
-            status, data, headers, *_ = *respond(body), {}
+            if body["messages"][0]["content"] == GREETING and not greets:
+                status, data, headers = 200, "Hello.", {}
+            else:
+                seen.append(body | {name.lower(): value for name, value in self.headers.items()})
+                status, data, headers, *_ = *respond(body), {}
             if data is None or isinstance(data, str):
                 data = completion(data) if status == 200 else {"error": {"message": data}}
             self.send_response(status)

@@ -1,4 +1,7 @@
+import json
 import math
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,12 +15,14 @@ import servers
 from servers import completion
 
 from benchmarks.llama_cpp import write_gguf
-from tomutils import TomutilsError, cli, engine
+from tomutils import TomutilsError, cli, engine, games, rote
 from tomutils.games.method.language import Player
 from tomutils.games.method.rollout import matches
-from tomutils.models import endpoint
+from tomutils.models import api_keys, endpoint
 from tomutils.models.backends import LocalBackend, Reply, Request
 from tomutils.models.endpoint import Endpoint
+from tomutils.models.failures import NEUTRAL
+from tomutils.report import Finding
 from tomutils.settings.papers import read_parameters
 from tomutils.storage import cache
 from tomutils.storage.files import cache_dir
@@ -29,7 +34,8 @@ CAPITAL = Request(0, "What is the capital of France?")
 
 @pytest.fixture(autouse=True)
 def key(monkeypatch):
-    monkeypatch.setenv(endpoint.KEY, SECRET)
+    monkeypatch.setenv(api_keys.KEY, SECRET)
+    monkeypatch.delenv(api_keys.ITS_ADDRESS, raising=False)
 
 
 def in_turn(*responses):
@@ -37,9 +43,10 @@ def in_turn(*responses):
     return lambda body: remaining.pop(0)
 
 
-def test_rate_limits_server_errors_and_empty_replies_are_tried_again():
+def test_rate_limits_server_errors_and_empty_replies_are_tried_again(monkeypatch):
     script = in_turn((429, "slow down"), (503, "busy"), (200, None), (200, " "), (200, "F"))
     with servers.faulty(script) as (url, seen):
+        monkeypatch.setenv(api_keys.ITS_ADDRESS, url)
         assert Endpoint(url, "m").ask([ASKED]) == [Reply("F")]
         assert Endpoint(url, "m").ask([ASKED]) == [Reply("F")]
     assert len(seen) == 5
@@ -66,10 +73,11 @@ def test_settings_that_a_server_refuses_are_dropped_for_good():
         refused = [name for name in ("logprobs", "temperature", "max_tokens") if name in body]
         return (400, f"Unsupported parameter: '{refused[0]}'") if refused else (200, "J")
 
-    with servers.faulty(respond) as (url, seen):
+    with servers.faulty(respond, greets=True) as (url, seen):
         speaker = Endpoint(url, "m", use_cache=False)
         assert speaker.ask([SCORED]) == speaker.ask([SCORED]) == [Reply("J")]
-    assert len(seen) == 5
+    assert len(seen) == 6  # three refusals, the greeting and two replies
+    assert speaker.refused == ["logprobs", "max_tokens", "temperature"]
     assert seen[-1]["max_completion_tokens"] == 8
 
 
@@ -85,11 +93,12 @@ def test_settings_that_a_server_refuses_are_dropped_for_good():
         (400, "maximum context length is 512; reduce max_tokens", "too long.*512.*window"),
     ],
 )
-def test_lasting_faults_are_explained_without_the_key(status, said, message):
+def test_lasting_faults_are_explained_without_the_key(status, said, message, monkeypatch):
     with (
         servers.faulty(lambda body: (status, said)) as (url, _),
         pytest.raises(TomutilsError, match=message) as error,
     ):
+        monkeypatch.setenv(api_keys.ITS_ADDRESS, url)
         Endpoint(url, "m").ask([ASKED])
     assert SECRET not in "".join(traceback.format_exception(error.value))
 
@@ -128,9 +137,10 @@ def test_a_fault_that_will_not_pass_soon_is_not_waited_for(response, message):
         (b"<html>Sign in</html>", "Sign in.*/v1"),
     ],
 )
-def test_an_odd_body_is_tried_again_and_then_quoted(body, quoted):
+def test_an_odd_body_is_tried_again_and_then_quoted(body, quoted, monkeypatch):
     script = in_turn(*[(200, body)] * (endpoint.RETRIES + 2), (200, "F"))
     with servers.faulty(script) as (url, _):
+        monkeypatch.setenv(api_keys.ITS_ADDRESS, url)
         with pytest.raises(TomutilsError, match=f"no chat completion.*{quoted}"):
             Endpoint(url, "m").ask([ASKED])
         assert Endpoint(url, "m").ask([ASKED]) == [Reply("F")]
@@ -178,22 +188,150 @@ def test_a_thought_that_the_template_opened_and_the_limit_ended_is_no_reply():
         assert Endpoint(url, "m", thinking_tokens=9).ask([SCORED]) == [Reply()]
 
 
-@pytest.mark.parametrize(
-    ("entry", "served"),
-    [
-        ({"text": "J", "logp": {"J": -0.5, "F": -1.0}}, Reply("J", {"J": -0.5, "F": -1.0})),
-        ({"text": "**J**", "logp": {"F": -12.0}}, Reply("**J**")),
-        ({"text": "analysisF?assistantfinalJ", "logp": {}}, Reply("J")),
-        ({"text": "Hmm. I pick J. Then", "logp": {}}, Reply("F")),
-        ({"text": "", "logp": {}}, Reply("F")),
-    ],
-)
-def test_a_released_cache_entry_is_served_only_where_it_is_right(entry, served):
+def test_a_released_cache_entry_is_not_served_as_it_does_not_say_who_answered():
     text = "Choose.\nI chose ...\n\nReply with the next word alone, one of: J, F."
     settings = {"max_tokens": 8, "temperature": 0.0, "seed": 0, "logprobs": True}
     with servers.faulty(lambda _: (200, "F")) as (url, _):
-        cache.write({cache.key_of("endpoint", url, "m", text, settings): entry})
-        assert Endpoint(url, "m").ask([SCORED]) == [served]
+        cache.write({cache.key_of("endpoint", url, "m", text, settings): {"text": "J", "logp": {}}})
+        assert Endpoint(url, "m").ask([SCORED]) == [Reply("F")]
+
+
+def as_loaded(loaded):
+    """A server that runs the model `loaded[0]`, whatever is asked for. A says J, and B says F."""
+    moves = {"A": "J", "B": "F"}
+    return lambda body: (200, completion(moves[loaded[0]]) | {"model": loaded[0]})
+
+
+def test_replies_are_cached_under_the_model_that_answered():
+    with servers.faulty(as_loaded(loaded := ["A"]), greets=True) as (url, seen):
+        first = Endpoint(url, "B")
+        assert (first.ask([SCORED]), first.name) == ([Reply("J")], "A")
+        loaded[0] = "B"
+        assert Endpoint(url, "B").ask([SCORED]) == [Reply("F")]
+        with pytest.raises(TomutilsError, match="now answers as 'B', and began as 'A'"):
+            first.ask([ASKED])
+        loaded[0], seen[:] = "A", []
+        assert Endpoint(url, "B").ask([SCORED]) == [Reply("J")] and len(seen) == 1
+
+
+def test_results_and_records_name_the_model_that_answered_and_what_it_refused(tmp_path):
+    def respond(body):
+        return (400, "no seed") if "seed" in body else as_loaded(["A"])(body)
+
+    with servers.faulty(respond, greets=True) as (url, _):
+        given = {"base_url": url, "model": "B", "other_models": "none", "out_dir": tmp_path}
+        assert rote.Study(rote.Settings(**given)).naive == "Naive A"
+        for _ in range(2):  # the second time from the cache
+            study = games.Study(games.Settings(**given))
+            played = study.play(study.backend("B"), matches(["ipd"], "cycle", 1), 2)
+            study.report.save("table_toy", played, Finding("measured", "", 1, "toy"))
+            record = json.loads((tmp_path / "games/table_toy.json").read_text())
+            assert set(played.agent) == {"A"}
+            assert record["models"] == {
+                "A": {"name": "A", "endpoint": url, "asked_for": "B", "refused": ["seed"]}
+            }
+
+
+def test_neutral_sampling_settings_are_sent():
+    with servers.faulty(lambda _: (200, "F")) as (url, seen):
+        Endpoint(url, "m").ask([ASKED])
+    neutral = {"top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1, "repeat_penalty": 1}
+    assert neutral.items() <= seen[0].items()
+
+
+@pytest.mark.parametrize(
+    ("unknown", "said", "refused"),
+    [
+        ("top_k", "Unknown parameter: 'top_k'", ["top_k"]),
+        ("top_p", "temperature and top_p cannot both be specified", ["top_p"]),
+        ("top_k", "Bad request", sorted(NEUTRAL)),
+    ],
+)
+def test_a_refused_neutral_setting_costs_neither_the_run_nor_the_temperature(
+    unknown, said, refused
+):
+    with servers.faulty(lambda body: (400, said) if unknown in body else (200, "F")) as (url, seen):
+        speaker = Endpoint(url, "m")
+        assert speaker.ask([ASKED]) == [Reply("F")]
+    assert speaker.refused == refused and seen[-1]["temperature"] == 0
+
+
+def test_replies_at_a_refused_temperature_are_not_served_once_it_is_heeded():
+    def respond(body):
+        return (400, "temperature") if "temperature" in body and said == "J" else (200, said)
+
+    with servers.faulty(respond, greets=True) as (url, _):
+        for said in "JF":
+            assert Endpoint(url, "m").ask([ASKED]) == [Reply(said)]
+
+
+@pytest.mark.parametrize(
+    "said", ["Invalid 'max_output_tokens': below minimum value", "max_tokens must be at least 16"]
+)
+def test_a_server_that_refuses_a_short_limit_plays(said):
+    def respond(body):
+        return (400, said) if body["max_tokens"] < 16 else (200, "F")
+
+    with servers.faulty(respond, greets=True) as (url, _):
+        speaker = Endpoint(url, "m")
+        assert not Player(speaker).play(matches(["rps"], "always_J", 1), 3).regret.any()
+    assert speaker.refused == ["a limit under 16 tokens"]
+
+
+@pytest.mark.parametrize(
+    ("given_for", "base_url", "is_sent"),
+    [
+        ("", "https://api.openai.com/v1", True),
+        ("", "http://api.openai.com/v1", False),
+        ("", "https://api.openai.com.example/v1", False),
+        ("https://Mine.example:443/v1/", "https://mine.example/v2", True),
+        ("https://mine.example/v1", "https://api.openai.com/v1", False),
+        ("http://localhost:8000/v1", "http://localhost:8001/v1", False),
+    ],
+)
+def test_a_key_belongs_to_one_server(given_for, base_url, is_sent, monkeypatch):
+    monkeypatch.setenv(api_keys.ITS_ADDRESS, given_for)
+    assert api_keys.key_for(base_url) == (SECRET if is_sent else "")
+
+
+def test_another_server_gets_nothing_of_an_openai_account(monkeypatch):
+    for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, SECRET)
+    with (
+        servers.faulty(lambda _: (401, "No key"), greets=True) as (url, seen),
+        pytest.raises(TomutilsError, match=r"OPENAI_API_KEY.*OPENAI_BASE_URL"),
+    ):
+        Endpoint(url, "m").ask([ASKED])
+    assert seen and SECRET not in repr(seen)
+
+
+def counting_uncached(window):
+    """A server that cuts prompts to `window` tokens, and counts those not in its last prompt."""
+    last = []
+
+    def respond(body):
+        tokens = re.findall(r"\w+|\S", body["messages"][0]["content"])
+        kept = tokens[-window:]
+        shared, last[:] = len(os.path.commonprefix([kept[:-1], last])), kept  # noqa: RUF071
+        new = len(kept) - shared // 64 * 64  # it caches whole blocks
+        return 200, completion("F" if kept == tokens else "B", usage=new)
+
+    return respond
+
+
+def test_a_server_that_counts_only_uncached_tokens_plays():
+    with servers.faulty(counting_uncached(10_000)) as (url, seen):
+        played = Player(Endpoint(url, "m")).play(matches(["rps"], "always_J", 1), 30)
+    recounts = [body for body in seen if body["max_tokens"] == 16]
+    assert not played.regret.any() and 1 <= len(recounts) <= 10
+
+
+def test_such_a_server_is_still_caught_cutting_a_prompt():
+    with (
+        servers.faulty(counting_uncached(600)) as (url, _),
+        pytest.raises(TomutilsError, match="to 600 tokens"),
+    ):
+        Player(Endpoint(url, "m")).play(matches(["rps"], "always_J", 1), 100)
 
 
 @pytest.mark.parametrize("strategy", ["LM", "QA", "CoT"])
@@ -337,7 +475,8 @@ def shallow_llama(tmp_path_factory):
 
 @pytest.mark.slow
 def test_llama_cpp_gives_the_local_models_log_probabilities(llama, small, monkeypatch):
-    speaker, sent = Endpoint(llama, "small"), []
+    speaker, sent = Endpoint(llama, "another model"), []
+    assert speaker.name.endswith("small.gguf") and not speaker.refused
     complete = speaker._complete
     monkeypatch.setattr(
         speaker, "_complete", lambda said, *how: sent.extend(said) or complete(said, *how)

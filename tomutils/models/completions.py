@@ -67,6 +67,7 @@ class Completion(BaseModel):
     """A body that reports an error, or holds no message, does not validate."""
 
     choices: list[_Choice] = Field(min_length=1)
+    model: str | None = None  # the one that answered
     usage: _Usage | None = None
     error: None = None
 

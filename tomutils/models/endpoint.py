@@ -1,49 +1,64 @@
 """A model behind an OpenAI-compatible chat endpoint, as a backend."""
 
-import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from multiprocessing.pool import ThreadPool
 from typing import Any
+from uuid import uuid4
 
 import openai
 from pydantic import ValidationError
 
 from tomutils.engine.prompts import messages_of
-from tomutils.engine.thoughts import spoken
 from tomutils.errors import TomutilsError
 from tomutils.models import watch
+from tomutils.models.api_keys import key_for
 from tomutils.models.backends import Request
 from tomutils.models.completions import Completion
-from tomutils.models.failures import KEY, Failure
+from tomutils.models.failures import LEAST_LIMIT, NEUTRAL, SHORT_LIMIT, Failure
 from tomutils.models.replies import Reply
 from tomutils.storage import cache
 
 RETRIES, FIRST_WAIT = 5, 0.5  # the wait doubles, unless the server names one
 EMPTY_TRIES, AT_ONCE, TIMEOUT_SECONDS = 3, 4, 600
+GREETING = "Say hello."
+BRIEF = {"max_tokens": LEAST_LIMIT, "temperature": 0.0, "seed": 0}  # where the reply is not read
 
 
 class Endpoint:
-    """Replies are cached by address, model name and request: pass `use_cache=False` if the weights
-    behind a name have changed. `thinking_tokens` are added to every reply's limit.
+    """Replies are cached by address, request, and the model that the server says it runs.
+
+    `thinking_tokens` are added to every reply's limit.
     """
 
     def __init__(
         self, base_url: str, model: str, thinking_tokens: int = 0, use_cache: bool = True
     ) -> None:
-        self.base_url, self.name = base_url, model
+        self.base_url, self.asked_for = base_url, model
         self.thinking_tokens, self.use_cache = thinking_tokens, use_cache
-        self.refused: set[str] = set()
-        self._silence, self._window, self._lock = watch.Silence(), watch.Window(), threading.Lock()
+        self.refused: list[str] = []  # it grows in place, as a run record holds it
+        self._silence, self._window, self._lock = watch.Silence(), watch.Window(), threading.RLock()
+        self._key = key_for(base_url)
         self._client = openai.OpenAI(
             base_url=self.base_url,
-            api_key=os.environ.get(KEY) or "none",  # local servers need no key, but the client does
+            api_key=self._key or "none",  # local servers need no key, but the client does
             max_retries=0,  # it would not retry an error that comes as HTTP 200, nor stop when told
             timeout=TIMEOUT_SECONDS,
         )
+        if not self._key:  # these come from the environment too, and belong with the key
+            self._client.organization = self._client.project = None
+
+    @cached_property
+    def name(self) -> str:
+        """The model that answers. Some servers run the one that they have, whatever is asked for.
+
+        A short request finds that out, and also which settings the server refuses.
+        """
+        greeting = [{"role": "user", "content": GREETING}]
+        return self._complete(greeting, BRIEF, False, threading.Event()).model or self.asked_for
 
     def forget(self) -> None:
         """The server keeps or drops histories as it sees fit."""
@@ -58,7 +73,7 @@ class Endpoint:
         """An error or Ctrl-C ends it at once: nothing waits for a `ThreadPool`'s threads."""
         if any(request.grammar for request in requests):
             raise TomutilsError("Only a local model can be held to a grammar, not an endpoint.")
-        stop = threading.Event()
+        stop, _ = threading.Event(), self.name  # which is found out before the threads need it
         with ThreadPool(AT_ONCE) as pool:
             try:
                 work = pool.imap_unordered(partial(self._numbered, stop), enumerate(requests))
@@ -82,8 +97,8 @@ class Endpoint:
             "seed": request.seed,
             "logprobs": (bool(request.options) and not self.thinking_tokens) or request.weighed,
         }
-        key = cache.key_of("endpoint", self.base_url, self.name, text, settings, *request.earlier)
         messages = [*messages_of(request.earlier), {"role": "user", "content": text}]
+        key = self._cache_key(messages, settings)
         if stored := self._stored(key, request):
             with self._lock:
                 self._silence.note(key, stored, request.is_answered_by(stored))
@@ -91,14 +106,19 @@ class Endpoint:
         for attempt in range(EMPTY_TRIES):
             tried = settings | {"seed": request.seed + attempt}
             completion = self._complete(messages, tried, bool(request.options), stop)
+            if completion.model not in (None, "", self.name):
+                raise self._error(
+                    f"now answers as {completion.model!r}, and began as {self.name!r}. Keep one "
+                    "model loaded, and run again"
+                )
             reply = completion.reply(request.options, bool(self.thinking_tokens))
             if completion.written.strip() or reply.cut_off:
                 break
         reply = replace(reply, tokens=completion.weighed) if request.weighed else reply
         readable = request.is_answered_by(reply)
         with self._lock:
-            whole = "\n".join(message["content"] for message in messages)
-            self._check_whole(key, whole, completion.prompt_tokens)
+            key = self._cache_key(messages, settings)  # more may have been refused meanwhile
+            self._check_whole(key, messages, completion.prompt_tokens, stop)
             if self._silence.note(key, reply, readable):
                 cause = watch.why_unreadable(completion, reply, limit)
                 raise self._error(f"gives no readable answer for model {self.name!r}. {cause}")
@@ -106,27 +126,34 @@ class Endpoint:
                 cache.write({key: asdict(reply)})
         return reply
 
-    def _stored(self, key: str, request: Request) -> Reply | None:
-        """An entry without `cut_off` was stored unread, so it is served only if beyond doubt."""
-        entry = cache.read([key]).get(0) if self.use_cache else None
-        if not entry:
-            return None
-        cut_off, tokens = entry.get("cut_off", True), entry.get("tokens", ())
-        reply = Reply(spoken(entry["text"]), entry["logp"], cut_off, tokens)
-        if "cut_off" not in entry and reply.logp:
-            chosen = reply.choice(request.options)
-            begins = chosen is not None and entry["text"].startswith(request.options[chosen])
-            reply = Reply(reply.text, reply.logp if begins else {}, cut_off=True)
-        return reply if reply.text and request.is_answered_by(reply) is not False else None
+    def _cache_key(self, messages: list[dict], settings: dict[str, Any]) -> str:
+        unheeded = [name for name in ("temperature", "seed", *NEUTRAL) if name in self.refused]
+        models = self.asked_for, self.name
+        return cache.key_of("endpoint", self.base_url, models, messages, settings, unheeded)
 
-    def _check_whole(self, key: str, text: str, tokens: int) -> None:
-        if self._window.was_cut(key, text, tokens):
-            if self.use_cache:  # earlier prompts with this count may have been cut too
-                cache.write(dict.fromkeys(self._window.keys[tokens]))
+    def _stored(self, key: str, request: Request) -> Reply | None:
+        entry = cache.read([key]).get(0) if self.use_cache else None
+        reply = Reply(**entry) if entry else None
+        return reply if reply and request.is_answered_by(reply) is not False else None
+
+    def _check_whole(
+        self, key: str, messages: list[dict], tokens: int, stop: threading.Event
+    ) -> None:
+        def recount() -> int:
+            """With a new line at each end, so that no cache holds it, even if it is cut."""
+            marked, mark = [dict(message) for message in messages], uuid4().hex[:8]
+            marked[0]["content"] = f"{mark}\n{marked[0]['content']}"
+            marked[-1]["content"] += f"\n{mark}"
+            return self._complete(marked, BRIEF, False, stop).prompt_tokens
+
+        text = "\n".join(message["content"] for message in messages)
+        if self._window.was_cut(key, text, tokens, recount):
+            if self.use_cache:
+                cache.write(dict.fromkeys(self._window.doubtful))
             raise self._error(
-                f"cut a prompt of {len(text.split())} words to {tokens} tokens, which loses the "
-                "rules. Raise the server's context length (for Ollama, OLLAMA_CONTEXT_LENGTH), "
-                "or set a window"
+                f"cut a prompt of {len(text.split())} words to {self._window.size} tokens, which "
+                "loses the rules. Raise the server's context length (for Ollama, "
+                "OLLAMA_CONTEXT_LENGTH), or set a window"
             )
 
     def _complete(
@@ -136,28 +163,29 @@ class Endpoint:
         has_options: bool,
         stop: threading.Event,
     ) -> Completion:
-        waits = 0
+        waits, refused = 0, set(self.refused)
         while not stop.is_set():
-            sent = {k: v for k, v in settings.items() if k not in self.refused and v is not False}
-            extra = {"top_logprobs": 20} if "logprobs" in sent and has_options else {}
-            if "max_tokens" not in sent:  # its newer name
-                extra["max_completion_tokens"] = settings["max_tokens"]
-            outcome = self._post(messages, sent | extra)
+            sent = _body(settings, refused, has_options)
+            outcome = self._post(messages, sent)
             if isinstance(outcome, Completion):
+                with self._lock:
+                    self.refused[:] = sorted(refused.union(self.refused))
                 return outcome
             if named := outcome.refused(sent):
-                self.refused |= named
+                refused |= named
             elif outcome.may_pass and waits < RETRIES:
                 stop.wait(max(0, outcome.asked_wait or FIRST_WAIT * 2**waits))
                 waits += 1
             else:
-                raise self._error(outcome.explained(self.name, waits))
+                raise self._error(outcome.explained(self.asked_for, waits))
         raise CancelledError
 
     def _post(self, messages: list[dict], settings: dict[str, Any]) -> Completion | Failure:
         create: Any = self._client.chat.completions.with_raw_response.create
         try:
-            response = create(model=self.name, messages=messages, **settings).http_response
+            response = create(
+                model=self.asked_for, messages=messages, extra_body=settings
+            ).http_response
             return Completion.model_validate_json(response.content)
         except openai.APITimeoutError:
             return Failure(0, f"does not answer within {TIMEOUT_SECONDS} seconds")
@@ -170,8 +198,18 @@ class Endpoint:
         return Failure(response.status_code, self._without_key(response.text), response.headers)
 
     def _without_key(self, text: str) -> str:
-        return text.replace(self._client.api_key, "[key]") if os.environ.get(KEY) else text
+        return text.replace(self._key, "[key]") if self._key else text
 
     def _error(self, problem: str) -> TomutilsError:
         ending = "" if problem.endswith("?") else "."
         return TomutilsError(f"{self.base_url} {problem}{ending} Finished replies are kept.")
+
+
+def _body(settings: dict[str, Any], refused: set[str], has_options: bool) -> dict[str, Any]:
+    """What is sent of `settings` to a server that has `refused` some."""
+    body = {k: v for k, v in (NEUTRAL | settings).items() if k not in refused and v is not False}
+    if "logprobs" in body and has_options:
+        body["top_logprobs"] = 20
+    name = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"  # the newer name
+    body[name] = max(settings["max_tokens"], LEAST_LIMIT if SHORT_LIMIT in refused else 0)
+    return body

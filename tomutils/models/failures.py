@@ -6,10 +6,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from typing import Any
 
-KEY = "OPENAI_API_KEY"
+from tomutils.models.api_keys import ITS_ADDRESS, KEY
+
 LONGEST_WAIT = 120  # seconds
-OPTIONAL = ("logprobs", "temperature", "seed", "max_tokens")  # what a server may refuse
+# With these, a server samples as a local model does. Left out, they may be the checkpoint's own.
+NEUTRAL = {
+    "top_p": 1, "top_k": -1, "min_p": 0, "frequency_penalty": 0, "presence_penalty": 0,
+    "repetition_penalty": 1, "repeat_penalty": 1,
+}  # fmt: skip
+OPTIONAL = ("logprobs", "temperature", "seed", "max_tokens")  # what else a server may refuse
+LEAST_LIMIT = 16  # every server takes a limit of this many tokens
+SHORT_LIMIT = f"a limit under {LEAST_LIMIT} tokens"
 TOO_LONG = r"context.(?:length|size|window)|(?:prompt|input) is too long|max(?:imum)?.model.len"
 UNPAID = r"insufficient.(?:quota|credit|balance)|credit balance|billing_"
 
@@ -23,10 +32,18 @@ class Failure:
     def _says(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.said, re.IGNORECASE))
 
-    def refused(self, sent: Mapping[str, object]) -> set[str]:
+    def refused(self, sent: Mapping[str, Any]) -> set[str]:
+        """What to do without in the next try. Those that change the reply least go first."""
         if self.status not in (400, 403, 422) or self._says(TOO_LONG):
             return set()
-        return {name for name in OPTIONAL if name in sent and self._says(name)}
+        named = {name for name in (*NEUTRAL, *OPTIONAL) if name in sent and self._says(name)}
+        limit = sent.get("max_tokens") or sent["max_completion_tokens"]
+        if neutral := named & NEUTRAL.keys():
+            return neutral
+        if limit < LEAST_LIMIT and self._says(r"max\w*tokens|\b16\b"):
+            return {SHORT_LIMIT}
+        # Some servers do not say which setting they do not know.
+        return named or (set() if self.status == 403 else NEUTRAL.keys() & sent.keys())
 
     @property
     def asked_wait(self) -> float | None:
@@ -59,7 +76,10 @@ class Failure:
         if self.status == 429:
             return f"still limits the rate{tried} ({said}). Rerun later"
         if self.status == 401 or (self.status == 403 and self._says(r"api.?key|auth")):
-            return f"refused the key ({said}). Set the environment variable {KEY}"
+            remedy = (
+                f"Set the environment variables {KEY} to its key and {ITS_ADDRESS} to its address"
+            )
+            return f"refused the key ({said}). {remedy}"
         if self.status < 300:
             hint = "" if self._says("error") else ". Does base_url lack /v1?"
             return f"sends no chat completion for model {model!r}{tried} ({said}){hint}"

@@ -30,7 +30,8 @@ class Loader:
         self.options = self.hardware | {"use_cache": given["use_cache"]}
         self._base_url = given.get("base_url", "")
         self._served = [given.get(role) for role in SERVED if self._base_url]
-        check_distinct(named_models(given | {"tuned_base": None}))
+        check_distinct(compared := named_models(given | {"tuned_base": None}))
+        self._local = [name for name in compared if name not in self._served]
         self._stored = StoredModels(report.replay) if report.replay else None
         # A size's own models are spelt right, and a run may never need them.
         usual = [name for size in SIZES for name in named_models(sized(report.paper, size))]
@@ -68,6 +69,10 @@ class Loader:
         """The folder of a whole model that `make` derives from model `name`."""
         return self._stored.derive(name, recipe, make) if self._stored else str(make())
 
+    def label(self, name: str) -> str:
+        """What results call model `name`. At an endpoint, that is the model that answers."""
+        return short(Endpoint(self._base_url, name).name if name in self._served else name)
+
     def backend(
         self,
         name: str,
@@ -79,6 +84,9 @@ class Loader:
         """The endpoint if it serves `name`. With any `options` of `load`, the model is local."""
         use_cache = cached and self.settings.use_cache
         if name in self._served and not options:
-            self.report.uses_endpoint(short(name), name, self._base_url)
-            return Endpoint(self._base_url, name, thinking_tokens, use_cache)
+            served = Endpoint(self._base_url, name, thinking_tokens, use_cache)
+            check_distinct([served.name, *self._local])
+            details = {"asked_for": name, "refused": served.refused}
+            self.report.uses_endpoint(short(served.name), served.name, self._base_url, **details)
+            return served
         return LocalBackend(self.load(name, label, use_cache=use_cache, **options), thinking_tokens)

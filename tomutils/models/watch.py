@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Callable
 
 from tomutils.models.completions import Completion
 from tomutils.models.replies import Reply
 
 MOST_BLANK, MOST_UNREADABLE = 4, 10
 SMALLEST_WINDOW = 32  # a lower count of a prompt's tokens is a placeholder
+GROWTH = 1.25  # a prompt is counted again once it is this much longer than the last that was
 
 
 class Silence:
@@ -41,17 +43,42 @@ def why_unreadable(completion: Completion, reply: Reply, limit: int) -> str:
 
 
 class Window:
-    """Some servers, such as Ollama, drop the start of a long prompt and say nothing."""
+    """Some servers, such as Ollama, drop the start of a long prompt and say nothing.
+
+    A low count of a prompt's tokens is a sign of that, but some servers leave out those that they
+    have cached. So the prompt is then counted again, in a form that no cache holds.
+    """
 
     def __init__(self) -> None:
+        self.doubtful: list[str] = []  # after a cut, the keys of prompts that may have been cut too
+        self.size = 0  # of the last prompt that was counted again, in tokens
         self._shortest: dict[int, str] = {}  # of the prompts with each count of tokens
-        self.keys: dict[int, list[str]] = {}  # of them all
+        self._keys: dict[int, list[str]] = {}  # of them all
+        self._words = 0  # in the last prompt that was counted again, and found whole
 
-    def was_cut(self, key: str, text: str, tokens: int) -> bool:
+    def was_cut(self, key: str, text: str, tokens: int, recount: Callable[[], int]) -> bool:
+        words = len(text.split())
+        if self._words:  # its counts say nothing, so a growing text is counted now and then
+            self.doubtful.append(key)
+            if words < GROWTH * self._words:
+                return False
+            tokens = self.size
+        elif self._looks_cut(key, text, tokens):
+            self.doubtful = list(self._keys[tokens])
+        else:
+            return False
+        self.size = recount()
+        is_no_longer = self.size == tokens if self._words else self.size <= tokens
+        if is_no_longer or self.size < 0.9 * words:
+            return True
+        self._words, self.doubtful = words, []
+        return False
+
+    def _looks_cut(self, key: str, text: str, tokens: int) -> bool:
         """Whether the server counted fewer tokens than words, or no more as a text has grown."""
         if tokens < SMALLEST_WINDOW:
             return False
-        self.keys.setdefault(tokens, []).append(key)
+        self._keys.setdefault(tokens, []).append(key)
         short, long = sorted([self._shortest.get(tokens, text), text], key=len)
         self._shortest[tokens] = short
         shared = len(os.path.commonprefix([short, long]))  # noqa: RUF071

@@ -101,8 +101,8 @@ class Report:
             **details,
         }
 
-    def uses_endpoint(self, label: str, name: str, base_url: str) -> None:
-        self._models[label] = {"name": name, "endpoint": base_url}
+    def uses_endpoint(self, label: str, name: str, base_url: str, **details: object) -> None:
+        self._models[label] = {"name": name, "endpoint": base_url, **details}
 
     def save(
         self,

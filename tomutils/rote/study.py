@@ -58,7 +58,7 @@ class Study:
         self.loader = Loader(self.report)
         path = in_use(settings).get("trajectories")
         self.own = read_episodes(path) if path else []
-        name = short(settings.model)
+        name = self.loader.label(settings.model)
         self.python, self.naive = f"ROTE, Python by {name}", f"Naive {name}"
         self.planner = f"AutoToM-style {name}"
         if base := in_use(settings).get("tuned_base"):

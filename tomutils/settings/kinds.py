@@ -84,7 +84,7 @@ def _url(value: object) -> str:
     if not re.fullmatch(r"https?://[^\s@?#/]+[^\s@?#]*", str(value).strip()):
         raise TomutilsError(
             "Parameter base_url must be like http://localhost:8000/v1, with no password or query. "
-            "Put the key in the environment variable OPENAI_API_KEY."
+            "Put the key in OPENAI_API_KEY, and the address that it is for in OPENAI_BASE_URL."
         )
     return str(value).strip().rstrip("/")
 

@@ -144,7 +144,7 @@ def test_iia_counts_only_swaps_that_should_change_the_answer(case):
     assert all(
         base.value != source.value for base, source in changing_swaps(verified, verified, 50)
     )
-    nothing = Alignment(case.subject, Site("last", 1, 1), torch.zeros(1, WIDTH))
+    nothing = Alignment(case.subject, Site("last", 1, 1), torch.empty(0, WIDTH))
     assert case.iia(nothing)["iia"] == 0
     top = replace(case.subject, layers=(3,))
     answers = ask(top, [answer.item for answer in verified])

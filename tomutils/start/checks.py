@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 
 import pandas as pd
 import torch
@@ -50,11 +51,13 @@ def check_model(model: LanguageModel) -> pd.DataFrame:
 
 def _bos(model: LanguageModel) -> Result:
     bos = model.tokenizer.bos_token_id
-    raw, chat = engine.encode(model, SHORT).ids, engine.encode_chat(model, SHORT).ids
+    raw = chat = engine.encode(model, SHORT).ids
+    with suppress(TomutilsError):  # a faulty template has a check of its own
+        chat = engine.encode_chat(model, SHORT).ids
     if (bos, bos) in (raw[:2], chat[:2]):
         return FAILS, "A prompt begins with two BOS tokens. Remove one from the chat template."
     if raw[0] == bos:
-        return OK, f"Every prompt begins with one {model.tokenizer.bos_token}."
+        return OK, f"Raw text begins with one {model.tokenizer.bos_token}."
     return OK, "The tokenizer adds none to raw text, so neither do we."
 
 

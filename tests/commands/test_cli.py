@@ -52,6 +52,9 @@ def test_a_failed_run_keeps_the_earlier_notebook(tmp_path, capsys):
     assert main(["run", "own.ipynb", "-p", "seed", "1"]) == 1
     assert "ZeroDivisionError" in capsys.readouterr().err
     assert result.read_bytes() == before
+    assert main(["run", "own.ipynb", "-p", "seed", "2"]) == 0
+    (kept,) = tmp_path.glob("runs/quick/earlier/*/notebooks/own.ipynb")
+    assert kept.read_bytes() == before != result.read_bytes()
 
 
 SAVING = """

@@ -61,3 +61,15 @@ def test_each_result_says_whether_it_was_stored_or_measured():
     page = BeautifulSoup((out / "index.html").read_text(encoding="utf-8"), "html.parser")
     assert [row.find(class_="aside").text.strip("()") for row in page("summary")] == origins
     assert json.loads((out / "games/table_stored.json").read_text())["settings"]["size"] == "cpu"
+
+
+def test_a_timeline_has_the_origin_of_the_curves_that_it_reads():
+    curve = {"subject": "m", "n_layers": 2, "series": "full residual", "layer": [0, 1], "n": 12}
+    live, stored = (
+        lookback.Study(lookback.Settings.from_notebook({"live": flag, "out_dir": "mine"}))
+        for flag in (True, False)
+    )
+    table = pd.DataFrame(curve | {"iia": [0, 1]})
+    live.report.save("answer_pointer", table, Finding("measured", "", 12, "m"))
+    lookback.timeline.save_timeline(stored, {"answer_pointer": "Pointer"})
+    assert set(pd.read_csv("mine/scorecard.csv").origin) == {"measured, size quick"}

@@ -81,8 +81,11 @@ def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:
                 said = plan.summary() if plan.stored_under else []
                 print(f"Running {notebook.stem}.", *said, sep="\n  ", flush=True)
                 started = time.monotonic()
+                target = out_dir / "notebooks" / notebook.name
+                if not plan.stored_under:  # its results may be in the executed notebook alone
+                    keeping.set_notebook_aside(target, Parameters.of(notebook).passed(values))
                 with runs.running(notebook):
-                    execute(notebook, values, out_dir / "notebooks" / notebook.name, sys.stderr)
+                    execute(notebook, values, target, sys.stderr)
                 seconds = time.monotonic() - started
                 print(f"\rFinished {notebook.stem} in {seconds:.0f} s", flush=True)
         finally:

@@ -115,18 +115,20 @@ class Report:
         summary: pd.DataFrame | None = None,
         shown: bool = True,
         keys: Keys | None = None,
+        origin: str = "",
     ) -> None:
         """Write an exhibit, update the scorecard, and show the figure and the verdict.
 
         A `summary` is a long table laid out for reading. It is shown, and is the Markdown file.
         A figure that is not to be `shown` is only written. `keys` say how `tomutils compare`
         pairs the rows of `items`; a paper's own exhibits have theirs in its table of claims.
+        An `origin` is for an exhibit whose numbers do not come from where the notebook's do.
         """
         claim = self._claims.get(_plain_name("exhibit", slug), dict.fromkeys(CLAIM, ""))
         row = {"id": f"{self.paper}.{slug}", **claim, **asdict(finding)}
         row["headline"] = slug in self._headlines
         stem = self.settings.out_dir / self.paper / slug
-        record = self._record(row, figure)
+        record = self._record(row, figure) | ({"origin": origin} if origin else {})
         if keys and items is not None:
             for name in {*keys.groups, *keys.item} - {*items}:
                 raise unknown("column of items", name, map(str, items.columns))

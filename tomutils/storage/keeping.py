@@ -71,3 +71,12 @@ def set_aside(out_dir: Path, stem: Path, new: Mapping[str, Any]) -> Path | None:
             write_together({folder / "scorecard.csv": runs.scorecard(folder)})
             return folder
     return None
+
+
+def set_notebook_aside(executed: Path, parameters: Mapping[str, Any]) -> None:
+    """Copy a run's `executed` notebook if papermill gave it other parameters than these."""
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        old = json.loads(data := executed.read_bytes())["metadata"]["papermill"]
+        if old["parameters"] | {"out_dir": ""} != {**parameters, "out_dir": ""}:
+            folder = executed.parents[1] / EARLIER / re.sub(r"[^\w-]", "", old["start_time"][:19])
+            write_together({folder / "notebooks" / executed.name: data})

@@ -127,6 +127,8 @@ def origin(record: dict) -> str:
     """Whether the answers behind an exhibit were stored or measured, and at which size."""
     if record["scorecard"].get("verdict") == "not run":
         return ""
+    if "origin" in record:
+        return record["origin"]
     if stored := record.get("measurements"):
         is_mixed = stored.get("live") or stored.get("changed_model")
         return f"{'stored and measured' if is_mixed else 'stored'}, size {stored['size']}"

@@ -12,6 +12,7 @@ from tomutils.lookback.method.sweeps import FULL
 from tomutils.lookback.results.verdicts import MIN_PAIRS, window
 from tomutils.lookback.study import Study
 from tomutils.report.exhibits import Finding
+from tomutils.storage import runs
 
 __all__ = ["save_timeline"]
 
@@ -63,4 +64,8 @@ def save_timeline(study: Study, names: Mapping[str, str]) -> None:
         notes.append(f"Not yet run: {', '.join(sorted(unrun))}.")
     finding = Finding("measured", texts[lead], int(counts[lead]), lead, " ".join(notes))
     windows = windows.assign(label=windows.experiment.map(names))
-    study.report.save("timeline", windows, finding, figure=timeline_figure(windows, names))
+    rows = runs.rows(study.settings.out_dir)
+    origins = (rows.get(f"lookback.{slug}", {}).get("origin") for slug in names)
+    origin = "; ".join(dict.fromkeys(filter(None, origins)))  # that of the curves
+    figure = timeline_figure(windows, names)
+    study.report.save("timeline", windows, finding, figure=figure, origin=origin)

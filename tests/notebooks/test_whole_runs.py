@@ -107,6 +107,8 @@ def test_the_large_sizes_run_with_stand_in_models_and_own_data(toy, tmp_path):
             counts = {n: min(v, large[n]) for n, v in quick.items() if type(v) is int}
             models = {name: "toy <b>" for name, v in large.items() if name.endswith("model") and v}
             settings = counts | toy | models | SMALL | data | {"size": size}
+            if size == "paper" and paper in ("lookback", "ood"):
+                settings["tuned_base"] = "none"
             runs.append(start([number], size, settings))
         finish(*runs)
 
@@ -115,6 +117,8 @@ def test_the_large_sizes_run_with_stand_in_models_and_own_data(toy, tmp_path):
     assert paper.verdict["games.table_reasoning_model"] == "measured"
     record = json.loads((tmp_path / "paper/bip/table_main.json").read_text())
     assert (record["settings"]["size"], record["settings"]["paper_format"]) == ("paper", True)
+    subjects = pd.read_csv("paper/lookback/answer_pointer.csv").subject
+    assert set(subjects) == {"toy <b>, pretrained, 0-shot"}
     assert "your stories" in gpu.our_value["lookback.answer_pointer"]
     assert gpu.n["bip.table_main"] == 2 and "your questions" in gpu.model["bip.table_main"]
     assert set(pd.read_csv("gpu/games/table_prompting.csv").game) == {"teamwork"}

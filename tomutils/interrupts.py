@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from types import FrameType
 
 STOPPED = (
-    "Stopped. Run the cell again to go on. What a model has finished comes from the cache, "
-    "unless use_cache is False, and other work starts again."
+    "Stopped. Run the cell again to go on. A model's finished answers are kept, unless "
+    "use_cache is False, and so are a study's matches without a model. Other work starts again."
 )
 PATIENCE = 60  # seconds, after which a further interrupt stops even an import
 

@@ -202,3 +202,22 @@ def test_the_bar_says_who_plays_which_game(monkeypatch):
     monkeypatch.setattr(rollout, "progress", lambda label, _: labels.append(label) or tqdm())
     match("Tabular", game="rps", rounds=1)
     assert labels == ["Tabular plays rps"]
+
+
+def test_interrupted_play_without_a_model_goes_on_where_it_stopped(tmp_path, monkeypatch):
+    study, seated = games.Study(games.Settings(out_dir=tmp_path)), []
+    whole = study.classical(study.matches(["rps"], ["cycle"], 6), 5, ["Tabular"])
+    tabular = games.CLASSICAL["Tabular"]
+
+    def interrupted_once(seats):
+        seated.append(len(seats))
+        if len(seated) == 3:
+            raise KeyboardInterrupt
+        return tabular(seats)
+
+    monkeypatch.setitem(games.CLASSICAL, "Tabular", interrupted_once)
+    monkeypatch.setattr("tomutils.games.study.SIDE_BY_SIDE", 2)
+    with pytest.raises(KeyboardInterrupt):
+        study.classical(study.matches(["rps"], ["cycle"], 6), 5, ["Tabular"])
+    resumed = study.classical(study.matches(["rps"], ["cycle"], 6), 5, ["Tabular"])
+    assert seated == [2, 2, 2, 2] and resumed.equals(whole)

@@ -95,6 +95,8 @@ def test_rules_that_compare_experiments():
     assert verdicts.needs_attention(FULL)(late)[0] == "reproduced"
     assert verdicts.needs_attention(FULL)(flat)[0] == "inconclusive"
     assert verdicts.needs_attention(FULL)(sweep_of([20] * 4))[0] == "not reproduced"
+    unfrozen = verdicts.judge(flat, verdicts.control_for([early]))
+    assert unfrozen.our_value.startswith("IIA 0.00") and unfrozen.ci_low == 0  # on one scale
     experiments = {"a": [early], "b": [flat]}
     assert verdicts.joint_finding(experiments, ["a"]).verdict == "reproduced"
     assert verdicts.joint_finding(experiments, ["a", "b"]).verdict == "not reproduced"

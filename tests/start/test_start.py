@@ -70,6 +70,7 @@ def known_models(monkeypatch):
 @pytest.mark.parametrize("size", ["quick", "cpu"])
 def test_on_its_own_machine_the_estimate_is_the_measurement(size, known_models, monkeypatch):
     measured = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str}).query("size == @size")
+    measured = measured.dropna(subset="peak_gb")  # an estimate starts only from a whole row
     numbers = [path.stem.partition("_")[0] for path in sorted(NOTEBOOKS.glob("*.ipynb"))]
     for (speed, each), own in measured.groupby(["gflops", "weight_bytes"]):
         monkeypatch.setattr(costs, "gflops", lambda device, dtype, speed=speed: speed)

@@ -31,7 +31,7 @@ class Settings(BaseSettings):
         "your own payoff matrices, in place of the paper's: see docs/own-data.md", None
     )
     base_url: Url = setting(
-        "an OpenAI-compatible endpoint that serves `model`; its key is OPENAI_API_KEY", None
+        "an OpenAI-compatible endpoint that serves `model`: see docs/replies.md", None
     )
     thinking_tokens: CountOrZero = setting("room for `model` to think before each written reply", 0)
     window: CountOrZero = setting("the most rounds of history shown; 0 shows all", 0)

@@ -21,6 +21,8 @@ from tomutils.report.exhibits import Finding, Report
 from tomutils.report.verdicts import Evidence, judged
 from tomutils.settings.base import in_use
 
+SIDE_BY_SIDE = 200  # matches without a model, which is as many as an interrupt can lose
+
 
 class Study:
     def __init__(self, settings: Settings) -> None:
@@ -30,6 +32,9 @@ class Study:
         self.own = read_games(path) if (path := in_use(settings).get("games_file")) else []
         self.games = self.own or [GAMES[name] for name in PAPER_GAMES]
         self.parameters: dict[str, int] = {}  # of each local model that has been loaded
+        self._by_name: list[Match] = []  # the latest schedule, if its partners are all ours
+        self._interrupted: object = None  # what `classical` was last asked
+        self._rows: dict[str, list] = {}  # and each agent's rows, until it has finished
 
     def load(self, name: str, label: str = "", adapter: Path | None = None) -> engine.LanguageModel:
         return self._counted(self.loader.load(name, label, adapter=adapter), label)
@@ -58,8 +63,10 @@ class Study:
     def matches(
         self, games: Sequence[str | Game], partners: Iterable[str | Partner], episodes: int
     ) -> list[Match]:
-        seed = self.settings.seed
-        return [m for partner in partners for m in rollout.matches(games, partner, episodes, seed)]
+        seed, partners = self.settings.seed, list(partners)
+        found = [m for partner in partners for m in rollout.matches(games, partner, episodes, seed)]
+        self._by_name = found if all(isinstance(partner, str) for partner in partners) else []
+        return found
 
     def play(
         self,
@@ -90,8 +97,14 @@ class Study:
     def classical(
         self, schedule: Sequence[Match], rounds: int, agents: Iterable[str] = tuple(CLASSICAL)
     ) -> pd.DataFrame:
-        played = [
-            rollout.play(CLASSICAL[name], schedule, rounds, who=name).assign(agent=name)
-            for name in agents
-        ]
+        """An interrupted call goes on where it stopped, unless a partner's code is the user's."""
+        asked = rounds, [(m.game, m.family, m.episode, m.seed) for m in schedule]
+        if schedule is not self._by_name or asked != self._interrupted:
+            self._rows.clear()
+        self._interrupted, played = asked, []
+        for name in agents:
+            agent, done = CLASSICAL[name], self._rows.setdefault(name, [])
+            rows = rollout.play(agent, schedule, rounds, SIDE_BY_SIDE, who=name, finished=done)
+            played.append(rows.assign(agent=name))
+        self._rows.clear()
         return pd.concat(played).assign(strategy="")

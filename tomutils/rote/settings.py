@@ -32,7 +32,7 @@ class Settings(BaseSettings):
     play_dir: PathOrNone = setting('recorded play; by default the folder "play" in out_dir', None)
     partnr_dir: PathOrNone = setting("a folder of Partnr logs, one .json.gz for each episode", None)
     base_url: Url = setting(
-        "an OpenAI-compatible endpoint that serves `model`; its key is OPENAI_API_KEY", None
+        "an OpenAI-compatible endpoint that serves `model`: see docs/replies.md", None
     )
     thinking_tokens: CountOrZero = setting("room for `model` to think before each written reply", 0)
     paper_format: Flag = setting(

@@ -86,18 +86,24 @@ def play(
     oracle: bool = False,
     *,
     who: str = "The agent",
+    finished: list[list] | None = None,
 ) -> pd.DataFrame:
     """A row for each round of each match. The progress bar names the agent as `who`.
 
     An unreadable move is never guessed at. The referee plays a random action in its place, so
     that the game can go on, and marks the round.
+
+    Each group of matches adds its rows to `finished`. Given that list again after an interrupt,
+    the same call goes on from there.
     """
     rounds = converted(Index, rounds, "rounds")
     _check_schedule(schedule)
     size, solved = converted(Count, side_by_side or len(schedule), "side_by_side"), _Solved()
-    rows, games = [], ", ".join(dict.fromkeys(match.game.name for match in schedule))
-    with progress(f"{who} plays {games}", rounds * len(schedule)) as bar:
-        for group in groups(schedule, size):
+    games = ", ".join(dict.fromkeys(match.game.name for match in schedule))
+    finished = [] if finished is None else finished
+    done = sum(map(len, finished))
+    with progress(f"{who} plays {games}", rounds * len(schedule), done) as bar:
+        for group in groups(schedule, size)[len(finished) :]:
             records = [_Record(match, rounds, solved) for match in group]
             turns = iter(agent([record.seat for record in records]))
             for _ in range(rounds):
@@ -108,8 +114,8 @@ def play(
                 for record, move, action in zip(records, moves, theirs, strict=True):
                     record.add(move, action)
                 bar.update(len(group))
-            rows += [row for record in records for row in record.rows]
-    return pd.DataFrame(rows)
+            finished.append([row for record in records for row in record.rows])
+    return pd.DataFrame([row for rows in finished for row in rows])
 
 
 def groups(items: Sequence[T], most: int) -> list[Sequence[T]]:

@@ -107,32 +107,29 @@ def follows(earlier: Sequence[Sweep]) -> Rule:
 
 
 def control_for(effect: Sequence[Sweep]) -> Rule:
-    """The share of pairs that the patch leaves alone, at its best layer. The control is that share
-    in `effect`, so this says nothing of a subject that does not show the effect."""
+    """That the patch's IIA stays low, even at its best layer. The control is the IIA in `effect`,
+    so this says nothing of a subject that does not show the effect."""
 
     def read(sweep: Sweep) -> tuple[Evidence, str]:
-        shown = _same_subject(effect, sweep)
-        ours, theirs = (share(~own.held_out().hit.astype(bool)) for own in (sweep, shown))
-        lacking = not share(shown.held_out().hit).low > 0.5
-        fault = "the effect that this controls for was not found" * lacking
+        ours, theirs = (share(own.held_out().hit) for own in (sweep, _same_subject(effect, sweep)))
+        fault = "the effect that this controls for was not found" * (not theirs.low > 0.5)
         return evidence_of(sweep, ours, theirs, [fault]), _window(sweep)[1]
 
-    return Reading(read)
+    low = USUAL._replace(threshold=1 - THRESHOLD, control="the effect's IIA", side="below")
+    return Reading(read, low)
 
 
 def needs_attention(series: str) -> Rule:
-    """The share of answers that a knockout from the first layer breaks. The control starts it at
-    the last layer measured."""
+    """That a knockout from the first layer leaves under half of the answers right. The control
+    starts it at the last layer measured."""
 
     def read(sweep: Sweep) -> tuple[Evidence, str]:
         own = sweep.trials[sweep.trials.series == series]
-        first, last = (own[own.layer == at].hit for at in (own.layer.min(), own.layer.max()))
-        text = (
-            f"accuracy {bracketed(share(first))} with {series} blocked from layer {own.layer.min()}"
-        )
-        return evidence_of(sweep, share(~first.astype(bool)), share(~last.astype(bool))), text
+        first, last = (share(own[own.layer == at].hit) for at in (own.layer.min(), own.layer.max()))
+        text = f"accuracy {bracketed(first)} with {series} blocked from layer {own.layer.min()}"
+        return evidence_of(sweep, first, last), text
 
-    return Reading(read, Claim("share of answers broken", 0.5, "the latest knockout", USUAL.needs))
+    return Reading(read, Claim("accuracy", 0.5, "the latest knockout", USUAL.needs, side="below"))
 
 
 def _read(sweep: Sweep, rule: Reading, claim: Claim) -> tuple[Evidence, str]:

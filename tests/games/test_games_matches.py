@@ -199,7 +199,7 @@ def test_a_board_refuses_an_unknown_partner_at_once():
 
 def test_the_bar_says_who_plays_which_game(monkeypatch):
     labels = []
-    monkeypatch.setattr(rollout, "progress", lambda label, _: labels.append(label) or tqdm())
+    monkeypatch.setattr(rollout, "progress", lambda label, *_: labels.append(label) or tqdm())
     match("Tabular", game="rps", rounds=1)
     assert labels == ["Tabular plays rps"]
 

@@ -51,7 +51,8 @@ def gallery(run: Path) -> str:
         "# Gallery",
         f"Every exhibit at size `{sizes}`, written by `make figures`. "
         "[scorecard.csv](scorecard.csv) has the same rows, and "
-        "[docs/outputs.md](../docs/outputs.md) describes the files.",
+        "[docs/outputs.md](../docs/outputs.md) describes the files. "
+        "`make run` also writes each item's result.",
     ]
     for row in (found[name]["scorecard"] for name in order if name in found):
         stem, text = (
@@ -80,7 +81,8 @@ def gallery(run: Path) -> str:
 def publish(run: Path, root: Path = CHECKOUT) -> None:
     """Store the notebooks that `run` holds, with their exhibits. The others stay as they are.
 
-    Nothing is replaced until everything has been checked.
+    Per-item files stay out, to keep a clone light. Nothing is replaced until everything has been
+    checked.
     """
     if unfinished := sorted(run.glob("notebooks/*.unfinished.ipynb")):
         raise TomutilsError(f"{unfinished[0]} did not finish. Run it again.")
@@ -103,7 +105,7 @@ def publish(run: Path, root: Path = CHECKOUT) -> None:
     for record in stored:
         for old in (figures / record.parent.name).glob(f"{record.stem}.*"):
             old.unlink()
-    leave = shutil.ignore_patterns("notebooks", "index.html", ".*")
+    leave = shutil.ignore_patterns("notebooks", "index.html", ".*", "*.items.csv")
     shutil.copytree(run, figures, ignore=leave, dirs_exist_ok=True)
     (figures / "scorecard.csv").write_bytes(scorecard(figures))
     texts[figures / "README.md"] = gallery(figures)

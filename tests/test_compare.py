@@ -1,4 +1,4 @@
-import shutil
+from itertools import product
 from types import SimpleNamespace
 
 import pandas as pd
@@ -10,13 +10,9 @@ from tomutils import TomutilsError
 from tomutils.cli import main
 from tomutils.compare import compare
 from tomutils.redraw import redraw
-from tomutils.report import pairing
 from tomutils.report.exhibits import Finding, Keys, Report
-from tomutils.storage.files import CHECKOUT
-from tomutils.storage.runs import records
 
 EPISODES = Keys(["agent", "game"], ["episode"])
-FIGURES = CHECKOUT / "figures"
 
 
 def saved(folder, model, items, verdict="measured", keys=EPISODES, **settings):
@@ -113,28 +109,17 @@ def test_the_settings_that_differ_come_first(tmp_path, capsys):
 
 
 def test_a_predictor_is_not_averaged_with_its_baselines(tmp_path):
-    for run in "ab":
-        (tmp_path / run / "games").mkdir(parents=True)
-        for path in FIGURES.glob("games/table_predicting_people.*"):
-            shutil.copy(path, tmp_path / run / "games")
-    items = pd.read_csv(path := tmp_path / "b/games/table_predicting_people.items.csv")
-    items.loc[items.predictor.str.contains("SmolLM"), "accuracy"] -= 0.3
-    items.to_csv(path, index=False)
+    names = ["model", "Repeat last", "Frequency table"]
+    items = pd.DataFrame(
+        product(names, ["bot"], range(3)), columns=["predictor", "partner", "episode"]
+    )
+    for run, loss in (("a", 0), ("b", 0.3)):
+        own = items.assign(accuracy=0.6 + items.episode / 10 - loss * (items.predictor == "model"))
+        report = Report("games", SimpleNamespace(out_dir=tmp_path / run))
+        report.save("table_predicting_people", own, Finding("measured", "", 3, "m"), items=own)
     found = compare([tmp_path / "a", tmp_path / "b"], tmp_path / "out").differences
-    is_model = found.group.str.contains("SmolLM")
-    assert set(found.difference[is_model].round(9)) == {-0.3}
-    assert set(found.difference[~is_model].round(9)) == {0}
-
-
-def test_every_exhibit_with_outcomes_declares_keys_that_tell_its_items_apart():
-    for record in records(FIGURES):
-        name = record["scorecard"]["id"]
-        if not (path := FIGURES / f"{name.replace('.', '/')}.items.csv").exists():
-            continue
-        items, keys = pd.read_csv(path), pairing.keys_of(record)
-        # A weighted sample was chosen by its outcome, so two models' are not paired.
-        assert bool(keys) == (bool({*items} & {*pairing.OUTCOMES}) and "weight" not in items), name
-        assert not (keys and items.duplicated([*keys.groups, *keys.item]).any()), name
+    assert found.group.tolist() == [f"predictor {name}; partner bot" for name in names]
+    assert found.difference.tolist() == pytest.approx([-0.3, 0, 0])
 
 
 def test_items_that_their_keys_leave_alike_are_not_averaged(tmp_path):

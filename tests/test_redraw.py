@@ -8,6 +8,8 @@ import pytest
 from tomutils import TomutilsError
 from tomutils.cli import main
 from tomutils.lookback.figures import curves_figure, paper_peak, paper_window
+from tomutils.ood import calibration
+from tomutils.ood.figures import SIMULATION
 from tomutils.redraw import DRAWINGS, figure_ids, redraw
 from tomutils.report import plots
 from tomutils.report.display import png_of
@@ -59,8 +61,23 @@ def twin(tmp_path_factory):
     return shutil.copytree(REFERENCE, tmp_path_factory.mktemp("runs") / "twin")
 
 
-def test_a_figure_that_needs_its_items_says_when_they_are_missing(tmp_path):
-    shutil.copytree(REFERENCE / "ood", tmp_path / "ood", ignore=shutil.ignore_patterns("*.items.*"))
+def test_a_calibration_that_was_saved_without_its_points_is_drawn_from_its_items(tmp_path):
+    names = {
+        "method": SIMULATION,
+        "scores": "raw",
+        "prompts": "shifted",
+        "task": "T",
+        "setting": "S",
+    }
+    items = pd.DataFrame({"correct": [True, True, True, False] * 5, "p": 0.9, "weight": 1.0})
+    items = items.assign(**names, subject="toy")
+    report = Report("ood", SimpleNamespace(out_dir=tmp_path))
+    errors, finding = calibration.table(items), Finding("measured", "", 20, "toy")
+    report.save("fig_calibration", errors, finding, items=items, figure=plots.empty("Title", ""))
+    lines = [line for ax in redraw("ood.fig_calibration", tmp_path).axes for line in ax.lines]
+    (points,) = (line.get_xydata() for line in lines if line.get_label() == "shifted")
+    assert points.ravel().tolist() == pytest.approx([0.9, 0.75])
+    (tmp_path / "ood/fig_calibration.items.csv").unlink()
     with pytest.raises(TomutilsError, match=r"items\.csv is missing"):
         redraw("ood.fig_calibration", tmp_path)
 

@@ -1,3 +1,4 @@
+import subprocess
 from types import SimpleNamespace
 
 import nbformat
@@ -8,6 +9,7 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 from scripts.publish import publish
 from tomutils import TomutilsError
 from tomutils.report.exhibits import Finding, Report
+from tomutils.storage.files import CHECKOUT
 
 
 def finished_run(root, code="x", printed="tea"):
@@ -20,7 +22,8 @@ def finished_run(root, code="x", printed="tea"):
     cells = [injected, new_code_cell(code, outputs=outputs)]
     nbformat.write(new_notebook(cells=cells), run / "notebooks/01.ipynb")
     report = Report("lookback", SimpleNamespace(out_dir=run, size="cpu"))
-    report.save("behaviour", pd.DataFrame({"n": [7]}), Finding("measured", "0.5", 7, "toy"))
+    table = pd.DataFrame({"n": [7]})
+    report.save("behaviour", table, Finding("measured", "0.5", 7, "toy"), items=table)
     return run
 
 
@@ -30,6 +33,7 @@ def test_outputs_are_stored_without_debris(tmp_path):
     assert [output.text for output in cell.outputs] == ["tea"]
     assert "toy, n = 7: 0.5" in (tmp_path / "figures/README.md").read_text()
     assert (tmp_path / "figures/lookback/behaviour.csv").read_text() == "n\n7\n"
+    assert not list(tmp_path.glob("figures/*/*.items.csv"))
 
 
 def test_a_run_of_other_code_is_refused(tmp_path):
@@ -59,3 +63,11 @@ def test_an_unfinished_run_is_refused(tmp_path):
     (run / "notebooks/02.unfinished.ipynb").touch()
     with pytest.raises(TomutilsError, match="did not finish"):
         publish(run, tmp_path)
+
+
+def test_a_clone_is_light():
+    listed = subprocess.run(["git", "ls-files", "-z"], cwd=CHECKOUT, capture_output=True, text=True)
+    if listed.returncode or not listed.stdout:
+        pytest.skip("This is no git checkout.")
+    tracked = [CHECKOUT / name for name in listed.stdout.split("\0") if name]
+    assert sum(path.stat().st_size for path in tracked if path.exists()) < 56 * 2**20

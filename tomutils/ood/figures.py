@@ -2,13 +2,11 @@
 
 import textwrap
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tomutils.ood.data.task import ID, TOKENS
-from tomutils.ood.method import metrics
 from tomutils.ood.method.predictors import (
     AT_ANSWER,
     CONFIDENCE,
@@ -18,16 +16,14 @@ from tomutils.ood.method.predictors import (
     VALUE_PROBE,
 )
 from tomutils.ood.results import readings
-from tomutils.ood.results.calibration import KEYS, RAW, SCALED
+from tomutils.ood.results.calibration import KEYS, RAW, SCALED, with_points
 from tomutils.ood.results.locations import AT_SITE
 from tomutils.report import plots
-from tomutils.report.saved import Drawing
+from tomutils.report.saved import Drawing, Saved
 from tomutils.report.sentences import read
-from tomutils.report.stats import interval
 
 __all__ = ["calibration", "iia_vs_auc", "location_auc", "main", "search_figure", "selective_risk"]
 
-PLOTTED_BINS, FEWEST_IN_BIN = 5, 10
 LOOKS = {
     SIMULATION: (plots.PALETTE[0], "o"),
     CONFIDENCE: (plots.PALETTE[1], "s"),
@@ -102,38 +98,34 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, 20)
 
 
-def calibration(found: pd.DataFrame, errors: pd.DataFrame) -> Figure:
+def calibration(table: pd.DataFrame) -> Figure:
+    """`table` is from `calibration.with_points`."""
     grid = [(scaling, method) for scaling in (RAW, SCALED) for method in HEADLINE]
     title = "Is a score of 0.8 right 80% of the time?"
-    if found.empty:
+    if not table.n.any():
         return plots.empty(title, "No task has enough errors on validation. Use a larger size.")
+    errors, points = table[table.share.isna()], table[table.share.notna()]
     drawn, axes = plots.panels(title, [f"{m}\n{s}" for s, m in grid], (3.0, 3.1), columns=4)
     for ax, (scaling, method) in zip(axes, grid, strict=True):
         ax.plot([0, 1], [0, 1], ":", color=plots.GREY, label="calibrated")
         for line, (prompts, colour) in enumerate([(ID, plots.BLUE), ("shifted", plots.ORANGE)]):
             key = [method, scaling, prompts]
-            rows = found[(found[KEYS] == key).all(axis=1)]
-            if not rows.empty:
-                plots.curve(ax, _reliability(rows), "p", "share", prompts, color=colour, marker="o")
-                row = errors[(errors[KEYS] == key).all(axis=1)].iloc[0]
+            for row in errors[(errors[KEYS] == key).all(axis=1)].itertuples():
+                own = points[(points[KEYS] == key).all(axis=1)]
+                plots.curve(ax, own, "p", "share", prompts, color=colour, marker="o")
                 text = f"Brier {row.brier:.2f}, ECE {row.ece:.2f}"
                 ax.text(0, 0.97 - 0.08 * line, text, color=colour, size=8)
         ax.set(xlim=(-0.03, 1.03), xlabel="Score", ylabel="Share correct")
-    pooled = "; ".join((found.task + ": " + found.subject).unique())
+    pooled = errors.pooled.iloc[0]
     plots.shared_legend(drawn, columns=3, title=textwrap.fill(f"Pooled over {pooled}", 150))
     return read(drawn, readings.calibration, errors)
 
 
-def _reliability(found: pd.DataFrame) -> pd.DataFrame:
-    rows, rng = [], np.random.default_rng(0)
-    for _, in_bin in found.groupby(
-        np.minimum((found.p * PLOTTED_BINS).astype(int), PLOTTED_BINS - 1)
-    ):
-        if len(in_bin) >= FEWEST_IN_BIN:
-            weights = metrics.redrawn(in_bin, rng)
-            shares = pd.Series(weights @ in_bin.correct.to_numpy() / weights.sum(axis=1))
-            rows.append([np.average(in_bin.p, weights=in_bin.weight), *interval(shares)])
-    return pd.DataFrame(rows, columns=["p", "share", "low", "high"], dtype=float)
+def _saved_calibration(saved: Saved) -> Figure:
+    """Earlier releases stored no points with the table, but the items that they are made from."""
+    return calibration(
+        saved.table if "share" in saved.table else with_points(saved.table, saved.items)
+    )
 
 
 def selective_risk(found: pd.DataFrame) -> Figure:
@@ -191,7 +183,7 @@ _PANELS = ("task", "subject")
 
 # How `tomutils redraw` draws each figure from its saved numbers.
 DRAWINGS = {
-    "fig_calibration": Drawing(lambda s: calibration(s.items, s.table), beside=True),
+    "fig_calibration": Drawing(_saved_calibration, beside=True),
     "fig_iia_vs_auc": Drawing(lambda s: iia_vs_auc(s.table), _PANELS),
     "fig_location_auc": Drawing(lambda s: location_auc(s.table), _PANELS),
     "fig_main": Drawing(lambda s: main(s.table), beside=True),

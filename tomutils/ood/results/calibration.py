@@ -1,6 +1,6 @@
 """Whether a score can be read as a probability, at the natural rate of errors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,11 @@ from tomutils.ood.results.tables import named, scorable
 from tomutils.report.exhibits import Finding
 from tomutils.report.stats import interval
 
-__all__ = ["finding", "probabilities", "table"]
+__all__ = ["finding", "probabilities", "table", "with_points"]
 
 RAW, SCALED = "raw", "rescaled on validation"
+PLOTTED_BINS, FEWEST_IN_BIN = 5, 10
+POINT = ["p", "share", "low", "high", "n"]
 KEYS = ["method", "scores", "prompts"]
 
 
@@ -52,6 +54,25 @@ def table(found: pd.DataFrame) -> pd.DataFrame:
             row |= zip((name, f"{name}_low", f"{name}_high"), interval(mean), strict=True)
         rows.append(row | {"test_sets": len(sets), "n": len(group)})
     return pd.DataFrame(rows or [{"n": 0}])
+
+
+def with_points(errors: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
+    """`errors`, and below them the figure's points: the share that is right in each bin of p."""
+    if found.empty:
+        return errors.assign(share=np.nan)
+    rows = [[*key, *point] for key, own in found.groupby(KEYS, sort=False) for point in _bins(own)]
+    pooled = "; ".join((found.task + ": " + found.subject).unique())
+    points = pd.DataFrame(rows, columns=[*KEYS, *POINT]).astype(dict.fromkeys(POINT[:-1], float))
+    return pd.concat([errors.assign(pooled=pooled), points], ignore_index=True)
+
+
+def _bins(found: pd.DataFrame) -> Iterator[list[float]]:
+    rng, bins = np.random.default_rng(0), np.minimum(found.p * PLOTTED_BINS, PLOTTED_BINS - 1)
+    for _, own in found.groupby(bins.astype(int)):
+        if len(own) >= FEWEST_IN_BIN:
+            weights = metrics.redrawn(own, rng)
+            shares = pd.Series(weights @ own.correct.to_numpy() / weights.sum(axis=1))
+            yield [np.average(own.p, weights=own.weight), *interval(shares), len(own)]
 
 
 def finding(errors: pd.DataFrame, cases: Sequence[Case]) -> Finding:

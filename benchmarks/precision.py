@@ -1,13 +1,17 @@
 """Each paper's own items in every precision: how often the answers are those of float32."""
 
 import argparse
+import json
 import random
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,6 +20,7 @@ import torch
 from benchmarks.processes import one_at_a_time, peak_mb
 from tomutils import bip, engine, rote
 from tomutils.engine import LanguageModel, Patch, Run
+from tomutils.engine._fast.kernels import Kernel
 from tomutils.engine.hardware import NARROW
 from tomutils.games.data.rules import GAMES
 from tomutils.games.method.language import Player
@@ -28,17 +33,21 @@ from tomutils.models.tuning import tune
 from tomutils.ood import ID
 from tomutils.ood.data.tasks import load_task
 from tomutils.rote.method.baselines import NaiveModel
+from tomutils.storage import reference
 
 RESULTS = Path(__file__).with_name("precision.csv")
+SAMPLE_RESULTS = RESULTS.with_stem("precision_sample")
 SMALL, CHAT, LARGE = (
     f"HuggingFaceTB/{name}" for name in ("SmolLM2-135M", "SmolLM2-135M-Instruct", "SmolLM3-3B")
 )
+MEDIUM = "HuggingFaceTB/SmolLM2-360M"
 TUNE_STEPS = 80  # as at size quick
 
 
 class Found(NamedTuple):
     answers: list
     iia: tuple[float, ...] = ()  # of each intervention and layer
+    logp: tuple[float, ...] = ()  # of every option that was scored
 
 
 def _layers(model: LanguageModel) -> list[int]:
@@ -64,7 +73,8 @@ def lookback(model: LanguageModel, n: int, shots: int = 0) -> Found:
     said = np.array([one.best for one in scores]).reshape(n, -1)
     targets = [p.expected for p in pairs], [p.counterfactual.question.answer for p in pairs]
     iia = [(np.array(target) == said[:, 2:].T).mean(axis=1) for target in targets]
-    return Found(said.flatten().tolist(), tuple(np.concatenate(iia)))
+    logp = tuple(value for one in scores for value in one.logp.values())
+    return Found(said.flatten().tolist(), tuple(np.concatenate(iia)), logp)
 
 
 def ood(model: LanguageModel, n: int) -> Found:
@@ -99,6 +109,7 @@ def planning(model: LanguageModel, n: int) -> Found:
 def games(model: LanguageModel, n: int) -> Found:
     """The likeliest move and prediction in each of `n` rounds of each game, after random play."""
     rng, player, answers = random.Random(0), Player(backend := LocalBackend(model)), []
+    logp = list[float]()
     for game in GAMES.values():
         seat = Seat(game, n, rng)
         for _ in range(n):
@@ -106,10 +117,11 @@ def games(model: LanguageModel, n: int) -> Found:
                 [player.action_request(seat, []), player.prediction_request(seat)]
             )
             answers += [max(reply.logp, key=reply.logp.__getitem__) for reply in replies]
+            logp += [value for reply in replies for value in reply.logp.values()]
             seat.history.append(
                 (rng.randrange(len(game.actions)), rng.randrange(len(game.actions)))
             )
-    return Found(answers)
+    return Found(answers, logp=tuple(logp))
 
 
 def minds(model: LanguageModel, n: int) -> Found:
@@ -130,6 +142,7 @@ class Case(NamedTuple):
     ask: Callable[..., Found]
     arguments: tuple
     tuned: bool = False
+    shipped: bool = False  # whether the adapter is that of the stored measurements
 
     @property
     def label(self) -> str:
@@ -144,16 +157,47 @@ CASES = (
     Case("rote", CHAT, minds, (10,)),
     Case("lookback", LARGE, lookback, (20, 6)),
 )
+# What float16 is held to: the same rule, on items that take a quarter of an hour on one core.
+SAMPLE = (
+    Case("lookback", SMALL, lookback, (50,), tuned=True, shipped=True),
+    Case("ood", MEDIUM, ood, (25,)),
+    Case("bip", SMALL, planning, (70,)),
+    Case("games", CHAT, games, (34,)),
+    Case("rote", CHAT, minds, (10,)),
+)
+
+
+def _adapter(case: Case) -> Path | None:
+    if case.shipped:
+        rows = [r for r in reference.read_rows(case.paper).values() if r.kind == reference.TRAINED]
+        folders = [reference.root() / reference.TRAINED / json.loads(row.value) for row in rows]
+        (shipped,) = filter(Path.exists, folders)
+        return shipped
+    batches = training_batches(TUNE_STEPS, 0)
+    return tune(case.model, batches, seed=0, device="cpu") if case.tuned else None
+
+
+def float16_products() -> AbstractContextManager:
+    """Linear layers take and give float16 and sum in float32, as torch's own do on a CPU.
+
+    FBGEMM's kernel does so several times faster on a processor that lacks float16.
+    """
+    kernel = cache(lambda weight: Kernel(weight.float()))
+
+    def linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        product = kernel(weight)(rows.flatten(0, -2).float()).view(*rows.shape[:-1], len(weight))
+        return (product if bias is None else product + bias).half()
+
+    return mock.patch("torch.nn.functional.linear", linear)
 
 
 @torch.no_grad()
 def measure(case: Case, precision: str) -> tuple[Found, dict[str, float]]:
-    batches = training_batches(TUNE_STEPS, 0)
-    adapter = tune(case.model, batches, seed=0, device="cpu") if case.tuned else None
-    options = {"device": "cpu", "dtype": precision, "adapter": adapter}
+    options = {"device": "cpu", "dtype": precision, "adapter": _adapter(case)}
     model = engine.load_model(case.model, use_cache=False, **options)  # type: ignore[arg-type]
     started = time.perf_counter()
-    found = case.ask(model, *case.arguments)
+    with float16_products() if precision == "float16" else nullcontext():
+        found = case.ask(model, *case.arguments)
     return found, {"seconds": round(time.perf_counter() - started, 1), "peak_mb": peak_mb()}
 
 
@@ -165,6 +209,8 @@ def compared(found: Found, truth: Found) -> dict[str, float]:
     if truth.iia:
         row["iia_gap"] = round(np.abs(np.subtract(found.iia, truth.iia)).max(), 3)
         row["best_iia"] = round(max(truth.iia), 2)
+    if truth.logp:
+        row["logp_gap"] = round(np.abs(np.subtract(found.logp, truth.logp)).max(), 3)
     return row
 
 
@@ -172,9 +218,11 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--only", default="", help="cases whose paper and model contain this")
     parser.add_argument("--precisions", nargs="+", default=["bfloat16", *NARROW])
+    parser.add_argument("--sample", action="store_true", help="small models only, in another file")
     args = parser.parse_args()
+    cases, path = (SAMPLE, SAMPLE_RESULTS) if args.sample else (CASES, RESULTS)
     with one_at_a_time() as pool:
-        for case in (case for case in CASES if args.only in f"{case.paper} {case.label}"):
+        for case in (case for case in cases if args.only in f"{case.paper} {case.label}"):
             for precision in ["float32", *args.precisions]:
                 found, cost = pool.submit(measure, case, precision).result()
                 if precision == "float32":
@@ -182,8 +230,8 @@ def main() -> None:
                 head = {"paper": case.paper, "model": case.label, "precision": precision}
                 table = pd.DataFrame([head | compared(found, truth) | cost])
                 print(*table.iloc[0], sep="\t", flush=True)
-                table = pd.concat([pd.read_csv(RESULTS), table] if RESULTS.exists() else [table])
-                table.drop_duplicates(list(head), keep="last").to_csv(RESULTS, index=False)
+                table = pd.concat([pd.read_csv(path), table] if path.exists() else [table])
+                table.drop_duplicates(list(head), keep="last").to_csv(path, index=False)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Know whether anyone but this package can have changed a network."""
 
+import gc
 from typing import Any
 from uuid import uuid4
 
@@ -23,6 +24,12 @@ class Custody:
         self._settings_as_loaded = self._weights = ""
         self._attributes_as_loaded: str | None = None
         self._modules: list[nn.Module] = []
+
+    def __del__(self) -> None:
+        """accelerate's hooks make cycles, so a network that is spread out would outlive us."""
+        if hasattr(vars(self).get("network"), "_hf_hook"):
+            vars(self).clear()
+            gc.collect()
 
     def take(self) -> None:
         """Call this on a network to which nobody else has a reference, after each change to it."""

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import psutil
 import torch
@@ -19,11 +20,13 @@ LARGE = 1e9  # weights: below this, packing saves too little memory to be worth 
 HEADROOM = 1.1  # for activations
 _MADV_PAGEOUT = 21
 GPU_SHARE = 0.85  # of a GPU's free memory that weights may take
+FLOAT32_SHARE = 0.6  # of it that they may take in float32, as activations are then wider too
 SPILL = 0.25  # the share of a model that may wait in main memory when the GPUs are too small
 ROOT = Path("/")
 # By cgroup version: its folder, its limit, and the entries of memory.stat that cannot be evicted.
 CGROUP_V1 = "sys/fs/cgroup/memory", "memory.limit_in_bytes", ("total_rss", "total_shmem")
 CGROUP_V2 = "sys/fs/cgroup", "memory.max", ("anon", "shmem")
+Fit = Literal["whole", "offloaded", "refused"]
 
 
 def pick_device(device: str) -> str:
@@ -64,14 +67,17 @@ def pick_dtype(dtype: str, device: str) -> torch.dtype:
     return torch.bfloat16 if native else torch.float16
 
 
-def pick_precision(dtype: str, device: str, n_weights: float) -> str:
-    """On a CPU, "auto" takes only a precision whose answers are those of float32.
+def pick_precision(dtype: str, device: str, n_weights: float, free: float | None = None) -> str:
+    """For "auto", only a precision whose answers are those of float32.
 
-    docs/precision.md has the evidence. Tuning uses `pick_dtype`, which may give bfloat16.
+    docs/precision.md has the evidence. `free` is the device's free bytes, by default now.
     """
-    if (dtype, device) != ("auto", "cpu"):
+    if dtype != "auto":
         return dtype
-    return FP16_WEIGHTS if n_weights > LARGE and _can_pack() else "float32"
+    if device == "cpu":
+        return FP16_WEIGHTS if n_weights > LARGE and _can_pack() else "float32"
+    free = free_bytes(device) if free is None else free
+    return "float32" if 4 * n_weights <= FLOAT32_SHARE * free else "float16"
 
 
 def _can_pack() -> bool:
@@ -98,6 +104,8 @@ def page_out(tensor: torch.Tensor) -> None:
 
 
 def free_bytes(device: str) -> int:
+    if device == "gpus":
+        return sum(free_bytes(f"cuda:{index}") for index in range(torch.cuda.device_count()))
     if device.startswith("cuda"):
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(torch.device(device))[0]
@@ -126,22 +134,32 @@ def _room_in_cgroups() -> Iterator[int]:
                 yield room
 
 
+def fit(n_bytes: int, device: str, free: float, main: float | None = None) -> tuple[Fit, float]:
+    """How `n_bytes` of weights go onto a device with `free` bytes, and how many end up there.
+
+    `main` is the free main memory, by default now.
+    """
+    if device != "gpus":
+        return ("whole", n_bytes) if n_bytes * HEADROOM <= free else ("refused", 0)
+    if n_bytes <= (most := GPU_SHARE * free):
+        return "whole", n_bytes
+    main = free_bytes("cpu") if main is None else main
+    return ("offloaded", most) if n_bytes - most <= min(SPILL * n_bytes, main) else ("refused", 0)
+
+
 def placement(name: str, n_bytes: int, device: str) -> dict[str, object]:
     """The arguments that make `from_pretrained` put `n_bytes` of weights on `device`."""
-    if device == "gpus":
-        indices = range(torch.cuda.device_count())
-        limits: dict[int | str, int] = {
-            i: int(GPU_SHARE * free_bytes(f"cuda:{i}")) for i in indices
-        }
-        on_gpus, limits["cpu"] = sum(limits.values()), free_bytes("cpu")
-        if n_bytes - on_gpus <= min(SPILL * n_bytes, limits["cpu"]):
-            return {"device_map": "auto", "max_memory": limits}
-        needed, free = n_bytes / GPU_SHARE, on_gpus / GPU_SHARE
-    else:
-        needed, free = n_bytes * HEADROOM, free_bytes(device)
-        if needed <= free:
-            return {"device_map": device}
-    raise TomutilsError(
-        f"{name} needs about {needed / 1e9:.1f} GB of memory, but {free / 1e9:.1f} GB is free "
-        f"({device}). Use a smaller model or size, a 16-bit dtype, or a larger machine."
-    )
+    is_spread = device == "gpus"
+    parts = [f"cuda:{i}" for i in range(torch.cuda.device_count())] if is_spread else [device]
+    free = list(map(free_bytes, parts))
+    verdict, _ = fit(n_bytes, device, sum(free))
+    if verdict == "refused":
+        needed = n_bytes / GPU_SHARE if is_spread else n_bytes * HEADROOM
+        raise TomutilsError(
+            f"{name} needs about {needed / 1e9:.1f} GB of memory, but {sum(free) / 1e9:.1f} GB is "
+            f"free ({device}). Use a smaller model or size, a 16-bit dtype, or a larger machine."
+        )
+    if verdict == "whole" and len(parts) == 1:
+        return {"device_map": parts[0]}
+    limits = {index: int(GPU_SHARE * own) for index, own in enumerate(free)}
+    return {"device_map": "auto", "max_memory": limits | {"cpu": free_bytes("cpu")}}

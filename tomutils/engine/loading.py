@@ -1,5 +1,6 @@
 """Load a causal language model by Hugging Face id or from a folder."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -55,12 +56,15 @@ def load_model(
     folder = Path(name).expanduser()
     source = _source(name)
     short_name = folder.resolve().name if folder.is_dir() else source
+    if device != "cpu":
+        gc.collect()  # the precision depends on what is free, and garbage may hold weights
     release_freed_memory()
     with _explained(source), text_bars():
         config, outline = _outline(source, revision)
         _check_unadapted(source, revision)
         n_weights, quantised = outline.num_parameters(), _is_quantised(config, short_name)
-        dtype = pick_precision(dtype, device, 0 if quantised else n_weights)
+        if not quantised or device == "cpu":  # a GPU's quantised kernels take its own 16 bits
+            dtype = pick_precision(dtype, device, 0 if quantised else n_weights)
         precision = pick_dtype(dtype, device)
         # A quantised checkpoint is taken to need half a byte a weight, the least that is usual.
         size = int(n_weights * (0.5 if quantised else precision.itemsize))

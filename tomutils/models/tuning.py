@@ -64,6 +64,9 @@ ANSWERS = Objective("answers", answer_loss)
 def trainable(base: str, device: str, dtype: str) -> LanguageModel:
     """In bfloat16 or float32, as float16 gradients underflow and packed weights have none."""
     dtype = "bfloat16" if dtype == BF16_MIXED else dtype
+    if dtype == "auto" and (place := pick_device(device)) != "cpu":
+        fits = pick_precision(dtype, place, count_parameters(base)) == "float32"
+        dtype = "float32" if fits else dtype
     is_bfloat16 = pick_dtype(dtype, pick_device(device)) == torch.bfloat16
     return load_model(base, device=device, dtype="bfloat16" if is_bfloat16 else "float32")
 

@@ -137,10 +137,7 @@ def test_in_any_architecture_the_sites_agree_with_each_other(name):
             engine.capture(model, [own], layers=layer, site=site)[0][0]
             for site in ("value", "head")
         )
-        if name == "falcon":
-            with pytest.raises(TomutilsError, match="would not attend as usual"):
-                engine.attention_patterns(model, [own])
-        elif not name.startswith(("gemma3n", "gemma4")):  # they normalise their values
+        if not name.startswith(("gemma3n", "gemma4")):  # they normalise their values
             (patterns,) = engine.attention_patterns(model, [own], layers=layer)
             values = values.repeat_interleave(outputs.shape[1] // values.shape[1], dim=1)
             close(torch.einsum("hqk,khd->qhd", patterns[0], values), outputs)

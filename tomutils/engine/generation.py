@@ -14,7 +14,7 @@ from tomutils.engine.context import switches_rope
 from tomutils.engine.decoding import Continuation, Decoding, decode
 from tomutils.engine.deferred import deferred
 from tomutils.engine.hardware import is_out_of_memory
-from tomutils.engine.identity import hooks_key, is_cacheable, model_key, run_keys
+from tomutils.engine.identity import decoding_key, hooks_key, is_cacheable, model_key, run_keys
 from tomutils.engine.jobs import Ids, Job, sequences_of
 from tomutils.engine.measuring import described, measured
 from tomutils.engine.model import LanguageModel, check_length
@@ -211,7 +211,7 @@ def _keys(
 ) -> list[str]:
     if not is_cacheable(model):
         return []
-    common = cache.key_of(kind, model_key(model), asdict(how))
+    common = cache.key_of(kind, model_key(model), asdict(how), *decoding_key(model))
     ends = [(len(job.ids), len(job.ids) + how.max_new_tokens - 1) for job in jobs]
     # Replies stored without this addition kept their keys and values across the switch.
     marks = [["rope switch"] * switches_rope(model, *lengths) for lengths in ends]

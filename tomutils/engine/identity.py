@@ -61,6 +61,13 @@ def hooks_key(model: LanguageModel) -> list[str]:
     return ["checked hooks"] * any(getattr(model.config, sign, None) for sign in signs)
 
 
+def decoding_key(model: LanguageModel) -> list[str]:
+    """Sets apart replies written in 16 bits on a GPU. Those stored without it may be wrong."""
+    places = {model.device.type, *getattr(model._network, "hf_device_map", {}).values()}
+    is_affected = model._network.dtype.itemsize == 2 and not places <= {"cpu", "disk"}
+    return ["float32 scores"] * is_affected
+
+
 def run_keys(runs: list[Run], model: LanguageModel | None = None) -> list[str]:
     """One digest a run, of its tokens and its patches."""
     ids_key, hooked = cache(key_of), hooks_key(model) if model else []

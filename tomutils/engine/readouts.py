@@ -1,19 +1,15 @@
 """Tensors from a forward pass: logits and activations. Gradients flow through them."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
-
 import torch
 
-from tomutils.engine._fast.attention import attending
 from tomutils.engine.jobs import Job
-from tomutils.engine.model import LanguageModel, check_length
+from tomutils.engine.model import LanguageModel, check_finite, check_length
 from tomutils.engine.patches import Indices, Patch, Run, Runs, as_heads, as_indices, checked_runs
+from tomutils.engine.patterns import watching
 from tomutils.engine.plain import PlainRunner
 from tomutils.engine.prompts import Prompt
 from tomutils.engine.schedule import execute
-from tomutils.engine.sites import RESIDUAL, attention_of, shape_of
+from tomutils.engine.sites import RESIDUAL, shape_of
 from tomutils.errors import TomutilsError
 
 
@@ -82,40 +78,21 @@ def logit_lens(
 def attention_patterns(
     model: LanguageModel, runs: Runs, *, layers: Indices | None = None, heads: Indices | None = None
 ) -> list[torch.Tensor]:
-    """How much each token attends to each: on the CPU, one (layer, head, query, key) a run."""
+    """How much each token attends to each: float32 on the CPU, (layer, head, query, key) a run."""
     depths, heads = layers_of(model, layers), as_heads(heads)
     for layer in depths:
         shape_of(model, "head", [layer], heads)
-    if getattr(model.config, "alibi", False) and model.config._attn_implementation != "eager":
-        raise TomutilsError(  # transformers' two versions of Falcon's attention disagree on ALiBi
-            f"{model.name} would not attend as usual while its attention patterns were read."
-        )
     runner, found = PlainRunner(model), []
-    with _watched(model, depths) as seen:
+    with watching(model, depths) as (seen, options):
         for run in checked_runs(model, runs):
             check_length(model, len(run.prompt.ids))
-            runner.run(Job(run.prompt.ids, run.patches, run.knockouts), output_attentions=True)
+            runner.run(Job(run.prompt.ids, run.patches, run.knockouts), **options)
             if any(getattr(seen.get(layer), "ndim", 0) != 4 for layer in depths):
                 raise TomutilsError(f"{model.name} does not give its attention patterns.")
-            every = torch.stack([seen[layer][0].cpu() for layer in depths])
+            every = torch.stack([seen[layer][0].float().cpu() for layer in depths])
+            check_finite(model, every)
             found.append(every if heads is None else every[:, list(heads)])
     return found
-
-
-@contextmanager
-def _watched(model: LanguageModel, layers: tuple[int, ...]) -> Iterator[dict[int, torch.Tensor]]:
-    """Each layer's latest attention weights, which only eager attention computes."""
-    seen: dict[int, torch.Tensor] = {}
-
-    def note(layer: int, module: object, args: object, output: tuple) -> None:
-        seen[layer] = output[1]
-
-    with ExitStack() as stack:
-        stack.enter_context(attending(model, "eager"))
-        for layer in layers:
-            if (attention := attention_of(model._blocks[layer])) is not None:
-                stack.enter_context(attention.register_forward_hook(partial(note, layer)))
-        yield seen
 
 
 def layers_of(model: LanguageModel, layers: Indices | None) -> tuple[int, ...]:

@@ -15,7 +15,7 @@ from tomutils.engine.constrained import Constraint
 from tomutils.engine.decoding import Continuation, Decoding, extend
 from tomutils.engine.generation import end_ids, text_after
 from tomutils.engine.hardware import free_bytes, is_out_of_memory
-from tomutils.engine.identity import is_cacheable, memory_key, model_key
+from tomutils.engine.identity import decoding_key, is_cacheable, memory_key, model_key
 from tomutils.engine.jobs import Ids, Job
 from tomutils.engine.measuring import measured
 from tomutils.engine.model import check_length
@@ -212,9 +212,8 @@ class LocalBackend:
         sampling = [request.temperature, request.seed] if request.temperature else []
         limits = request.max_tokens, self.thinking_tokens, request.until, end_ids(self.model)
         grammar = [request.grammar] if request.grammar else []
-        return cache.key_of(
-            "reply", self._weights, ids, limits, sampling, *grammar, *_mark(request)
-        )
+        marks = *grammar, *_mark(request), *decoding_key(self.model)
+        return cache.key_of("reply", self._weights, ids, limits, sampling, *marks)
 
     def _candidates(self, request: Request) -> list[tuple[int, Ids]]:
         return self._endings(f"{request.text[-20:]}\n{request.lead}", request.options)

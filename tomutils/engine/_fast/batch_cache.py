@@ -98,16 +98,17 @@ class BatchCache:
             return grid
 
         query, key, value = map(placed, qkv)
-        query *= width**-0.5 if scaling is None else scaling
+        # Scores are in float32, as in SDPA: Qwen2's are too large for 16 bits to tell apart.
+        query = query.float() * (width**-0.5 if scaling is None else scaling)
         own[0, ..., -1:, :], own[1, ..., -1:, :] = key, value
-        on_prompt = (query.flatten(2, 3) @ shared[0].mT).unflatten(2, (n_slots, -1))
-        scores = torch.cat([on_prompt, query @ own[0].mT], dim=-1)
+        on_prompt = (query.flatten(2, 3) @ shared[0].float().mT).unflatten(2, (n_slots, -1))
+        scores = torch.cat([on_prompt, query @ own[0].float().mT], dim=-1)
         if softcap:
             scores = softcap * torch.tanh(scores / softcap)
         if n_prompts > 1:
             padding = self.padding[:, None, None, None].to(scores.device)
             scores[..., : padding.shape[-1]].masked_fill_(padding, -torch.inf)
-        weights = scores.softmax(dim=-1, dtype=torch.float32).to(shared.dtype)
+        weights = scores.softmax(dim=-1).to(shared.dtype)
         on_prompt, on_own = weights.split([shared.shape[3], self.written + 1], dim=-1)
         mixed = (on_prompt.flatten(2, 3) @ shared[1]).view_as(query) + on_own @ own[1]
         output = torch.zeros_like(qkv[0])

@@ -69,6 +69,8 @@ def measured(
     `common` and `own(item)` must cover all that determines a value, with the models and tensors
     that it rests on. Whatever `measure` asks of a model is measured, and is not stored.
     """
+    if not len(items):
+        return []
     if replay is None or replay.is_paused:
         return list(measure(list(items)))
 

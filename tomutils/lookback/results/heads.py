@@ -45,8 +45,7 @@ def _twin(network: Any) -> Any:
         for name, weight in fetched.items():
             setattr(module, name, weight)
         add_hook_to_module(module, AlignDevicesHook("cpu", io_same_device=True))
-    if places := getattr(twin, "hf_device_map", None):
-        twin.hf_device_map = {name: "cpu" if at == "disk" else at for name, at in places.items()}
+    vars(twin).pop("hf_device_map", None)  # nothing is offloaded any longer
     for module in twin.modules():
         if isinstance(module, BaseTunerLayer) and not (module.merged or module.disable_adapters):
             base = module.get_base_layer()

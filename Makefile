@@ -4,7 +4,7 @@ COLAB := build/colab
 INSTALLED := .venv/installed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: run lab test check lint colab bench memory precision figures describe wheel constraints
+.PHONY: run lab test check lint colab link bench memory precision figures describe wheel constraints
 
 # Run every notebook, from the stored measurements unless SIZE is given.
 # Example: make run SIZE=cpu ARGS="01 -p seed 1"
@@ -30,12 +30,17 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 # Imitate Colab's packages in $(COLAB), which takes 7 GB, and try the notebooks and tests there.
-# Example: make colab PYTHON=python3.13
+# It installs the last commit, from this clone's git URL. Example: make colab PYTHON=python3.13
 colab: $(INSTALLED)
 	$(PYTHON) -m venv --clear $(COLAB)
 	$(COLAB)/bin/pip install --quiet -r scripts/colab.txt
-	PYTHONPATH=tests $(BIN)/python scripts/colab.py $(COLAB)
+	PYTHONPATH=tests $(BIN)/python -m scripts.colab $(COLAB) $(NOTEBOOKS)
 	$(COLAB)/bin/python -m pytest -q -m "not slow"
+
+# Write the repository's address into the Colab badges, the notebooks and CITATION.cff.
+# Example: make link URL=https://github.com/OWNER/REPOSITORY
+link:
+	@$(PYTHON) scripts/link.py "$$URL"
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.run $(ARGS)

@@ -20,7 +20,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from scripts.link import with_source
 from tomutils.cli import main
+from tomutils.install import install
 from tomutils.storage.files import CHECKOUT, NOTEBOOKS
 
 PATHS = sorted(NOTEBOOKS.glob("*.ipynb"))
@@ -39,11 +41,11 @@ def test_every_notebook_begins_with_the_same_setup():
 
 @pytest.fixture
 def colab(tmp_path, monkeypatch):
-    """It has torch and NumPy but no tomutils, and lists pip's arguments in place of running it."""
-    have, calls = {"torch": "2.11.0+cu130", "numpy": "2.1.3"}, []
+    """It has Colab's packages but no tomutils, and lists each command in place of running it."""
+    have, calls = {"torch": "2.11.0+cu130", "numpy": "2.1.3", "ipywidgets": "7.7.1"}, []
 
     def run(command, **_):
-        calls.append(command[5:])
+        calls.append(command[2:])
         return SimpleNamespace(returncode=0)
 
     def distributions(name):
@@ -53,29 +55,54 @@ def colab(tmp_path, monkeypatch):
     monkeypatch.delenv("TOMUTILS_SOURCE", raising=False)
     monkeypatch.setattr("importlib.metadata.distributions", distributions)
     monkeypatch.setattr("subprocess.run", run)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     return calls
 
 
-def set_up(**values):
-    source = SETUP
-    for name, value in values.items():
-        source = source.replace(f'{name} = ""', f"{name} = {str(value)!r}")
-    exec(source, {})
+def set_up(source="", cache=""):
+    exec(with_source(SETUP, source).replace('CACHE = ""', f"CACHE = {cache!r}"), {})
 
 
 @pytest.mark.parametrize(
-    ("source", "url"),
+    ("source", "uploaded", "url"),
     [
-        ("", "{here}/tomutils-0.1.0-py3-none-any.whl"),
-        ("my clone", "{here}/my%20clone"),
-        ("https://example.org/a/b.git", "git+https://example.org/a/b.git"),
+        ("", "tomutils-0.1.0-py3-none-any.whl", "{here}/tomutils-0.1.0-py3-none-any.whl"),
+        ("", "tomutils.zip", "{here}/tomutils.zip"),
+        ("my clone", "tomutils.zip", "{here}/my%20clone"),
+        ("https://example.org/a/b.git", "tomutils.zip", "git+https://example.org/a/b.git"),
     ],
 )
-def test_setup_installs_from_a_source_and_keeps_torch_and_numpy(source, url, colab, tmp_path):
-    (tmp_path / "tomutils-0.1.0-py3-none-any.whl").touch()
+def test_setup_installs_from_its_source_or_from_an_upload(source, uploaded, url, colab, tmp_path):
+    (tmp_path / uploaded).touch()
     (tmp_path / "my clone").mkdir()
-    set_up(SOURCE=source)
-    assert colab == [[url.format(here=tmp_path.as_uri()), "torch==2.11.0+cu130", "numpy==2.1.3"]]
+    set_up(source)
+    assert colab[-1] == ["tomutils.install", url.format(here=tmp_path.as_uri())]
+
+
+def test_the_environment_overrules_the_source_that_a_notebook_came_with(colab, monkeypatch):
+    monkeypatch.setenv("TOMUTILS_SOURCE", "file:///my/fork")
+    set_up("https://example.org/a/b")
+    assert colab[-1] == ["tomutils.install", "git+file:///my/fork"]
+
+
+def test_installing_keeps_torch_numpy_and_ipywidgets_7_whatever_pyvene_asks(colab, monkeypatch):
+    needs = {
+        "tomutils": ["ipywidgets>=7.7.1", "pyvene>=0.1.8"],
+        "pyvene": ["ipywidgets>=8.1.1", "plotnine>=0.12.4"],
+    }
+    monkeypatch.setattr("importlib.metadata.requires", needs.get)
+    install("git+file:///clone")
+    kept = ["torch==2.11.0+cu130", "numpy==2.1.3", "ipywidgets==7.7.1"]
+    assert [command[3:] for command in colab] == [
+        ["--no-deps", "pyvene>=0.1.8"],
+        ["ipywidgets>=7.7.1", "plotnine>=0.12.4", *kept],
+        ["--no-deps", "git+file:///clone"],
+    ]
+
+
+def test_pyvene_never_uses_the_ipywidgets_that_it_asks_for():
+    files = [file for file in metadata.files("pyvene") if file.suffix == ".py"]
+    assert files and not [file for file in files if "ipywidgets" in file.read_text()]
 
 
 def pinned(name):
@@ -98,7 +125,7 @@ def test_each_lower_bound_is_a_tested_version_and_colab_keeps_most_of_its_own():
         assert lowest in (colab.get(name), ours[name]) and ours[name] in allowed, name
         if name in colab and colab[name] not in allowed:
             replaced.add(name)
-    assert replaced == {"ipywidgets", "peft", "transformers"}  # no new kernel has loaded these
+    assert replaced == {"peft", "transformers"}  # no new kernel has loaded these
 
 
 def test_every_library_that_the_package_imports_is_declared():
@@ -114,15 +141,15 @@ def test_every_library_that_the_package_imports_is_declared():
 
 @pytest.mark.parametrize("source", ["", "tomutils"])
 def test_setup_never_installs_by_name(source, colab):
-    with pytest.raises(RuntimeError, match="Set SOURCE"):
-        set_up(SOURCE=source)
+    with pytest.raises(RuntimeError, match=r"Set SOURCE.*git archive -o tomutils\.zip HEAD"):
+        set_up(source)
     assert not colab
 
 
 def test_setup_mounts_drive_for_the_cache(monkeypatch):
     mounted = []
     monkeypatch.setitem(sys.modules, "google.colab.drive", SimpleNamespace(mount=mounted.append))
-    set_up(CACHE="/content/drive/MyDrive/tom")
+    set_up(cache="/content/drive/MyDrive/tom")
     assert mounted == ["/content/drive"]
     assert os.environ["TOMUTILS_CACHE"] == "/content/drive/MyDrive/tom"
 
@@ -159,7 +186,7 @@ def bare_python(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["wheel", "git"])
+@pytest.mark.parametrize("kind", ["zip", "git"])
 def test_a_lone_notebook_installs_the_package_and_then_the_command_works(kind, tmp_path):
     def call(*command, cwd=tmp_path / "work"):
         done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
@@ -173,15 +200,14 @@ def test_a_lone_notebook_installs_the_package_and_then_the_command_works(kind, t
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(CHECKOUT / name, clone)
     (tmp_path / "work").mkdir()
-    if kind == "wheel":
-        call(sys.executable, "-m", "pip", "wheel", "--no-deps", clone)
-    else:
-        author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-        for command in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
-            call("git", *command, cwd=clone)
-        environment["TOMUTILS_SOURCE"] = clone.as_uri()
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
+        call("git", *command, cwd=clone)
+    if kind == "zip":
+        call("git", "archive", "-o", tmp_path / "work/tomutils.zip", "HEAD", cwd=clone)
 
     notebook = nbformat.read(PATHS[0], 4)
+    notebook.cells[1].source = with_source(SETUP, clone.as_uri() if kind == "git" else "")
     notebook.cells[4:] = [nbformat.v4.new_code_cell("import tomutils; print(tomutils.__file__)")]
     nbformat.write(notebook, tmp_path / "work/lone.ipynb")
     call(python, "-m", "papermill", "lone.ipynb", "done.ipynb")
@@ -192,6 +218,6 @@ def test_a_lone_notebook_installs_the_package_and_then_the_command_works(kind, t
     assert f"Copied {len(PATHS)} notebooks" in call(command, "copy", "mine")
     toy = toys.save(toys.model("llama"), tmp_path / "toy")
     environment["HF_HUB_OFFLINE"] = "1"
-    notebook = "00" if kind == "wheel" else "mine/00_start_here.ipynb"
+    notebook = "00" if kind == "zip" else "mine/00_start_here.ipynb"
     call(command, "run", notebook, "-p", "model", toy)
     assert "Working patches" in (tmp_path / "work/runs/quick/notebooks" / PATHS[0].name).read_text()

@@ -4,9 +4,6 @@ import csv
 import os
 from pathlib import Path
 
-import pooch
-import requests
-
 from tomutils.errors import MissingDownloadError, TomutilsError, unknown
 from tomutils.storage.files import DATA, cache_dir, writing_to
 
@@ -23,6 +20,9 @@ def manifest() -> dict[str, dict[str, str]]:
 
 def fetch(name: str) -> Path:
     """A file of data/downloads.csv: from TOMUTILS_MIRROR, else the cache, else GitHub."""
+    import pooch  # the engine runs without these
+    import requests
+
     entries = manifest()
     if name not in entries:
         raise unknown("download", name, entries)

@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from tomutils.errors import TomutilsError
@@ -64,6 +62,9 @@ def read_manifest(paper: str) -> Manifest:
 
 
 def read_rows(paper: str, name: str = FINISHED) -> dict[str, Row]:
+    import pyarrow as pa  # the engine runs without it
+    import pyarrow.parquet as pq
+
     path = root() / paper / name
     if name == UNFINISHED and not path.exists():
         return {}
@@ -90,6 +91,9 @@ def _is_shipped(row: Row) -> bool:
 
 def write(paper: str, rows: Iterable[Row], manifest: Manifest | None = None) -> None:
     """Without a `manifest` they are unfinished, and no notebook's default run uses them."""
+    import pyarrow as pa  # the engine runs without it
+    import pyarrow.parquet as pq
+
     columns = list(zip(*sorted(rows, key=lambda row: (row.kind, row.model, row.key)), strict=True))
     keys, *others = columns or [()] * len(Row._fields)
     table = pa.table([pa.array(map(bytes.fromhex, keys), pa.binary(16)), *others], Row._fields)

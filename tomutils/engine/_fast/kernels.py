@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary
 
-import scipy.linalg
 import torch
 from torch import nn
 
@@ -81,6 +80,8 @@ def _rotated(rows: torch.Tensor) -> torch.Tensor:
 
 @cache
 def _hadamard(size: int) -> torch.Tensor:
+    import scipy.linalg  # only int8 needs it
+
     return torch.tensor(scipy.linalg.hadamard(size) / size**0.5, dtype=torch.float32)
 
 

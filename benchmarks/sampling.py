@@ -11,12 +11,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import llama_cpp
 from benchmarks.floors import Pass
-from benchmarks.tools import Timed
-from tomutils import engine, rote
+from benchmarks.tools import Timed, ids_of
+from tomutils import engine
 from tomutils.engine import LanguageModel, Prompt
-from tomutils.rote.method.prompts import GRID
 
 NAME, MODEL = "batch_sampling", "HuggingFaceTB/SmolLM2-360M-Instruct"
 PROMPT, SAMPLES, LENGTH = 700, 16, 200
@@ -25,6 +23,9 @@ Work = list[Prompt]  # one for each sample
 
 
 def work(model: LanguageModel) -> Work:
+    from tomutils import rote  # benchmarks.gpu runs without the papers
+    from tomutils.rote.method.prompts import GRID
+
     model.network.generation_config.eos_token_id = None
     steps = [step for episode in rote.draw_episodes(2, 0) for step in episode.steps]
     whole = engine.encode(model, f"{GRID.rules}\n{GRID.history(steps)}")
@@ -45,7 +46,7 @@ def _length(prompts: Work) -> int:
 
 
 def _as_numbers(text: str) -> torch.Tensor:
-    return torch.tensor(list(text.encode()[:GREEDY_BYTES]), dtype=torch.float32)
+    return torch.tensor(list(text.lstrip().encode()[:GREEDY_BYTES]), dtype=torch.float32)
 
 
 def tomutils(model: LanguageModel, prompts: Work) -> Timed:
@@ -60,7 +61,7 @@ def tomutils(model: LanguageModel, prompts: Work) -> Timed:
 
 
 def with_transformers(model: LanguageModel, prompts: Work) -> Timed:
-    ids = torch.tensor([prompts[0].ids])
+    ids = ids_of(model, prompts[:1])
     found = model.network.generate(ids, max_new_tokens=GREEDY_TOKENS, do_sample=False)
     greedy = _as_numbers(model.tokenizer.decode(found[0, ids.shape[1] :]))
     options = {"do_sample": True, "top_k": 0, "num_return_sequences": len(prompts)}
@@ -72,8 +73,34 @@ def with_transformers(model: LanguageModel, prompts: Work) -> Timed:
     return timed
 
 
+def with_own_cache(model: LanguageModel, prompts: Work) -> Timed:
+    """A plain loop, which reads the prompt once and copies its keys and values for each sample."""
+    ids = ids_of(model, prompts[:1])
+
+    def written(n_samples: int, length: int, choose: Callable) -> torch.Tensor:
+        out, rows = model.network(ids, logits_to_keep=1), torch.zeros(n_samples, dtype=torch.long)
+        past = out.past_key_values
+        past.batch_select_indices(rows)
+        tokens = [choose(out.logits[rows, -1].float())]
+        while len(tokens) < length:
+            out = model.network(tokens[-1], past_key_values=past)
+            tokens.append(choose(out.logits[:, -1].float()))
+        return torch.cat(tokens, 1).cpu()
+
+    found = written(1, GREEDY_TOKENS, lambda logits: logits.argmax(-1, keepdim=True))
+    greedy = _as_numbers(model.tokenizer.decode(found[0]))
+
+    def timed() -> torch.Tensor:
+        written(len(prompts), _length(prompts), lambda logits: logits.softmax(-1).multinomial(1))
+        return greedy
+
+    return timed
+
+
 def with_llama_cpp(model: LanguageModel, prompts: Work) -> Timed:
     """Its own benchmark of a shared prompt, by its own clock. That leaves out the sampling."""
+    from benchmarks import llama_cpp  # which needs gguf
+
     folder = tempfile.TemporaryDirectory()
     weights = llama_cpp.convert(MODEL, model.dtype_name, Path(folder.name))
     text, threads = prompts[0].text, str(torch.get_num_threads())

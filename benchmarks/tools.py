@@ -5,20 +5,18 @@ computes logits at the last position only.
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-import pyvene
 import torch
 
 from benchmarks.workloads import Cell, Workload
 from tomutils import engine
 from tomutils.engine import LanguageModel
-from tomutils.lookback.results.heads import bridge_of
 
 BATCH_TOKENS = 2048  # as for the engine
 ByCell = dict[Cell, torch.Tensor]
@@ -40,7 +38,7 @@ def tomutils(model: LanguageModel, work: Workload) -> Timed:
 
 def plain_hooks(model: LanguageModel, work: Workload, cached: bool = False) -> Timed:
     """With `cached`, the tokens before a batch's first patch come from a key-value cache."""
-    originals, donors = _ids(model, work.originals), _ids(model, work.donors)
+    originals, donors = ids_of(model, work.originals), ids_of(model, work.donors)
 
     def timed() -> torch.Tensor:
         seen = _activations(model, work, donors)
@@ -49,10 +47,7 @@ def plain_hooks(model: LanguageModel, work: Workload, cached: bool = False) -> T
         for batch in _batches(work, cached):
             start, context = min(cell.position for cell in batch) if cached else 0, None
             if past is not None:
-                context = copy.copy(past)
-                context.layers = [copy.copy(layer) for layer in past.layers]
-                context.crop(start - originals.shape[1])
-                context.batch_select_indices(torch.arange(len(originals)).repeat(len(batch)))
+                context = part_of(past, torch.arange(len(originals)).repeat(len(batch)), start)
             with ExitStack() as hooks:
                 for layer in {cell.layer for cell in batch}:
                     swap = partial(_swap, model, batch, seen, layer, start)
@@ -68,7 +63,9 @@ def plain_hooks(model: LanguageModel, work: Workload, cached: bool = False) -> T
 
 
 def with_pyvene(model: LanguageModel, work: Workload) -> Timed:
-    originals, donors = _ids(model, work.originals), _ids(model, work.donors)
+    import pyvene
+
+    originals, donors = ids_of(model, work.originals), ids_of(model, work.donors)
     wrapped = {
         layer: pyvene.IntervenableModel(
             {
@@ -103,7 +100,7 @@ def with_pyvene(model: LanguageModel, work: Workload) -> Timed:
 
 
 def with_transformer_lens(model: LanguageModel, work: Workload) -> Timed:
-    originals, donors = _ids(model, work.originals), _ids(model, work.donors)
+    originals, donors = ids_of(model, work.originals), ids_of(model, work.donors)
     name = "attn.hook_z" if work.by_head else "hook_out"
     bridge, sites = bridge_of(model), [f"blocks.{i}.{name}" for i in range(model.n_layers)]
 
@@ -125,11 +122,10 @@ def with_transformer_lens(model: LanguageModel, work: Workload) -> Timed:
 
 
 def with_nnsight(model: LanguageModel, work: Workload) -> Timed:
-    import nnsight  # it changes torch's modules as it wraps them
+    import nnsight
 
-    originals, donors = _ids(model, work.originals), _ids(model, work.donors)
-    network = model.network
-    wrapped = nnsight.NNsight(copy.deepcopy(network, {id(w): w for w in network.parameters()}))
+    originals, donors = ids_of(model, work.originals), ids_of(model, work.donors)
+    wrapped = nnsight.NNsight(twin_of(model))
 
     def timed() -> torch.Tensor:
         seen, found = _activations(model, work, donors), ByCell()
@@ -155,7 +151,28 @@ TOOLS: dict[str, Callable[[LanguageModel, Workload], Timed]] = {
 }
 
 
-def _ids(model: LanguageModel, prompts: list[engine.Prompt]) -> torch.Tensor:
+def twin_of(model: LanguageModel) -> Any:
+    """New modules with the same weights, for a library that changes what it wraps."""
+    return copy.deepcopy(model.network, {id(w): w for w in model.network.parameters()})
+
+
+def bridge_of(model: LanguageModel) -> Any:
+    from transformer_lens.model_bridge import TransformerBridge
+
+    words = copy.deepcopy(model.tokenizer)
+    return TransformerBridge.boot_transformers(model.name, hf_model=twin_of(model), tokenizer=words)
+
+
+def part_of(past: Any, rows: torch.Tensor, length: int) -> Any:
+    """A new key-value cache, with the first `length` tokens of these rows of `past`."""
+    context = copy.copy(past)
+    context.layers = [copy.copy(layer) for layer in past.layers]
+    context.crop(length - past.get_seq_length())
+    context.batch_select_indices(rows)
+    return context
+
+
+def ids_of(model: LanguageModel, prompts: Sequence[engine.Prompt]) -> torch.Tensor:
     return torch.tensor([prompt.ids for prompt in prompts], device=model.device)
 
 

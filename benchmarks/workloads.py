@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from benchmarks.floors import Pass, n_distinct
 from tomutils.engine import LanguageModel, Prompt
-from tomutils.lookback import CausalToM, rev
-from tomutils.lookback.data.subjects import Subject, preamble
 
 PAIRS = {"last_token_sweep": 8, "last_token_sweep_few_shot": 4, "mediation_map": 1}
 PAIRS |= {"head_sweep": 1}
@@ -34,6 +32,9 @@ class Workload:
 
 def workload(name: str, model: LanguageModel) -> Workload:
     """The prompts of notebook 01: an instruction, six examples if few-shot, and the story."""
+    from tomutils.lookback import CausalToM, rev  # benchmarks.gpu runs without the papers
+    from tomutils.lookback.data.subjects import Subject, preamble
+
     subject = Subject(model, "", preamble(6 if name.endswith("few_shot") else 0))
     draws = list(islice(CausalToM().draws(subject, "benchmark", 0), PAIRS[name]))
     layers = range(model.n_layers)

@@ -35,6 +35,7 @@ colab: $(INSTALLED)
 	$(PYTHON) -m venv --clear $(COLAB)
 	$(COLAB)/bin/pip install --quiet -r scripts/colab.txt
 	PYTHONPATH=tests $(BIN)/python -m scripts.colab $(COLAB) $(NOTEBOOKS)
+	$(COLAB)/bin/pip install --quiet axelrod gguf nnsight
 	$(COLAB)/bin/python -m pytest -q -m "not slow"
 
 # Write the repository's address into the Colab badges, the notebooks and CITATION.cff.

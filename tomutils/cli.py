@@ -89,6 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     amount.add_argument("--all", action="store_true", help="every item, tuning and all")
     check.add_argument("--small", action="store_true", help="only models of under 200M weights")
     check.add_argument("--seed", type=int, metavar="N", help="to draw the same sample again")
+    check.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
 
     copy = commands.add_parser("copy", help="copy the notebooks out, to edit them")
     copy.set_defaults(action=_copy)
@@ -138,7 +139,8 @@ def _copy(args: argparse.Namespace) -> None:
 
 
 def _verify(args: argparse.Namespace) -> None:
-    verify.run(runner.find(args.notebooks), None if args.all else args.items, args.small, args.seed)
+    n = None if args.all else args.items
+    verify.run(runner.find(args.notebooks), n, args.small, args.seed, args.device)
 
 
 def _sweep(args: argparse.Namespace) -> None:

@@ -1,9 +1,11 @@
 """Recording, replaying and verifying, with a short notebook that runs in this process."""
 
 import json
+import re
 import shutil
 from functools import partial
 
+import fake_gpu
 import nbformat
 import pandas as pd
 import pytest
@@ -15,7 +17,7 @@ from scripts.record import record
 from tomutils import TomutilsError, cli, engine
 from tomutils.commands import runner
 from tomutils.commands.parameters import Parameters
-from tomutils.engine import loading
+from tomutils.engine import hardware, loading
 from tomutils.engine.measuring import difference
 from tomutils.models import tuning
 from tomutils.report import Finding
@@ -164,6 +166,29 @@ def test_an_altered_value_fails_verification(lab, capsys, kind):
     reference.write("games", rows.values(), reference.read_manifest("games"))
     assert lab.verify("--items", "100") == 1
     assert f"fail: 1.\ngames, {kind} by toy" in capsys.readouterr().err
+
+
+def test_a_gpu_is_verified_with_the_tolerance_of_its_precision(lab, capsys, monkeypatch):
+    def outcome():
+        with fake_gpu.cuda():
+            status = lab.verify("--items", "100", "--device", "cuda")
+        return status, "".join(capsys.readouterr())
+
+    assert lab.verify("--device", "cuda:9") == 1
+    assert "absent device" in capsys.readouterr().err
+    status, printed = outcome()
+    assert status == 0 and re.search(r"games +float32 on cuda +(\d+) +\1 .* 0\.01\n", printed)
+    monkeypatch.setattr(hardware, "FLOAT32_SHARE", 0)
+    rows = reference.read_rows("games")
+    rounded, wrong, *_ = (r for r in rows.values() if (r.kind, r.check) == ("score", "exact"))
+    for row, error in ((rounded, 0.05), (wrong, 0.5)):
+        value = json.loads(row.value)
+        value[0][0] += error
+        rows[row.key] = row._replace(value=json.dumps(value))
+    reference.write("games", rows.values(), reference.read_manifest("games"))
+    status, printed = outcome()
+    assert status == 1 and "float16 on cuda" in printed
+    assert f"fail: 1.\ngames, score by toy: {rows[wrong.key].value}" in printed
 
 
 def test_other_weights_are_never_served_a_stored_value(lab):

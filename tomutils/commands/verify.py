@@ -16,9 +16,8 @@ from tomutils.commands.parameters import Parameters
 from tomutils.errors import TomutilsError
 from tomutils.storage import reference
 from tomutils.storage.reference import Row
-from tomutils.storage.replay import Order
+from tomutils.storage.replay import Order, Verdict
 
-TOLERANCE = 0.01  # for a log-probability or a score. Texts and choices must be equal.
 SMALL = 200_000_000  # weights
 Chosen = dict[str, list[Row]]  # by paper
 
@@ -56,45 +55,56 @@ def choose(notebooks: Sequence[Path], n: int | None, small: bool, seed: int | No
 
 
 @contextmanager
-def verifying(chosen: Chosen) -> Iterator[None]:
+def verifying(chosen: Chosen, device: str = "cpu") -> Iterator[None]:
     """The notebooks that are run meanwhile measure the `chosen` items. Then all are compared."""
-    order = Order(aim="verify", chosen={row.key for rows in chosen.values() for row in rows})
+    keys = {row.key for rows in chosen.values() for row in rows}
+    order = Order(aim="verify", chosen=keys, device=device)
     with order.given():
         yield
-        found = {key: (gap, value) for key, gap, value in order.notes("verified")}
-    print(_summary(chosen, {key: gap for key, (gap, _) in found.items()}))
+        found = {noted[0]: Verdict(*noted) for noted in order.notes("verified")}
+    print(_summary(chosen, found))
     faults = [
         f"{paper}, {row.kind} by {row.model}: "
         + (
-            f"{row.value[:200]} is stored, and {str(found[row.key][1])[:200]} was measured."
+            f"{row.value[:200]} is stored, and {str(found[row.key].value)[:200]} was measured."
             if row.key in found
             else f"no notebook asks for {row.key} any longer."
         )
         for paper, rows in chosen.items()
         for row in rows
-        if row.key not in found or (row.check == "exact" and found[row.key][0] > TOLERANCE)
+        if row.key not in found or (row.check == "exact" and not found[row.key].agrees)
     ]
     if faults:
         raise TomutilsError("\n".join([f"Stored items that fail: {len(faults)}.", *faults[:10]]))
 
 
-def run(notebooks: Sequence[Path], n: int | None, small: bool, seed: int | None) -> None:
+def run(
+    notebooks: Sequence[Path], n: int | None, small: bool, seed: int | None, device: str = "cpu"
+) -> None:
     if n is not None and n < 1:
         raise TomutilsError(f"--items must be at least 1, not {n}.")
+    if device != "cpu":
+        from tomutils.engine.hardware import pick_device  # torch is slow to import
+
+        device = pick_device(device).replace("gpus", "cuda")
     chosen = choose(notebooks, n, small, seed)
-    with verifying(chosen), TemporaryDirectory() as out:
+    with verifying(chosen, device), TemporaryDirectory() as out:
         for notebook in chain(*by_paper(notebooks).values()):
             print(f"Verifying {notebook.stem}", flush=True)
             runner.execute(notebook, {"out_dir": out}, Path(out, notebook.name), sys.stderr)
 
 
-def _summary(chosen: Chosen, gaps: dict[str, float]) -> str:
-    lines = []
+def _summary(chosen: Chosen, found: dict[str, Verdict]) -> str:
+    groups = defaultdict(list)
     for paper, rows in chosen.items():
-        for check, name in (("exact", paper), ("retrained", f"{paper}, trained again")):
-            if own := [gaps.get(row.key, float("inf")) for row in rows if row.check == check]:
-                largest = max((gap for gap in own if gap < float("inf")), default=0)
-                n_agreeing = sum(gap <= TOLERANCE for gap in own)
-                lines.append([name, len(own), n_agreeing, f"{largest:.1g}", TOLERANCE])
-    headers = ["paper", "measured", "agree", "largest difference", "tolerance"]
-    return tabulate(lines, headers, disable_numparse=True)
+        for row in (row for row in rows if row.key in found):
+            name = paper if row.check == "exact" else f"{paper}, trained again"
+            groups[name, found[row.key].where].append(found[row.key])
+    lines = []
+    for (name, where), own in sorted(groups.items()):
+        agreeing = [verdict for verdict in own if verdict.agrees]
+        largest = max((verdict.gap for verdict in own if verdict.gap < float("inf")), default=0)
+        counts = len(own), len(agreeing), sum(verdict.is_settled for verdict in agreeing)
+        lines.append([name, where, *counts, f"{largest:.2g}", own[0].tolerance])
+    headers = ["paper", "run in", "measured", "agree", "by a near-tie", "largest difference"]
+    return tabulate(lines, [*headers, "tolerance"], disable_numparse=True)

@@ -7,6 +7,7 @@ from functools import cache
 
 import torch
 
+from tomutils.engine import ties
 from tomutils.engine._fast.batch_cache import BatchCache
 from tomutils.engine.context import forward, switches_rope
 from tomutils.engine.jobs import Job, Output
@@ -71,8 +72,12 @@ def extend(
             if reply.constraint:
                 scores = reply.constraint(scores, reply.tokens)
                 token = int(scores.argmax())
+            deciding = scores
+            if ties.is_favouring():
+                deciding = ties.favoured(model.tokenizer, scores, reply.tokens, how.end_ids)
+                token = int(deciding.argmax())
             if how.temperature:
-                weights = (scores.float().cpu() / how.temperature).softmax(dim=-1)
+                weights = (deciding.float().cpu() / how.temperature).softmax(dim=-1)
                 token = int(torch.multinomial(weights, 1, generator=generators[row]))
             if token in how.end_ids:
                 continue

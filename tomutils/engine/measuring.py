@@ -4,12 +4,14 @@ import json
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 
+from tomutils.engine import ties
 from tomutils.engine.contents import tensor_digest
 from tomutils.engine.deferred import Source
 from tomutils.engine.patches import Addition, Run
@@ -17,9 +19,11 @@ from tomutils.engine.stored import StoredModel
 from tomutils.errors import TomutilsError
 from tomutils.storage.cache import key_of
 from tomutils.storage.reference import Check, Row
-from tomutils.storage.replay import Replay
+from tomutils.storage.replay import Replay, Verdict
 
 DIGITS = 7  # significant, which is about what float32 holds
+# How far a number may be from the stored one, and a choice from a tie. See docs/reference.md.
+TOLERANCE, FLOAT16_TOLERANCE = 0.01, 0.25
 T = TypeVar("T")
 
 
@@ -63,11 +67,14 @@ def measured(
     common: object,
     own: Callable[[T], object] = lambda item: item,
     check: Check = "exact",
+    settle: Callable[[T, Any, float], Any] | None = None,
 ) -> list[Any]:
     """A JSON value for each item. `measure` gets those that `replay` does not hold.
 
     `common` and `own(item)` must cover all that determines a value, with the models and tensors
     that it rests on. Whatever `measure` asks of a model is measured, and is not stored.
+    For `verify`, `settle(item, stored, margin)` measures with near-ties going the stored way.
+    A value that is a written text, or begins with one, needs none.
     """
     if not len(items):
         return []
@@ -95,6 +102,7 @@ def measured(
             replay,
             dict(zip((r.key for r in asked), zip(asked, items, strict=True), strict=True)),
             measure,
+            settle or partial(_written_again, measure),
         )
     return replay.serve([request.key for request in asked])
 
@@ -187,16 +195,39 @@ def _verify(
     replay: Replay,
     asked: dict[str, tuple[_Request, T]],
     measure: Callable[[list[T]], Sequence[Any]],
+    settle: Callable[[T, Any, float], Any],
 ) -> None:
     assert replay.order
-    if keys := [key for key in asked if key in replay.order.chosen]:
-        replay.order.chosen.difference_update(keys)
-        requests = [asked[key][0] for key in keys]
-        with replay.paused(), _uncached(_models(requests)):
-            _fetch(replay, requests)
-            values = _rounded(measure([asked[key][1] for key in keys]))
-        gaps = map(difference, replay.serve(keys), values)
-        replay.order.note(verified=list(zip(keys, gaps, values, strict=True)))
+    if not (keys := [key for key in asked if key in replay.order.chosen]):
+        return
+    replay.order.chosen.difference_update(keys)
+    requests, items = [asked[key][0] for key in keys], [asked[key][1] for key in keys]
+    models, verdicts = _models(requests), []
+    with replay.paused(), _uncached(models):
+        _fetch(replay, requests)
+        # The narrowest precision among the models sets the tolerance.
+        precision = min((model.dtype_name for model in models), key=_is_wide, default="")
+        tolerance = TOLERANCE if _is_wide(precision) else FLOAT16_TOLERANCE
+        where = f"{precision} on {models[0].device.type}" if models else "no model"
+        values = _rounded(measure(items))
+        for key, item, stored, value in zip(keys, items, replay.serve(keys), values, strict=True):
+            gap = difference(stored, value)
+            if differs := (gap == math.inf and replay.rows[key].check == "exact"):
+                gap = difference(stored, _rounded(settle(item, stored, tolerance)))
+            verdicts.append(Verdict(key, value, gap, tolerance, differs, where))
+    replay.order.note(verified=verdicts)
+
+
+def _is_wide(precision: str) -> bool:
+    return precision != "float16"
+
+
+def _written_again(
+    measure: Callable[[list[T]], Sequence[Any]], item: T, stored: Any, margin: float
+) -> Any:
+    text = stored[0] if isinstance(stored, list) and stored else stored
+    with ties.favouring(text, margin) if isinstance(text, str) else nullcontext():
+        return measure([item])[0]
 
 
 @contextmanager

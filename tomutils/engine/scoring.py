@@ -54,6 +54,7 @@ def score(
         lambda some: _scored(model, [run for run, _ in some], [own for _, own in some], label),
         common=model,
         own=lambda both: [described(both[0]), both[1]],
+        settle=functools.partial(_settled, model),
     )
     scores = []
     for (_, choices), (logp, greedy, top) in zip(asked, found, strict=True):
@@ -82,6 +83,25 @@ def _scored(model: LanguageModel, runs: list[Run], texts: list[list[str]], label
 
     decode = functools.cache(lambda token: model.tokenizer.decode([token]))
     return [[*done[index][:2], decode(done[index][2])] for index in range(len(checked))]
+
+
+@torch.no_grad()
+def _settled(
+    model: LanguageModel, asked: tuple[Run, list[str]], stored: list, margin: float
+) -> list:
+    """What `_scored` gives, with each choice that is within `margin` of a tie made as stored."""
+    ((logp, greedy, top),) = _scored(model, [asked[0]], [asked[1]], "Scoring")
+    (run,), (candidates,) = _prepare(model, [asked[0]], [asked[1]])
+    jobs = [Job(ids[:-1], run.patches, run.knockouts, len(ids) - at) for ids, at in candidates]
+    outputs = {i: out for batch in execute(model, jobs, "Scoring") for i, out in batch.items()}
+    for slot, (ids, start) in enumerate(candidates):
+        logits, answer = outputs[slot].logits.float().cpu(), torch.tensor(ids[start:])[:, None]
+        leads = logits.gather(1, answer)[:, 0] - logits.scatter(1, answer, -math.inf).amax(dim=1)
+        if leads.min().abs() <= margin:
+            greedy[slot] = stored[1][slot]
+    first = outputs[0].logits[0].float()
+    rivals = (first >= first.max() - margin).nonzero().tolist()
+    return [logp, greedy, stored[2] if stored[2] in map(model.tokenizer.decode, rivals) else top]
 
 
 def answer_logp(model: LanguageModel, runs: Runs, answers: Answers) -> list[torch.Tensor]:

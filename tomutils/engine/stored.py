@@ -73,7 +73,7 @@ class StoredModel(LanguageModel, Source):
 
     @property
     def device(self) -> torch.device:
-        return super().device if self.is_loaded else torch.device("cpu")
+        return super().device if self.is_loaded else torch.device(self.replay.device)
 
     @property
     def dtype_name(self) -> str:

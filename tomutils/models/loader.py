@@ -27,6 +27,8 @@ class Loader:
         self.report, self.settings = report, report.settings
         given = in_use(self.settings)
         self.hardware = {name: given[name] for name in ("device", "dtype")}
+        if report.replay and report.replay.aim == "verify":
+            self.hardware["device"] = report.replay.device
         self.options = self.hardware | {"use_cache": given["use_cache"]}
         self._base_url = given.get("base_url", "")
         self._served = [given.get(role) for role in SERVED if self._base_url]

@@ -29,7 +29,7 @@ class Derived(Trained):
 
 
 class StoredModels:
-    """They are pinned to the revision and precision that were measured, and run on the CPU."""
+    """They are pinned to the revision that was measured, and on the CPU to its precision."""
 
     def __init__(self, replay: Replay) -> None:
         self.replay = replay
@@ -40,9 +40,9 @@ class StoredModels:
     ) -> LanguageModel:
         base = name.base if isinstance(name, Derived) else os.fspath(name)
         if not isinstance(adapter, Trained | None):
-            return load_model(name, device="cpu", adapter=adapter, use_cache=use_cache)
+            return load_model(name, device=self.replay.device, adapter=adapter, use_cache=use_cache)
         outline, weights, precision = self._outline(base)
-        load = partial(_loaded, name, adapter, outline, precision)
+        load = partial(_loaded, name, adapter, outline, precision, self.replay.device)
         parts = [weights, name if isinstance(name, Derived) else None, adapter]
         model = StoredModel(self.replay, outline, precision, parts, load, use_cache)
         if self.replay.is_paused:  # it is about to be run, and perhaps timed
@@ -85,12 +85,12 @@ class StoredModels:
 
 
 def _loaded(
-    name: Name, adapter: Name | None, outline: LanguageModel, precision: str
+    name: Name, adapter: Name | None, outline: LanguageModel, precision: str, device: str
 ) -> LanguageModel:
     """Where a processor cannot pack weights, "auto" is float32, which gives the same answers."""
-    dtype = precision if precision == "float32" else "auto"
+    dtype = precision if (precision, device) == ("float32", "cpu") else "auto"
     revision = None if isinstance(name, Derived) else outline.revision
-    return load_model(name, device="cpu", dtype=dtype, revision=revision, adapter=adapter)
+    return load_model(name, device=device, dtype=dtype, revision=revision, adapter=adapter)
 
 
 def _halved(adapter: Path) -> Path:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -17,12 +17,28 @@ from tomutils.storage.reference import Manifest, Row
 _VARIABLE = "TOMUTILS_ORDER"
 
 
+class Verdict(NamedTuple):
+    """A stored item that was measured again."""
+
+    key: str
+    value: Any
+    gap: float  # the largest between numbers, or infinite if anything else differs
+    tolerance: float
+    is_settled: bool  # whether `gap` is that with near-ties going the stored way
+    where: str  # the precision and the device
+
+    @property
+    def agrees(self) -> bool:
+        return self.gap <= self.tolerance
+
+
 class Order(BaseModel):
     """What a command wants of the notebooks that it starts. They answer through `journal`."""
 
     aim: Literal["record", "verify"]
     manifest: Manifest | None = None  # to record under
     chosen: set[str] = set()  # the keys to verify
+    device: str = "cpu"  # where models run, whatever a notebook's parameter says
     journal: Path = Path()
 
     @contextmanager
@@ -68,6 +84,10 @@ class Replay:
     @property
     def aim(self) -> str:
         return self.order.aim if self.order else ""
+
+    @property
+    def device(self) -> str:
+        return self.order.device if self.order else "cpu"
 
     @contextmanager
     def paused(self, is_paused: bool = True) -> Iterator[None]:

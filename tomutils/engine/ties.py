@@ -1,0 +1,56 @@
+"""Rounding may turn a near-tie the other way. To check a stored text, turn each one back."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+_FAVOURED: ContextVar[tuple[str, float] | None] = ContextVar("favoured", default=None)
+
+
+@contextmanager
+def favouring(text: str, margin: float) -> Iterator[None]:
+    """Within this block, a reply's tokens that go on with `text` gain `margin` in their logits."""
+    before = _FAVOURED.set((text, margin))
+    try:
+        yield
+    finally:
+        _FAVOURED.reset(before)
+
+
+def is_favouring() -> bool:
+    return _FAVOURED.get() is not None
+
+
+def favoured(
+    tokenizer: Any, logits: torch.Tensor, written: Sequence[int], end_ids: Sequence[int]
+) -> torch.Tensor:
+    """The logits of the token that follows `written`. Once the text is whole, its end gains."""
+    text, margin = _FAVOURED.get() or ("", 0.0)
+    (so_far,) = _texts(tokenizer, [written])
+    if not text.startswith(so_far):
+        return logits
+    rest, tokens_of = text[len(so_far) :], _tokens_by_text(tokenizer)
+    going_on = [token for n in range(len(rest)) for token in tokens_of.get(rest[: n + 1], ())]
+    gains = torch.zeros(len(logits))
+    gains[going_on if rest else list(end_ids)] = margin
+    return logits.float() + gains.to(logits.device)
+
+
+@lru_cache(maxsize=1)
+def _tokens_by_text(tokenizer: Any) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for token, text in enumerate(_texts(tokenizer, [[token] for token in range(len(tokenizer))])):
+        found[text].append(token)
+    return found
+
+
+def _texts(tokenizer: Any, replies: Sequence[Sequence[int]]) -> list[str]:
+    """Decoded after a word, which keeps the leading space that SentencePiece would drop."""
+    lead = tokenizer.encode("a", add_special_tokens=False)
+    start = len(tokenizer.decode(lead))
+    return [tokenizer.decode([*lead, *reply])[start:] for reply in replies]

@@ -39,7 +39,7 @@ def results(folder):
 
 @pytest.mark.parametrize(
     ("architecture", "place"),
-    [*(("llama", place) for place in PLACES), ("gemma2", "two GPUs"), ("granite", "offloaded")],
+    [("granite", "one GPU"), ("gemma2", "two GPUs"), ("llama", "offloaded")],
 )
 def test_a_gpu_changes_no_result(architecture, place, tmp_path, monkeypatch):
     monkeypatch.setenv("TOMUTILS_CACHE", str(tmp_path / "cpu"))

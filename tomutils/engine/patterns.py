@@ -13,7 +13,7 @@ from tomutils.engine._fast.attention import attending
 from tomutils.engine.model import LanguageModel
 from tomutils.engine.sites import attention_of
 
-Weights = dict[int, torch.Tensor | None]  # by layer: (1, head, query, key)
+Weights = dict[int, torch.Tensor]  # by layer: (1, head, query, key)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from tomutils.engine import LanguageModel, Prompt
 
 FLOAT32_TOLERANCE = 1e-3
 # In 16 bits an error may be this many times the network's own rounding error.
-FOR_VALUES, FOR_GRADIENTS, FOR_CHOICES = 3, 10, 10
+FOR_VALUES, FOR_GRADIENTS, FOR_CHOICES = 3, 5, 10
 REPLY = 24  # tokens
 Check = Callable[[LanguageModel, LanguageModel], float]  # the engine's model, and the peers'
 

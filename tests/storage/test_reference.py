@@ -15,7 +15,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 
 from scripts.record import record
 from tomutils import TomutilsError, cli, engine
-from tomutils.commands import runner
+from tomutils.commands import runner, verify
 from tomutils.commands.parameters import Parameters
 from tomutils.engine import hardware, loading
 from tomutils.engine.measuring import difference
@@ -189,6 +189,12 @@ def test_a_gpu_is_verified_with_the_tolerance_of_its_precision(lab, capsys, monk
     status, printed = outcome()
     assert status == 1 and "float16 on cuda" in printed
     assert f"fail: 1.\ngames, score by toy: {rows[wrong.key].value}" in printed
+
+
+def test_verifying_on_a_gpu_loads_no_model_that_has_no_chosen_item(lab):
+    with fake_gpu.cuda(), verify.verifying({}, "cuda"):
+        lab.run()
+    assert lab.loads == 0
 
 
 def test_other_weights_are_never_served_a_stored_value(lab):

@@ -106,9 +106,8 @@ class LocalBackend:
         config, on_cpu = self.model.config, self.model.device.type == "cpu"
         heads = config.num_attention_heads if hasattr(config, "num_attention_heads") else 1
         width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) / heads
-        each = (
-            2 * self.model.n_layers * width * (4 if on_cpu else self.model._network.dtype.itemsize)
-        )
+        is_narrow = not on_cpu and self.model.dtype_name in ("float16", "bfloat16")
+        each = 2 * self.model.n_layers * width * (2 if is_narrow else 4)
         room = MEMORY_SHARE * free_bytes(str(self.model.device))
         room = min(room, MOST_BYTES) if on_cpu else room
         return max(1, int(room / (each * (self._length(request) + GROWTH))))

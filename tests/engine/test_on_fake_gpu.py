@@ -7,6 +7,7 @@ import toys
 
 from tomutils import engine
 from tomutils.engine import Knockout, Patch, Run, Subspace
+from tomutils.engine.deferred import deferred
 from tomutils.models import tuning
 from tomutils.models.backends import LocalBackend, Request
 
@@ -66,3 +67,8 @@ def test_the_fake_refuses_what_a_gpu_would():
             torch.multinomial(there, 1, generator=torch.Generator())
         with pytest.raises(torch.OutOfMemoryError):
             there.repeat(100)
+
+
+def test_a_deferred_tensor_moves_to_the_fake():
+    with fake_gpu.cuda():
+        assert deferred([2], "ones", lambda: torch.ones(2)).to("cuda").sum().is_cuda

@@ -23,7 +23,7 @@ class Settings(BaseSettings):
         "the large model that is guided: a Hugging Face id or a folder",
         "HuggingFaceTB/SmolLM2-360M-Instruct",
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        "Qwen/Qwen2.5-3B-Instruct",
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         "meta-llama/Llama-3.1-405B",
     )
     questions_file: PathOrNone = setting(
@@ -33,14 +33,14 @@ class Settings(BaseSettings):
         "the small model that is tuned, and then guides",
         "HuggingFaceTB/SmolLM2-135M",
         "HuggingFaceTB/SmolLM2-135M",
-        "Qwen/Qwen2.5-0.5B",
+        "HuggingFaceTB/SmolLM2-135M",
         "meta-llama/Llama-3.1-8B",
     )
     middle_model: Model = setting(
         "a strong model that is cheap enough to tune and to run many times",
         "HuggingFaceTB/SmolLM2-360M-Instruct",
         "HuggingFaceTB/SmolLM2-360M-Instruct",
-        "Qwen/Qwen2.5-1.5B-Instruct",
+        "HuggingFaceTB/SmolLM2-360M-Instruct",
         "meta-llama/Llama-3.1-70B",
     )
     reasoning_model: Model = setting(
@@ -61,7 +61,7 @@ class Settings(BaseSettings):
         "more small models to try as guides",
         [],
         ["openai-community/gpt2"],
-        ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M"],
+        ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-360M"],
         ["nvidia/Llama-3.1-Minitron-4B-Width-Base", "nvidia/Llama-3.1-Minitron-4B-Depth-Base"],
     )
     paper_format: Flag = setting(
@@ -96,7 +96,7 @@ class Settings(BaseSettings):
         )
     )
     plan_questions: Count = setting("questions of each length", 1, 6, 50, 200)
-    thought_tokens: Count = setting("the longest chain of thought", 8, 512, 256, 1024)
+    thought_tokens: Count = setting("the longest chain of thought", 8, 512, 512, 1024)
     muma_episodes: Count = setting("MuMA-ToM episodes, of four questions each", 2, 15, 225, 225)
     paraphrases: Count = setting("retold questions to be read, of at most 24", 1, 24, 24, 24)
 

@@ -24,7 +24,7 @@ class Settings(BaseSettings):
         "the player: a Hugging Face id, a folder, or a name at base_url",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "HuggingFaceTB/SmolLM2-360M-Instruct",
-        "Qwen/Qwen2.5-3B-Instruct",
+        "HuggingFaceTB/SmolLM3-3B",
         "mistralai/Mixtral-8x7B-Instruct-v0.1",
     )
     games_file: PathOrNone = setting(
@@ -39,7 +39,11 @@ class Settings(BaseSettings):
         "more local models, for rock-paper-scissors",
         ["HuggingFaceTB/SmolLM2-360M-Instruct"],
         ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"],
-        ["Qwen/Qwen2.5-0.5B-Instruct", "Qwen/Qwen2.5-1.5B-Instruct"],
+        [
+            "HuggingFaceTB/SmolLM2-135M-Instruct",
+            "HuggingFaceTB/SmolLM2-360M-Instruct",
+            "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        ],
         [
             "meta-llama/Llama-2-13b-hf",
             "meta-llama/Llama-2-70b-hf",
@@ -50,7 +54,7 @@ class Settings(BaseSettings):
     most_rounds: CountOrZero = setting(
         "a cap on `rounds` where every game is played; 0 sets none", 0, 40, 0, 0
     )
-    episodes: Several = setting("episodes of each game and partner", 3, 16, 12, 30)
+    episodes: Several = setting("episodes of each game and partner", 3, 16, 24, 30)
     rps_episodes: Several = setting(
         "episodes for each model at rock-paper-scissors", 3, 18, 30, 100
     )
@@ -71,14 +75,14 @@ class Settings(BaseSettings):
         'a model that thinks before it answers, or "none"',
         None,
         "HuggingFaceTB/SmolLM3-3B",
-        "deepseek-ai/DeepSeek-R1-Distill-Qwen-1.5B",
+        "HuggingFaceTB/SmolLM3-3B",
         "deepseek-ai/DeepSeek-R1-Distill-Qwen-32B",
     )
     reasoning_tokens: Count = setting(
-        "the reasoning model's longest thought", 256, 6144, 1024, 8192
+        "the reasoning model's longest thought", 256, 6144, 6144, 8192
     )
     reasoning_points: CountOrZero = setting(
-        "its single decisions for each game and partner; 0 plays whole games", 0, 3, 0, 0
+        "its single decisions for each game and partner; 0 plays whole games", 0, 3, 9, 0
     )
     long_model: ModelOrNone = setting(
         'a cheaper player for the long games and the bots, or "none" for `model`',
@@ -102,7 +106,7 @@ class Settings(BaseSettings):
         "the model that is trained to play",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
-        "Qwen/Qwen2.5-0.5B-Instruct",
+        "HuggingFaceTB/SmolLM2-360M-Instruct",
         "Qwen/Qwen2.5-1.5B-Instruct",
     )
     tune_steps: Count = setting("training steps, of two episodes each", 2, 48, 400, 2000)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import pandas as pd
 
@@ -29,6 +30,7 @@ class Study:
         check_models(settings, "the model that plays")
         self.settings, self.report = settings, Report("games", settings)
         self.loader = Loader(self.report)
+        self._in_use = WeakValueDictionary[str, engine.LanguageModel]()
         self.own = read_games(path) if (path := in_use(settings).get("games_file")) else []
         self.games = self.own or [GAMES[name] for name in PAPER_GAMES]
         self.parameters: dict[str, int] = {}  # of each local model that has been loaded
@@ -40,12 +42,17 @@ class Study:
         return self._counted(self.loader.load(name, label, adapter=adapter), label)
 
     def backend(self, name: str, thinking_tokens: int | None = None) -> Backend:
-        """`model` and `reasoning_model` are at `base_url` if that is set. Others are local."""
+        """`model` and `reasoning_model` are at `base_url` if that is set. Others are local.
+
+        Backends of one name share their model, unless it has been changed.
+        """
         if thinking_tokens is None:
             thinking_tokens = self.settings.thinking_tokens if name == self.settings.model else 0
+        if (model := self._in_use.get(name)) and model.is_untouched:
+            return LocalBackend(model, thinking_tokens)
         backend = self.loader.backend(name, thinking_tokens)
         if isinstance(backend, LocalBackend):
-            self._counted(backend.model)
+            self._in_use[name] = self._counted(backend.model)
         return backend
 
     speaker = backend  # its released name

@@ -23,13 +23,13 @@ class Settings(BaseSettings):
         'the pretrained subject: a Hugging Face id, a folder or "none"',
         None,
         "HuggingFaceTB/SmolLM3-3B",
-        "Qwen/Qwen2.5-7B-Instruct",
+        "HuggingFaceTB/SmolLM3-3B",
         "meta-llama/Meta-Llama-3-70B-Instruct",
     )
     stories_file: PathOrNone = setting(
         "your own stories, in place of generated ones: see docs/own-data.md", None
     )
-    shots: CountOrZero = setting("examples in a pretrained model's prompt", 6, 12, 6, 0)
+    shots: CountOrZero = setting("examples in a pretrained model's prompt", 6, 12, 12, 0)
     tuned_base: ModelOrNone = setting(
         'the small model that is tuned on CausalToM, as a stand-in, or "none"',
         "HuggingFaceTB/SmolLM2-135M",
@@ -73,7 +73,11 @@ class Settings(BaseSettings):
         "further pretrained models to compare",
         ["HuggingFaceTB/SmolLM2-360M-Instruct"],
         ["HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"],
-        ["Qwen/Qwen2.5-3B-Instruct", "Qwen/Qwen2.5-1.5B-Instruct"],
+        [
+            "HuggingFaceTB/SmolLM2-360M-Instruct",
+            "openai-community/gpt2",
+            "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        ],
         ["Qwen/Qwen2.5-14B-Instruct"],
     )
     bigtom_stories: Several = setting("how many of BigToM's 200 stories to try", 40, 140, 200, 200)

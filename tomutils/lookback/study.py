@@ -108,7 +108,7 @@ class Study:
         return tuned_by(self.loader, steps, seed)
 
     def other_seeds(self) -> Iterator[Subject]:
-        """The stand-in's further tuning runs."""
+        """The stand-in's further tuning runs. With `map`, each is freed before the next."""
         s = self.settings
         return (self.checkpoint(s.tune_steps, s.seed + k) for k in range(1, s.tuning_seeds))
 
@@ -239,8 +239,8 @@ class Study:
             or sweep.n < verdicts.MIN_PAIRS
         ):
             return sweep
-        runs = enumerate(self.other_seeds(), self.settings.seed + 1)
-        return replace(sweep, other_seeds=[replace(sweep.again(own), seed=k) for k, own in runs])
+        runs = enumerate(map(sweep.again, self.other_seeds()), self.settings.seed + 1)
+        return replace(sweep, other_seeds=[replace(own, seed=k) for k, own in runs])
 
     def example(self, experiment: Experiment) -> Pair:
         """Show the `small` subject's first pair with its patched tokens, and return it."""

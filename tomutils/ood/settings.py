@@ -25,7 +25,7 @@ class Settings(BaseSettings):
         "the first subject tried on each task: a Hugging Face id or a folder",
         "HuggingFaceTB/SmolLM2-135M",
         "HuggingFaceTB/SmolLM2-360M",
-        "Qwen/Qwen2.5-3B-Instruct",
+        "HuggingFaceTB/SmolLM2-360M",
         "meta-llama/Meta-Llama-3-8B-Instruct",
     )
     tasks: Names = setting(
@@ -39,17 +39,17 @@ class Settings(BaseSettings):
         "False suits small models: IOI and RAVEL as raw text, MMLU as a chat",
         False,
         False,
-        True,
+        False,
         True,
     )
     ioi_example: Flag = setting(
-        "in raw text, True asks for IOI's name after one example", False, True, False, False
+        "in raw text, True asks for IOI's name after one example", False, True, True, False
     )
     city_population: CountOrZero = setting(
-        "above 0, RAVEL asks about all cities that large, not the authors'", 0, 350_000, 0, 0
+        "above 0, RAVEL asks about all cities that large, not the authors'", 0, 350_000, 350_000, 0
     )
     own_shifts: Flag = setting(
-        "True adds two shifts of RAVEL that the paper lacks", False, True, False, False
+        "True adds two shifts of RAVEL that the paper lacks", False, True, True, False
     )
     released_folds: Annotated[int, whole(0, 3)] = setting(
         "how many of the authors' three files to pool; 0 generates prompts", 1, 1, 3, 3
@@ -61,11 +61,11 @@ class Settings(BaseSettings):
         'the subject where `model` is at chance, or "none"',
         None,
         "HuggingFaceTB/SmolLM3-3B",
-        None,
+        "HuggingFaceTB/SmolLM3-3B",
         None,
     )
     fallback_prompts: Annotated[int, whole(10)] = setting(
-        "the most prompts of a set for the fallback or the largest model", 100, 420, 600, 4096
+        "the most prompts of a set for the fallback or the largest model", 100, 420, 900, 4096
     )
     tuned_base: ModelOrNone = setting(
         'tuned on a task where both models are at chance, as a stand-in, or "none"',
@@ -73,16 +73,16 @@ class Settings(BaseSettings):
     )
     tune_steps: Count = setting("steps of that tuning", 60, 140, 400, 400)
     n_train: Annotated[int, whole(10)] = setting(
-        "prompts answered for training", 100, 900, 1000, 2048
+        "prompts answered for training", 100, 900, 1800, 2048
     )
     n_validation: Annotated[int, whole(10)] = setting(
-        "prompts answered for validation", 100, 300, 400, 1024
+        "prompts answered for validation", 100, 300, 600, 1024
     )
     n_test: Annotated[int, whole(10)] = setting(
-        "prompts answered in each test set", 130, 1500, 1200, 4096
+        "prompts answered in each test set", 130, 1500, 2400, 4096
     )
     n_errors: CountOrZero = setting(
-        "a shift stops at this many wrong answers and as many right; 0 goes on", 0, 135, 0, 0
+        "a shift stops at this many wrong answers and as many right; 0 goes on", 0, 135, 300, 0
     )
     n_scored: Annotated[int, whole(5)] = setting(
         "the most right answers, and wrong ones, scored in a fold", 8, 45, 100, 512
@@ -115,14 +115,14 @@ class Settings(BaseSettings):
         "further models for RAVEL",
         [],
         ["HuggingFaceTB/SmolLM2-135M"],
-        ["Qwen/Qwen2.5-0.5B-Instruct", "Qwen/Qwen2.5-1.5B-Instruct"],
+        ["HuggingFaceTB/SmolLM2-135M"],
         ["meta-llama/Meta-Llama-3-8B", "meta-llama/Llama-2-13b-chat-hf"],
     )
     largest_model: ModelOrNone = setting(
         'one more model for RAVEL, which gets no subspace, or "none"',
         "HuggingFaceTB/SmolLM2-360M-Instruct",
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        None,
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         "meta-llama/Meta-Llama-3-70B-Instruct",
     )
     demo_countries: Names = setting(

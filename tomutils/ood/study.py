@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import cycle, islice
+from weakref import WeakValueDictionary
 
 from tomutils.engine import LanguageModel
 from tomutils.errors import TomutilsError
@@ -27,7 +28,7 @@ class Study:
         self.tasks = {name: self.task(name) for name in settings.tasks}
         if not self.tasks:
             raise TomutilsError(f"Parameter tasks is empty. Choose from: {', '.join(NAMES)}.")
-        self._models: dict[str, LanguageModel] = {}
+        self._models = WeakValueDictionary[str, LanguageModel]()  # for as long as a case uses one
         self._tried: dict[Task, list[Case]] = {}
 
     def task(self, name: str) -> Task:
@@ -91,14 +92,14 @@ class Study:
         model = self._model(base)
         lessons = ((item.encode(model).text, reply) for item, reply in cycle(task.lessons))
         batches = [list(islice(lessons, task.lessons_per_step)) for _ in range(s.tune_steps)]
-        adapter = self.loader.tune(base, batches, decay=True)
         label = f"{short(model.name)} tuned on {task.name} (stand-in)"
+        del model  # tuning loads its own copy
+        adapter = self.loader.tune(base, batches, decay=True)
         return self._case(task, self.loader.load(base, label, adapter=adapter), label, None)
 
     def _model(self, name: str) -> LanguageModel:
-        if name not in self._models:
-            self._models[name] = self.loader.unrecorded(name)
-        return self._models[name]
+        model = self._models[name] = self._models.get(name) or self.loader.unrecorded(name)
+        return model
 
     def _case(self, task: Task, model: LanguageModel, label: str, most: int | None) -> Case:
         # The last layer is left out: a swap there edits the output, not a variable behind it.

@@ -25,7 +25,7 @@ class Settings(BaseSettings):
         "writes Python, runs the baselines: a Hugging Face id, a folder or a served name",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "HuggingFaceTB/SmolLM3-3B",
-        "Qwen/Qwen2.5-Coder-3B-Instruct",
+        "HuggingFaceTB/SmolLM3-3B",
         "deepseek-ai/DeepSeek-Coder-V2-Lite-Instruct",
     )
     trajectories: PathOrNone = setting("a file or folder of your own: see docs/own-data.md", None)
@@ -36,13 +36,13 @@ class Settings(BaseSettings):
     )
     thinking_tokens: CountOrZero = setting("room for `model` to think before each written reply", 0)
     paper_format: Flag = setting(
-        "True asks for reasoning before each program", False, False, True, True
+        "True asks for reasoning before each program", False, False, False, True
     )
     other_models: Models = setting(
         "more local models that write Python",
         [],
         ["HuggingFaceTB/SmolLM2-360M-Instruct"],
-        ["Qwen/Qwen2.5-Coder-1.5B-Instruct"],
+        ["HuggingFaceTB/SmolLM2-360M-Instruct"],
         ["meta-llama/Llama-3.1-8B-Instruct", "deepseek-ai/DeepSeek-V2-Lite"],
     )
     episodes: Several = setting(

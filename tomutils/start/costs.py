@@ -11,14 +11,15 @@ import torch
 from tomutils.commands import runner
 from tomutils.engine.hardware import free_bytes, pick_device, pick_dtype, pick_precision
 from tomutils.engine.loading import count_parameters
-from tomutils.engine.precision import WEIGHT_BYTES
 from tomutils.errors import TomutilsError
 from tomutils.models.names import named_models
 from tomutils.settings.papers import sized
+from tomutils.start.memory import Shape, need, shape_of, stages
 from tomutils.storage.files import DATA
 
 SPEED_POWER = 0.6  # below 1, since faster products shorten only part of a run
 MODEL_SHARE = 0.5  # of a run's time, taken to grow with `model`
+FITS = {"refused": "no", "offloaded": "partly in main memory", "whole": "yes"}  # the worst first
 
 
 def gflops(device: str, dtype: torch.dtype) -> float:
@@ -38,11 +39,8 @@ def estimate_costs(
     """A row for each notebook. Only each model's small configuration file is downloaded."""
     device = pick_device(device)
     precision = pick_dtype(pick_precision(dtype, device, 0), device)
-    devices = [f"cuda:{i}" for i in range(torch.cuda.device_count())]
-    devices = devices if device == "gpus" else [device]
-    speed = gflops(devices[0], precision)
-    free = sum(map(free_bytes, devices)) / 1e9
-    count = cache(_count)
+    speed = gflops("cuda:0" if device == "gpus" else device, precision)
+    free, shape = free_bytes(device), cache(_shape)
     nearest: Literal["first", "last"] = "first" if size == "quick" else "last"
     if model:
         count_parameters(model)  # a wrong name is an error here, and not a blank
@@ -58,34 +56,42 @@ def estimate_costs(
             for each in (run.size, size)
         )
         now |= {"model": model} if model else {}
-        old, new = ({name: count(name) for name in named_models(each)} for each in (then, now))
+        old, new = (
+            {name: own.n_weights if (own := shape(name)) else np.nan for name in named_models(each)}
+            for each in (then, now)
+        )
         growth = new[_subject(now)] / old[_subject(then)]
         items = now[run.grows_with] / then[run.grows_with]
         work = items * (1 - MODEL_SHARE + MODEL_SHARE * growth)
         seconds = run.seconds * work * (run.gflops / speed) ** SPEED_POWER
-        widths = {name: pick_precision(dtype, device, n) for name, n in new.items()}
-        sizes = {m: n * WEIGHT_BYTES.get(widths[m], precision.itemsize) for m, n in new.items()}
-        extra = _held(sizes, now) - _held(old, then) * run.weight_bytes
-        memory = run.peak_gb + max(0, extra) / 1e9
-        unknown = [name for name, n in (old | new).items() if np.isnan(n)]
-        fits = f"No configuration for {unknown[0]}" if unknown else "yes" if memory < free else "no"
-        memory, download = np.nan if unknown else memory, 2 * sum(new.values()) / 1e9
-        rows.append([run.notebook, seconds / 60, memory, download, fits])
-    columns = ["notebook", "minutes", "memory, GB", "models, GB", f"fits in {free:.0f} GB"]
+        if unknown := [name for name in old | new if not shape(name)]:
+            memory, fits = np.nan, f"No configuration for {unknown[0]}"
+        else:
+            shapes = {name: own for name in old | new if (own := shape(name))}
+            needs = [need(s, shapes, device, dtype, free) for s in stages(run.notebook, now)]
+            memory = max(own.weights + own.working for own in needs)
+            verdicts = {own.fit for own in needs}
+            if device == "cpu":  # where a peak has been measured
+                extra = max(own.weights for own in needs) - _weights_then(run, then, shapes)
+                memory = run.peak_gb * 1e9 + max(0, extra)
+                verdicts.add("whole" if memory < free else "refused")
+            fits = next(answer for verdict, answer in FITS.items() if verdict in verdicts)
+        rows.append([run.notebook, seconds / 60, memory / 1e9, 2 * sum(new.values()) / 1e9, fits])
+    columns = ["notebook", "minutes", "memory, GB", "models, GB", f"fits in {free / 1e9:.0f} GB"]
     return pd.DataFrame(rows, columns=columns)
 
 
-def _count(name: str) -> float:
+def _shape(name: str) -> Shape | None:
     try:
-        return count_parameters(name)
+        return shape_of(name)
     except TomutilsError:  # gated, or out of reach
-        return np.nan
+        return None
 
 
-def _held(counts: dict[str, float], settings: dict[str, Any]) -> float:
-    """The weights in memory at once: the subject's, and those of the largest other model."""
-    subject = _subject(settings)
-    return counts[subject] + max((n for name, n in counts.items() if name != subject), default=0)
+def _weights_then(run: Any, settings: dict[str, Any], shapes: dict[str, Shape]) -> float:
+    """The most bytes of weights that the measured `run` held at once."""
+    held = (stage.models for stage in stages(run.notebook, settings))
+    return run.weight_bytes * max(sum(shapes[name].n_weights for name in own) for own in held)
 
 
 def _subject(settings: dict[str, Any]) -> str:

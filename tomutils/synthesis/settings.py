@@ -21,7 +21,7 @@ class Settings(BaseSettings):
         "the pretrained subject: a Hugging Face id or a folder",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        "Qwen/Qwen2.5-3B-Instruct",
+        "HuggingFaceTB/SmolLM3-3B",
         "meta-llama/Meta-Llama-3-70B-Instruct",
     )
     shots: CountOrZero = setting("examples in the pretrained subject's prompt", 6, 6, 6, 0)
@@ -52,5 +52,5 @@ class Settings(BaseSettings):
     )
     program_tokens: Count = setting("the longest Python program", 8, 160, 800, 2000)
     paper_format: Flag = setting(
-        "True gives the report card the papers' long prompts", False, False, True, True
+        "True gives the report card the papers' long prompts", False, False, False, True
     )

@@ -145,8 +145,14 @@ def find_circuits(study: Study, experiment: Experiment) -> list[Circuit]:
     """
     found = [c for subject in study.subjects if (c := find_circuit(study, subject, experiment))]
     if found and found[0].subject.is_tuned:
-        again = (find_circuit(study, subject, experiment) for subject in study.other_seeds())
-        found[0] = replace(found[0], other_seeds=list(filter(None, again)))
+
+        def again(other: Subject) -> Circuit | None:
+            """Under the first run's subject, so that this run's weights are freed."""
+            circuit = find_circuit(study, other, experiment)
+            return circuit and replace(circuit, subject=found[0].subject)
+
+        others = list(filter(None, map(again, study.other_seeds())))
+        found[0] = replace(found[0], other_seeds=others)
     return found
 
 

@@ -125,7 +125,7 @@ def measure_transfer(study: Study, kinds: Mapping[str, Stories]) -> Transfer | N
         return None
     found = evidence(trials, "tuned stand-in" if subject.is_tuned else "pretrained")
     if subject.is_tuned:
-        again = (transfer_trials(study, other, kinds) for other in study.other_seeds())
+        again = map(partial(transfer_trials, study, kinds=kinds), study.other_seeds())
         found = replace(found, seeds=[evidence(own, found.kind) for own in again if len(own)])
     return Transfer(trials, found)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
+from tomutils.engine.loading import load_outline
 from tomutils.errors import TomutilsError
 from tomutils.ood.data.task import ID
 from tomutils.ood.data.tasks.ravel import Demos, demos_from, with_demos
@@ -42,16 +43,19 @@ def across_models(study: Study, main: Case) -> Scored:
     for name in filter(None, [*s.other_models, s.largest_model]):
         largest = name == s.largest_model
         case = study.pretrained(task, name, s.fallback_prompts if largest else None)
-        if case.subject.label in found:
-            continue
-        scored = pd.DataFrame()
-        if not case.why_unscored(ID):
-            alignment = None if largest or main.problem else case.align(_like(main, case), 0)
-            scored = case.score(
-                case.sample(ID), [case.predictor(f, alignment) for f in range(FOLDS)]
-            )
-        found[case.subject.label] = case, case.sample(ID), scored
+        if case.subject.label not in found:
+            scored = _scored(case, None if largest or main.problem else _like(main, case))
+            found[case.subject.label] = case, case.sample(ID), scored
+            outline = load_outline(name, case.subject.model.revision)
+            case.subject = replace(case.subject, model=outline)  # frees the weights for the next
     return dict(sorted(found.items(), key=lambda entry: entry[1][0].subject.model.n_weights))
+
+
+def _scored(case: Case, site: Site | None) -> pd.DataFrame:
+    if case.why_unscored(ID):
+        return pd.DataFrame()
+    alignment = case.align(site, 0) if site else None
+    return case.score(case.sample(ID), [case.predictor(f, alignment) for f in range(FOLDS)])
 
 
 def _like(main: Case, other: Case) -> Site:

@@ -1,3 +1,4 @@
+import json
 import shutil
 from types import SimpleNamespace
 
@@ -143,3 +144,15 @@ def test_one_model_can_be_drawn_alone(tmp_path, capsys):
     command = ["redraw", str(REFERENCE), POINTER, "--out", str(tmp_path), "--model"]
     assert main([*command, "SmolLM3-3B"]) == 0 and main([*command, "SmolLM3-3b"]) == 1
     assert "Did you mean 'SmolLM3-3B'" in capsys.readouterr().err
+
+
+def test_an_illustration_that_was_saved_with_items_is_still_drawn(tmp_path):
+    (tmp_path / "bip").mkdir()
+    shutil.copy(REFERENCE / "bip/fig_posterior.csv", tmp_path / "bip")
+    record = json.loads((REFERENCE / "bip/fig_posterior.json").read_text(encoding="utf-8"))
+    pd.DataFrame(record.pop("pictured")).to_csv(
+        tmp_path / "bip/fig_posterior.items.csv", index=False
+    )
+    (tmp_path / "bip/fig_posterior.json").write_text(json.dumps(record))
+    earlier, now = (png_of(redraw("bip.fig_posterior", run)) for run in (tmp_path, REFERENCE))
+    assert earlier == now

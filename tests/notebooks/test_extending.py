@@ -44,6 +44,7 @@ def test_a_copied_notebook_gains_parameters_and_a_curve(copied, checkpoint, tmp_
     copied.cells[-1].source = re.sub(r'(save_curves\(\s*)"\w+"', r'\1"mine"', cells[first].source)
     nbformat.write(copied, "mine.ipynb")
     given = {"tuned_base": checkpoint, "tune_steps": 1, "layers": 1, "n_extra": 5, "title": 2024}
+    given["live"] = True
     flags = [part for name, value in given.items() for part in ("-p", name, str(value))]
     assert main(["run", "mine.ipynb", *flags]) == 0
     settings = json.loads((tmp_path / "runs/quick/lookback/mine.json").read_text())["settings"]

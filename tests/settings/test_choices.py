@@ -57,6 +57,11 @@ def test_any_other_setting_alone_is_refused(values):
         planned("01", **values)
 
 
+def test_the_refusal_names_only_the_notebooks_own_models():
+    with pytest.raises(TomutilsError, match=r"counts and models \(SmolLM3-3B, SmolLM2-135M\)"):
+        planned("01b", seed="1")
+
+
 def test_the_refusal_comes_before_any_notebook_and_prices_both_ways_on(
     tmp_path, monkeypatch, capsys
 ):

@@ -176,7 +176,7 @@ def theorem(table: pd.DataFrame, title: str) -> Figure:
 
 
 def _saved_posterior(saved: Saved) -> Figure:
-    (story,), is_goal = saved.items.itertuples(), saved.table.about == "goal"
+    (story,), is_goal = saved.pictured.itertuples(), saved.table.about == "goal"
     goals, beliefs = saved.table[is_goal], saved.table[~is_goal]
     return posterior(parse(story.question), goals, beliefs, story.goal)
 

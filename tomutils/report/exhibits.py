@@ -116,6 +116,7 @@ class Report:
         shown: bool = True,
         keys: Keys | None = None,
         origin: str = "",
+        pictured: pd.DataFrame | None = None,
     ) -> None:
         """Write an exhibit, update the scorecard, and show the figure and the verdict.
 
@@ -123,12 +124,15 @@ class Report:
         A figure that is not to be `shown` is only written. `keys` say how `tomutils compare`
         pairs the rows of `items`; a paper's own exhibits have theirs in its table of claims.
         An `origin` is for an exhibit whose numbers do not come from where the notebook's do.
+        What an illustration shows beyond its numbers, such as a story, is `pictured` in the record.
         """
         claim = self._claims.get(_plain_name("exhibit", slug), dict.fromkeys(CLAIM, ""))
         row = {"id": f"{self.paper}.{slug}", **claim, **asdict(finding)}
         row["headline"] = slug in self._headlines
         stem = self.settings.out_dir / self.paper / slug
         record = self._record(row, figure) | ({"origin": origin} if origin else {})
+        if pictured is not None:
+            record["pictured"] = pictured.to_dict("list")
         if keys and items is not None:
             for name in {*keys.groups, *keys.item} - {*items}:
                 raise unknown("column of items", name, map(str, items.columns))

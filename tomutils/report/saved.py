@@ -41,6 +41,11 @@ class Saved:
         return _table(self.stem.with_suffix(".items.csv"))
 
     @property
+    def pictured(self) -> pd.DataFrame:
+        """What an illustration shows. Earlier releases stored that as its items."""
+        return pd.DataFrame(self.record["pictured"]) if "pictured" in self.record else self.items
+
+    @property
     def shown(self) -> list[list[str]]:
         """A table's header and rows, as its notebook shows them."""
         path = self.stem.with_suffix(".md")

@@ -180,8 +180,8 @@ def _curves(before: Drawing, of: str = "accuracy") -> Drawing:
 
 
 def _saved_posterior(saved: Saved) -> Figure:
-    items = saved.items
-    return posterior(saved.table, checked_steps(map(json.loads, items.step)), items.task[0])
+    shown = saved.pictured
+    return posterior(saved.table, checked_steps(map(json.loads, shown.step)), shown.task[0])
 
 
 # How `tomutils redraw` draws each figure from its saved numbers.
@@ -201,7 +201,7 @@ DRAWINGS = {
     "fig_per_task": Drawing(lambda s: per_task(s.table), bars="method", wide=True),
     "fig_human_per_task": Drawing(lambda s: per_task(s.table, s.title), bars="method", wide=True),
     "fig_people_games": _bars(by="task"),
-    "fig_scripts": Drawing(lambda s: paths(s.items), beside=True, wide=True),
+    "fig_scripts": Drawing(lambda s: paths(s.pictured), beside=True, wide=True),
     "fig_rollout": Drawing(lambda s: rollout(s.table)),
     "fig_prediction_time": Drawing(lambda s: times(s.table)),
     "fig_hypotheses_topk": Drawing(lambda s: hypotheses(s.table), ("method",)),

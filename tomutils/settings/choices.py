@@ -44,9 +44,8 @@ def _ways_on(
         ", ".join(f"{name} = {values[name]}" for name in changed)
         for values in (changed, stored.settings)
     )
-    same = settings.model_copy(
-        update={n: v for n, v in stored.settings.items() if n not in changed}
-    )
+    unchanged = settings.declared().keys() & stored.settings.keys() - changed.keys()
+    same = settings.model_copy(update={name: stored.settings[name] for name in unchanged})
     return (
         f"{asked} needs new measurements, as the stored run{f' of {notebook}' * bool(notebook)} "
         f"has {had}. Choose how to make them:\n"

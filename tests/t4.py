@@ -10,7 +10,7 @@ import sys
 import weakref
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import wraps
+from functools import partialmethod, wraps
 from itertools import count
 from pathlib import Path
 
@@ -85,6 +85,7 @@ def watch(folder):
 
     def load_model(name, **options):
         model = load(name, **options)
+        assert model.is_untouched
         network, number = model._network, next(serial)
         numbers[model], size = number, model.n_weights * network.dtype.itemsize
         places = {weight.device.type for weight in network.parameters()}
@@ -114,7 +115,8 @@ def watch(folder):
     _replace(engine_model.check_length, logging("run", engine_model.check_length))
     _replace(tuning._train, logging("LoRA", tuning._train))
     _replace(checkpoints._train, logging("full", checkpoints._train))
-    PreTrainedModel.num_parameters = lambda network: network.config.stands_for["n_weights"]
+    # The engine would take a plain function here for a user's edit, and leave its fast path.
+    PreTrainedModel.num_parameters = partialmethod(lambda own: own.config.stands_for["n_weights"])
     _kernel.enter_context(fake_gpu.cuda(memory=CARD))
     for function in (engine.score, engine.generate, engine.trace):
         _replace(function, _simulated_at_first(function))
@@ -131,8 +133,10 @@ def _simulated_at_first(function):
 
     @wraps(function)
     def sampled(*args, **kwargs):
-        if next(calls) < SIMULATED_CALLS:
+        if (call := next(calls)) < SIMULATED_CALLS:
             return function(*args, **kwargs)
+        if call == SIMULATED_CALLS and isinstance(args[0], LocalBackend):
+            args[0].forget()  # its keys and values are in the device's precision
         with torch._C.DisableTorchFunction(), _disable_current_modes():
             return function(*args, **kwargs)
 

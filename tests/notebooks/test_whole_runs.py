@@ -8,28 +8,42 @@ import subprocess
 import sys
 import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import nbformat
 import pandas as pd
 import psutil
 import pytest
+import t4
 import toys
 
+from tomutils.bip.study import RESIDENT_BYTES
 from tomutils.commands import runner
 from tomutils.redraw import figure_ids, redraw
 from tomutils.report import exercises
 from tomutils.rote.data.episodes import draw_episodes
 from tomutils.settings.papers import sized
-from tomutils.storage.files import DATA
+from tomutils.start import memory
+from tomutils.storage.files import DATA, NOTEBOOKS
 
 pytestmark = pytest.mark.slow
 
 # A proxy that refuses stands in for a machine without a connection.
 OFFLINE = {"HF_HUB_OFFLINE": "1", "TOMUTILS_MIRROR": "", "https_proxy": "http://127.0.0.1:9"}
 PAPERS = {"01": "lookback", "02": "ood", "03": "bip", "04": "games", "05": "rote"}
+EVERY_PAPER = PAPERS | {"00": "start", "06": "synthesis"}
 SMALL = {"tune_steps": 1, "emergence_steps": 1, "n_questions": 8, "layers": "[1,2]", "rounds": 4}
 SMALL |= {"tabular_episodes": 2, "bot_rounds": 1, "episodes": 3, "cloning_steps": 2}
 SMALL |= {"program_tokens": 4, "reasoning_tokens": 2}
+# The simulated device takes its time over every operator, so its runs are smaller still.
+TOY_LAYERS = dict.fromkeys(EVERY_PAPER, 3) | dict.fromkeys(["03", "04", "05"], 1)
+SMALLER = dict.fromkeys(["rounds", "long_rounds", "curriculum_rounds", "train_rounds"], 2)
+SMALLER |= dict.fromkeys(["episodes", "rps_episodes", "tuning_seeds", "emergence_seeds"], 2)
+SMALLER |= dict.fromkeys(["reasoning_points", "thought_tokens", "program_tokens"], 2)
+SMALLER |= dict.fromkeys(["n_train", "n_validation", "n_test"], 10)
+SMALLER |= dict.fromkeys(["n_pairs", "model_pairs", "emergence_pairs", "map_pairs"], 2)
+SMALLER |= dict.fromkeys(["n_questions", "direct_questions", "probe_steps", "curve_pairs"], 2)
+SMALLER |= {"programs": 1, "goals": 1, "answer_rounds": 1, "thought_rounds": 1}
 
 
 @pytest.fixture
@@ -40,12 +54,13 @@ def toy(tmp_path, monkeypatch):
     return dict.fromkeys(roles, "toy <b>")
 
 
-def start(notebooks, out, settings, **environment):
+def start(notebooks, out, settings, cwd=None, **environment):
     names = runner.declared(runner.find(notebooks))
     flags = [part for n, v in settings.items() if n in names for part in ("-p", n, str(v))]
     return psutil.Popen(
         [sys.executable, "-m", "tomutils", "run", *notebooks, "--out", str(out), *flags],
         env=os.environ | OFFLINE | {"no_proxy": "", "OMP_NUM_THREADS": "1"} | environment,
+        cwd=cwd,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
@@ -64,15 +79,38 @@ def with_solutions(path, folder):
     solutions = re.findall(r"```python\n(.*?)```", notebook.cells[-2].source, re.DOTALL)
     notebook.cells += map(nbformat.v4.new_code_cell, solutions)
     nbformat.write(notebook, folder / path.name)
-    return path.name
+    return folder / path.name
 
 
-def test_local_models_that_solve_nothing_run_offline_and_say_so(toy, tmp_path):
-    out = tmp_path / "my results"
-    settings = toy | SMALL | {"use_cache": "false", "tasks": "PriceTag,IOI,RAVEL,MMLU,Refusal"}
-    names = [with_solutions(path, tmp_path) for path in runner.find([])]
-    halves = [n for n in names if n < "03"], [n for n in names if n >= "03"]
-    finish(*(start(half, out.name, settings) for half in halves))
+def cut(paper, size):
+    """The size's switches and models stay as they are, and its counts are cut to those of quick."""
+    quick, large = sized(paper, "quick"), sized(paper, size)
+    counts = {n: min(v, large[n]) for n, v in quick.items() if type(v) is int and v}
+    return counts | SMALL | {"size": size}
+
+
+@pytest.fixture(scope="module")
+def on_a_t4(tmp_path_factory):
+    """The folder in which every notebook has run at size gpu, on a simulated T4."""
+    folder = tmp_path_factory.mktemp("t4")
+    t4.save_configs(folder / "configs")
+    for layers in set(TOY_LAYERS.values()):
+        t4.save_toys(folder / str(layers), folder / "configs", layers)
+    environment = t4.environment(folder / "logs") | {"TOMUTILS_CACHE": str(folder / "cache")}
+
+    def run(number):
+        home, own = folder / str(TOY_LAYERS[number]), NOTEBOOKS.glob(f"{number}*.ipynb")
+        names = [str(with_solutions(path, home)) for path in sorted(own)]
+        settings = cut(EVERY_PAPER[number], "gpu") | SMALLER | {"use_cache": "false"}
+        finish(start(names, "../my results", settings, home, **environment))
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, EVERY_PAPER))
+    return folder
+
+
+def test_local_models_that_solve_nothing_run_offline_and_say_so(on_a_t4):
+    out = on_a_t4 / "my results"
     executed = "".join(path.read_text() for path in out.glob("notebooks/*.ipynb"))
     marked = set(re.findall(rf"Exercise (\S+) {exercises.RIGHT}", executed))
     assert marked == set(tomllib.loads((DATA / "exercises.toml").read_text()))
@@ -92,8 +130,59 @@ def test_local_models_that_solve_nothing_run_offline_and_say_so(toy, tmp_path):
     assert {name for name in figure_ids(out) if redraw(name, out).axes} == drawn
 
 
-def test_the_large_sizes_run_with_stand_in_models_and_own_data(toy, tmp_path):
-    """Their switches stay as they are, and their counts are cut to those of size quick."""
+@pytest.mark.parametrize("path", runner.find([]), ids=lambda path: path.stem)
+def test_at_size_gpu_a_notebook_stays_whole_on_a_t4(path, on_a_t4, monkeypatch):
+    """What it really held is charged at the real models' sizes, with the work of its stage."""
+    monkeypatch.chdir(on_a_t4 / "configs")
+    number = path.stem.partition("_")[0]
+    shapes = {name: memory.shape_of(name) for name in t4.SHAPES}
+    listed = list(memory.stages(number, sized(EVERY_PAPER[number[:2]], "gpu")))
+    peaks = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str}).query("size == 'quick'")
+    process = 1e9 * peaks.set_index("notebook").peak_gb.get(number, 1)
+    moments = t4.moments(on_a_t4 / "logs", path)
+    assert moments
+    for moment in moments:
+        assert all(model.places in (["cuda"], ["cpu"]) for model in moment.held), moment
+        on_card = [model for model in moment.held if model.places == ["cuda"]]
+        on_host = sum(model.bytes for model in moment.held if model not in on_card)
+        checkpoint = 2 * shapes[moment.held[-1].name].n_weights  # the large ones are in 16 bits
+        assert process + on_host + checkpoint < t4.MAIN_MEMORY
+        if number == "00":  # it prices the others, and has no stages of its own
+            assert sum(model.bytes for model in on_card) < t4.CARD / 2
+            continue
+        covering = [stage for stage in listed if t4.covers(stage, on_card, moment.tuning, shapes)]
+        assert covering, f"data/memory.csv has no stage that holds {moment}"
+        working = max(
+            stage.working_bytes(shapes[model.name], model.itemsize)
+            for stage in covering[:1]
+            for model in (on_card[-1:] if moment.tuning else on_card)
+        )
+        assert sum(model.bytes for model in on_card) + working < t4.CARD, moment
+
+
+@pytest.mark.parametrize("path", runner.find([])[1:], ids=lambda path: path.stem)
+def test_no_notebook_holds_a_model_twice_or_after_its_last_use(path, on_a_t4):
+    """But for notebook 00, in which an exercise asks for a second copy."""
+    subjects = [sized("ood", "gpu")[role] for role in ("model", "fallback_model")]
+
+    def is_cached(model):
+        """Paper 3 keeps its last few small models, even while it loads one again to tune it."""
+        return path.stem.startswith("03") and model.bytes < RESIDENT_BYTES
+
+    def is_kept(model):
+        """Paper 2 keeps its tasks' subjects, which are idle only since they solve nothing here."""
+        if path.stem.startswith("02"):
+            return model.name in subjects or bool(model.source[1])
+        return is_cached(model)
+
+    for moment in t4.moments(on_a_t4 / "logs", path):
+        *others, last = moment.held
+        if last.places == ["cuda"] and not (last.is_tuning or is_cached(last)):
+            assert last.source not in [model.source for model in others], moment
+        assert all(map(is_kept, moment.idle)), moment
+
+
+def test_sizes_quick_and_paper_run_with_stand_in_models_and_own_data(toy, tmp_path):
     steps = draw_episodes(1, 0)[0].steps[:12]
     (tmp_path / "walk.jsonl").write_text("\n".join(map(json.dumps, steps)))
     own = {
@@ -102,26 +191,27 @@ def test_the_large_sizes_run_with_stand_in_models_and_own_data(toy, tmp_path):
     own["trajectories"] = "walk.jsonl"
     for number, paper in PAPERS.items():
         runs = []
-        for size, data in (("gpu", own), ("paper", {})):
-            quick, large = sized(paper, "quick"), sized(paper, size)
-            counts = {n: min(v, large[n]) for n, v in quick.items() if type(v) is int}
-            models = {name: "toy <b>" for name, v in large.items() if name.endswith("model") and v}
-            settings = counts | toy | models | SMALL | data | {"size": size}
+        for size, data in (("quick", own), ("paper", {})):
+            named = sized(paper, size).items()
+            models = {name: "toy <b>" for name, v in named if name.endswith("model") and v}
+            settings = cut(paper, size) | toy | models | data
             if size == "paper" and paper in ("lookback", "ood"):
                 settings["tuned_base"] = "none"
             runs.append(start([number], size, settings))
         finish(*runs)
 
-    gpu, paper = (pd.read_csv(f"{size}/scorecard.csv", index_col="id") for size in ("gpu", "paper"))
-    assert set(gpu.index) == {*paper.index, "rote.fig_own_trajectories"}
+    quick, paper = (
+        pd.read_csv(f"{size}/scorecard.csv", index_col="id") for size in ("quick", "paper")
+    )
+    assert set(quick.index) == {*paper.index, "rote.fig_own_trajectories"}
     assert paper.verdict["games.table_reasoning_model"] == "measured"
     record = json.loads((tmp_path / "paper/bip/table_main.json").read_text())
     assert (record["settings"]["size"], record["settings"]["paper_format"]) == ("paper", True)
     subjects = pd.read_csv("paper/lookback/answer_pointer.csv").subject
     assert set(subjects) == {"toy <b>, pretrained, 0-shot"}
-    assert "your stories" in gpu.our_value["lookback.answer_pointer"]
-    assert gpu.n["bip.table_main"] == 2 and "your questions" in gpu.model["bip.table_main"]
-    assert set(pd.read_csv("gpu/games/table_prompting.csv").game) == {"teamwork"}
+    assert "your stories" in quick.our_value["lookback.answer_pointer"]
+    assert quick.n["bip.table_main"] == 2 and "your questions" in quick.model["bip.table_main"]
+    assert set(pd.read_csv("quick/games/table_prompting.csv").game) == {"teamwork"}
 
 
 def tables(run):

@@ -20,11 +20,12 @@ import toys
 from tomutils.bip.study import RESIDENT_BYTES
 from tomutils.commands import runner
 from tomutils.redraw import figure_ids, redraw
-from tomutils.report import exercises
+from tomutils.report import exercises, pairing
 from tomutils.rote.data.episodes import draw_episodes
 from tomutils.settings.papers import sized
 from tomutils.start import memory
 from tomutils.storage.files import DATA, NOTEBOOKS
+from tomutils.storage.runs import records
 
 pytestmark = pytest.mark.slow
 
@@ -89,10 +90,19 @@ def cut(paper, size):
     return counts | SMALL | {"size": size}
 
 
-@pytest.fixture(scope="module")
-def on_a_t4(tmp_path_factory):
-    """The folder in which every notebook has run at size gpu, on a simulated T4."""
-    folder = tmp_path_factory.mktemp("t4")
+def test_every_notebook_at_size_gpu_on_a_simulated_t4(tmp_path, monkeypatch):
+    """One test, since each worker that got a part of it would run all the notebooks again."""
+    run_on_a_t4(tmp_path)
+    check_that_models_which_solve_nothing_say_so(tmp_path / "my results")
+    check_that_keys_tell_items_apart(tmp_path / "my results")
+    monkeypatch.chdir(tmp_path / "configs")
+    for path in runner.find([]):
+        check_that_it_stays_whole_on_the_card(path, tmp_path / "logs")
+    for path in runner.find([])[1:]:  # an exercise of notebook 00 asks for a second copy
+        check_that_no_model_is_held_twice_or_after_its_last_use(path, tmp_path / "logs")
+
+
+def run_on_a_t4(folder):
     t4.save_configs(folder / "configs")
     for layers in set(TOY_LAYERS.values()):
         t4.save_toys(folder / str(layers), folder / "configs", layers)
@@ -106,11 +116,21 @@ def on_a_t4(tmp_path_factory):
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(run, EVERY_PAPER))
-    return folder
 
 
-def test_local_models_that_solve_nothing_run_offline_and_say_so(on_a_t4):
-    out = on_a_t4 / "my results"
+def check_that_keys_tell_items_apart(out):
+    """A weighted sample was chosen by its outcome, so two models' are not paired."""
+    for record in records(out):
+        name = record["scorecard"]["id"]
+        if (
+            path := out / f"{name.replace('.', '/')}.items.csv"
+        ).exists() and path.read_text().strip():
+            items, keys = pd.read_csv(path), pairing.keys_of(record)
+            if {*items} & {*pairing.OUTCOMES} and "weight" not in items and len(items):
+                assert keys and not items.duplicated([*keys.groups, *keys.item]).any(), name
+
+
+def check_that_models_which_solve_nothing_say_so(out):
     executed = "".join(path.read_text() for path in out.glob("notebooks/*.ipynb"))
     marked = set(re.findall(rf"Exercise (\S+) {exercises.RIGHT}", executed))
     assert marked == set(tomllib.loads((DATA / "exercises.toml").read_text()))
@@ -130,16 +150,14 @@ def test_local_models_that_solve_nothing_run_offline_and_say_so(on_a_t4):
     assert {name for name in figure_ids(out) if redraw(name, out).axes} == drawn
 
 
-@pytest.mark.parametrize("path", runner.find([]), ids=lambda path: path.stem)
-def test_at_size_gpu_a_notebook_stays_whole_on_a_t4(path, on_a_t4, monkeypatch):
+def check_that_it_stays_whole_on_the_card(path, logs):
     """What it really held is charged at the real models' sizes, with the work of its stage."""
-    monkeypatch.chdir(on_a_t4 / "configs")
     number = path.stem.partition("_")[0]
     shapes = {name: memory.shape_of(name) for name in t4.SHAPES}
     listed = list(memory.stages(number, sized(EVERY_PAPER[number[:2]], "gpu")))
     peaks = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str}).query("size == 'quick'")
     process = 1e9 * peaks.set_index("notebook").peak_gb.get(number, 1)
-    moments = t4.moments(on_a_t4 / "logs", path)
+    moments = t4.moments(logs, path)
     assert moments
     for moment in moments:
         assert all(model.places in (["cuda"], ["cpu"]) for model in moment.held), moment
@@ -160,9 +178,7 @@ def test_at_size_gpu_a_notebook_stays_whole_on_a_t4(path, on_a_t4, monkeypatch):
         assert sum(model.bytes for model in on_card) + working < t4.CARD, moment
 
 
-@pytest.mark.parametrize("path", runner.find([])[1:], ids=lambda path: path.stem)
-def test_no_notebook_holds_a_model_twice_or_after_its_last_use(path, on_a_t4):
-    """But for notebook 00, in which an exercise asks for a second copy."""
+def check_that_no_model_is_held_twice_or_after_its_last_use(path, logs):
     subjects = [sized("ood", "gpu")[role] for role in ("model", "fallback_model")]
 
     def is_cached(model):
@@ -175,7 +191,7 @@ def test_no_notebook_holds_a_model_twice_or_after_its_last_use(path, on_a_t4):
             return model.name in subjects or bool(model.source[1])
         return is_cached(model)
 
-    for moment in t4.moments(on_a_t4 / "logs", path):
+    for moment in t4.moments(logs, path):
         *others, last = moment.held
         if last.places == ["cuda"] and not (last.is_tuning or is_cached(last)):
             assert last.source not in [model.source for model in others], moment

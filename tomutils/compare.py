@@ -64,8 +64,9 @@ def compare(runs: Sequence[Folder], out: Path) -> Comparison:
         "differences.csv": pd.DataFrame(differences, columns=DIFFERENCES),
     }
     write_together({out / name: to_csv(table) for name, table in tables.items()}, "--out")
-    unlike, said_unlike, gaps = tables.values()
-    return Comparison(shared, unlike, said_unlike, gaps, problems)
+    return Comparison(
+        shared, tables["settings.csv"], tables["verdicts.csv"], tables["differences.csv"], problems
+    )
 
 
 def _differing_settings(

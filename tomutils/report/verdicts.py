@@ -90,7 +90,8 @@ def decide(claim: Claim, evidence: Evidence) -> tuple[str, str]:
 
 def _margins(claim: Claim, estimate: Estimate) -> list[Estimate]:
     """How far an estimate lies on the claim's side of each of the claim's bounds."""
-    above, below = estimate.minus(claim.threshold), estimate.minus(claim.threshold).negated()
+    above = estimate.minus(claim.threshold)
+    below = above.negated()
     within = [estimate.minus(-claim.threshold), below]
     return {"above": [above], "below": [below], "within": within}[claim.side]
 

@@ -165,9 +165,11 @@ def _begun_by(said: str, subject: Subject, pair: Pair) -> str:
     A patch decides the next token only. Asking for the rest of "lemon|ade" would hold it against
     a tokenizer that it splits the word.
     """
-    prompt = pair.original.prompt
-    longer = [option for option in pair.options if said and option.lower().startswith(said)]
-    if said in pair.options or len(longer) != 1:
+    prompt, options = pair.original.prompt, pair.options
+    if not said or said in options:
+        return said
+    longer = [option for option in options if option.lower().startswith(said)]
+    if len(longer) != 1:
         return said
     pieces = encode(subject.model, f"{prompt.text} {longer[0]}").pieces
     return longer[0] if pieces[len(prompt.ids)].strip().lower() == said else said

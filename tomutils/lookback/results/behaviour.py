@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from tomutils.engine import score
-from tomutils.lookback.data.stories import UNKNOWN
+from tomutils.engine import Scores, score
+from tomutils.lookback.data.stories import UNKNOWN, Question
 from tomutils.lookback.data.subjects import Subject
 from tomutils.lookback.data.tasks import CausalToM
 from tomutils.report.exhibits import Finding
@@ -24,8 +24,7 @@ def ask_questions(
     task, rows = task or CausalToM(), []
     for condition, visibilities in CONDITIONS.items():
         questions = task.questions(n, visibilities, f"{condition} {seed}")
-        prompts = [subject.encode(question).prompt for question in questions]
-        found = score(subject.model, prompts, [q.options for q in questions], label="Asking")
+        found = _asked(subject, questions)
         rows += [
             {
                 "subject": subject.label,
@@ -42,6 +41,11 @@ def ask_questions(
     return pd.DataFrame(rows)
 
 
+def _asked(subject: Subject, questions: list[Question]) -> list[Scores]:
+    prompts = [subject.encode(question).prompt for question in questions]
+    return score(subject.model, prompts, [q.options for q in questions], label="Asking")
+
+
 def tracks_containers(subject: Subject, n: int, seed: int) -> bool:
     """Whether it mostly names a container's true contents where the character cannot know them.
 
@@ -50,8 +54,7 @@ def tracks_containers(subject: Subject, n: int, seed: int) -> bool:
     task, (condition, visibilities) = CausalToM(), next(iter(CONDITIONS.items()))
     drawn = task.questions(n, visibilities, f"{condition} {seed}")
     questions = [question for question in drawn if question.answer == UNKNOWN]
-    prompts = [subject.encode(question).prompt for question in questions]
-    found = score(subject.model, prompts, [q.options for q in questions], label="Asking")
+    found = _asked(subject, questions)
     contents = (q.story.states[q.story.containers.index(q.container)] for q in questions)
     return share(task.said(s) == drink for s, drink in zip(found, contents, strict=True)).low > 0.5
 

@@ -43,8 +43,10 @@ colab: $(INSTALLED)
 link:
 	@$(PYTHON) scripts/link.py "$$URL"
 
+# Every feature, then the engine beside its peers. Each module can also time a part: see its --help.
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks.run $(ARGS)
+	$(BIN)/python -m benchmarks.features
+	$(BIN)/python -m benchmarks.run
 
 memory: $(INSTALLED)
 	$(BIN)/python -m benchmarks.memory $(ARGS)

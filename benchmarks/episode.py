@@ -11,9 +11,9 @@ from benchmarks.floors import Pass
 from benchmarks.tools import Timed
 from tomutils.engine import LanguageModel
 from tomutils.engine.context import shared_length
-from tomutils.games.data.rules import GAMES
-from tomutils.games.method.language import Player
-from tomutils.games.method.rollout import Seat
+from tomutils.games.language import Player
+from tomutils.games.rollout import Seat
+from tomutils.games.rules import GAMES
 from tomutils.models.backends import LocalBackend, Request
 
 NAME = "game_episode"

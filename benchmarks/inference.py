@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tomutils.rote import infer
-from tomutils.rote.data.episodes import HORIZON, draw_episodes
-from tomutils.rote.method.protocols import timed
+from tomutils.rote.episodes import HORIZON, draw_episodes
+from tomutils.rote.protocols import timed
 
 NAME = "rote_inference"
 RESULTS = Path(__file__).with_name("rote.csv")

@@ -12,10 +12,10 @@ import pandas as pd
 from benchmarks import training
 from benchmarks.processes import one_at_a_time, peak_mb
 from tomutils import engine
-from tomutils.lookback.data.subjects import training_batches
-from tomutils.lookback.results.heads import bridge_of
+from tomutils.lookback.heads import bridge_of
+from tomutils.lookback.subjects import training_batches
 from tomutils.models import tuning
-from tomutils.ood.method import das
+from tomutils.ood import das
 
 RESULTS = Path(__file__).with_name("memory.csv")
 MODEL = "HuggingFaceTB/SmolLM3-3B"

@@ -22,17 +22,17 @@ from tomutils import bip, engine, rote
 from tomutils.engine import LanguageModel, Patch, Run
 from tomutils.engine._fast.kernels import Kernel
 from tomutils.engine.hardware import NARROW
-from tomutils.games.data.rules import GAMES
-from tomutils.games.method.language import Player
-from tomutils.games.method.rollout import Seat
+from tomutils.games.language import Player
+from tomutils.games.rollout import Seat
+from tomutils.games.rules import GAMES
 from tomutils.lookback import CausalToM, Experiment, rev
-from tomutils.lookback.data.subjects import Subject, preamble, training_batches
+from tomutils.lookback.subjects import Subject, preamble, training_batches
 from tomutils.models.backends import LocalBackend
 from tomutils.models.names import short
 from tomutils.models.tuning import tune
 from tomutils.ood import ID
-from tomutils.ood.data.tasks import load_task
-from tomutils.rote.method.baselines import NaiveModel
+from tomutils.ood.tasks import load_task
+from tomutils.rote.baselines import NaiveModel
 from tomutils.storage import reference
 
 RESULTS = Path(__file__).with_name("precision.csv")

@@ -8,9 +8,8 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.floors import Pass, n_distinct
 from benchmarks.tools import BATCH_TOKENS, Timed
 from tomutils import engine
-from tomutils.bip.data import generated
-from tomutils.bip.method import planner
-from tomutils.bip.method.prompts import Wording
+from tomutils.bip import generated, planner
+from tomutils.bip.prompts import Wording
 from tomutils.engine import LanguageModel
 from tomutils.engine.prompts import with_answer
 

@@ -1,6 +1,6 @@
 """DAS at a last-token site, in one loop that every tool shares.
 
-The engine is called as `tomutils.ood.method.das` calls it. A QR decomposition takes the place
+The engine is called as `tomutils.ood.das` calls it. A QR decomposition takes the place
 of pyvene's layer, so that this needs neither pyvene nor the paper's libraries.
 """
 

@@ -33,7 +33,7 @@ class Workload:
 def workload(name: str, model: LanguageModel) -> Workload:
     """The prompts of notebook 01: an instruction, six examples if few-shot, and the story."""
     from tomutils.lookback import CausalToM, rev  # benchmarks.gpu runs without the papers
-    from tomutils.lookback.data.subjects import Subject, preamble
+    from tomutils.lookback.subjects import Subject, preamble
 
     subject = Subject(model, "", preamble(6 if name.endswith("few_shot") else 0))
     draws = list(islice(CausalToM().draws(subject, "benchmark", 0), PAIRS[name]))

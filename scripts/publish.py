@@ -8,7 +8,8 @@ from typing import Any
 import nbformat
 
 from tomutils.errors import TomutilsError
-from tomutils.report.exhibits import claims, plain_markdown
+from tomutils.report.findings import claims
+from tomutils.storage.cells import plain_markdown
 from tomutils.storage.files import CHECKOUT
 from tomutils.storage.runs import records, scorecard
 

@@ -45,7 +45,7 @@ def record(paper: str, notebooks: Sequence[Path], size: str, values: Mapping[str
             order = Order(aim="record", manifest=manifest)
             with order.given(), _saving(paper, order), TemporaryDirectory() as out:
                 runner.execute(notebook, {"out_dir": out}, Path(out, notebook.name), sys.stderr)
-                for key in order.notes("asked"):
+                for key in order.asked_by(notebook):
                     askers[key].append(number_of(notebook))
                 downloads.update(order.notes("downloads"))
                 replaced |= bool(order.notes("replaced"))

@@ -1,5 +1,13 @@
+import gc
+
 import pytest
 import toys
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the libraries' objects, which it would search again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

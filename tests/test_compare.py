@@ -10,7 +10,8 @@ from tomutils import TomutilsError
 from tomutils.cli import main
 from tomutils.compare import compare
 from tomutils.redraw import redraw
-from tomutils.report.exhibits import Finding, Keys, Report
+from tomutils.report.exhibits import Report
+from tomutils.report.findings import Finding, Keys
 
 EPISODES = Keys(["agent", "game"], ["episode"])
 

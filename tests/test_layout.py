@@ -1,11 +1,5 @@
 import ast
-import importlib
 
-import pytest
-from released import surface
-
-from tomutils import _compat
-from tomutils.commands import runner
 from tomutils.settings.papers import PAPERS
 from tomutils.storage.files import CHECKOUT
 
@@ -38,22 +32,3 @@ def test_imports_run_one_way():
         part = path.relative_to(ROOT).parts[0].removesuffix(".py")
         upwards = {first for first, *_ in imported(path)} & ABOVE_SHARED - {part}
         assert upwards <= MAY_IMPORT.get(part, set()), path
-
-
-def test_the_package_uses_no_former_path():
-    for path in ROOT.rglob("*.py"):
-        paths = {".".join(parts[:n]) for parts in imported(path) for n in (1, 2)}
-        assert not paths & _compat.ALIASES.keys(), path
-
-
-@pytest.mark.parametrize("paper", PAPERS)
-def test_every_paper_has_the_same_parts(paper):
-    parts = {path.stem for path in (ROOT / paper).glob("[!_.]*")}
-    assert parts == {"settings", "data", "method", "study", "results", "figures"}
-
-
-@pytest.mark.parametrize("path", runner.find([]), ids=lambda path: path.stem)
-def test_a_notebook_uses_public_names_only(path):
-    for module, name in surface.names_used("\n".join(surface.code_of(path))):
-        is_folder = module == "tomutils" and (ROOT / name).is_dir()
-        assert is_folder or name in importlib.import_module(module).__all__, (module, name)

@@ -11,26 +11,24 @@ from toys import LAYERS
 from transformers import AutoModelForCausalLM
 
 from tomutils import engine
-from tomutils.bip.method import policies
-from tomutils.bip.method import training as bip_training
-from tomutils.bip.method.prompts import Wording
-from tomutils.games.data.rules import GAMES
-from tomutils.games.method import training as games_training
-from tomutils.games.method.language import Player
-from tomutils.games.method.rollout import Seat, matches
-from tomutils.lookback import CausalToM, Experiment, rev
-from tomutils.lookback.data.subjects import Subject
-from tomutils.lookback.method import masks
-from tomutils.lookback.method.sweeps import run_trials
-from tomutils.lookback.results import heads
+from tomutils.bip import policies
+from tomutils.bip import training as bip_training
+from tomutils.bip.prompts import Wording
+from tomutils.games import training as games_training
+from tomutils.games.language import Player
+from tomutils.games.rollout import Seat, matches
+from tomutils.games.rules import GAMES
+from tomutils.lookback import CausalToM, Experiment, heads, masks, rev
+from tomutils.lookback.subjects import Subject
+from tomutils.lookback.sweeps import run_trials
 from tomutils.models import tuning
 from tomutils.models.backends import LocalBackend
-from tomutils.ood.method import das
-from tomutils.rote.data.episodes import draw_episodes
-from tomutils.rote.method.baselines import NaiveModel
-from tomutils.rote.method.constrained import GrammarWriter
+from tomutils.ood import das
+from tomutils.rote.baselines import NaiveModel
+from tomutils.rote.constrained import GrammarWriter
+from tomutils.rote.episodes import draw_episodes
 from tomutils.start import check_model
-from tomutils.synthesis.method import pointers
+from tomutils.synthesis import pointers
 
 POINTER = Experiment(
     original=lambda d: d.story.ask(d.i, d.i), counterfactual=rev, patch={"LAST": "answer_pointer"}

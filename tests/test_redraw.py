@@ -13,8 +13,9 @@ from tomutils.ood import calibration
 from tomutils.ood.figures import SIMULATION
 from tomutils.redraw import DRAWINGS, figure_ids, redraw
 from tomutils.report import plots
-from tomutils.report.display import png_of
-from tomutils.report.exhibits import Finding, Report, claims
+from tomutils.report.exhibits import Report
+from tomutils.report.findings import Finding, claims
+from tomutils.report.plots import png_of
 from tomutils.storage.files import CHECKOUT
 
 REFERENCE = CHECKOUT / "figures"

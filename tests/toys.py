@@ -11,8 +11,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 from tomutils.engine import LanguageModel, contents
 from tomutils.engine._fast.executor import ARCHITECTURES
-from tomutils.lookback.data.stories import VISIBILITIES, draw_story
-from tomutils.lookback.data.subjects import INSTRUCTION
+from tomutils.lookback.stories import VISIBILITIES, draw_story
+from tomutils.lookback.subjects import INSTRUCTION
 
 __all__ = ["ARCHITECTURES"]
 
@@ -73,6 +73,9 @@ def model(architecture, words=None, seed=0, attention=None, **overrides):
     if architecture == "gemma2":
         sizes |= {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 3.0}
         attention = "eager"
+    if architecture == "granite":
+        sizes |= {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "logits_scaling": 2.0}
+        sizes["attention_multiplier"] = 0.25
     if architecture == "gemma3_text":
         sizes["layer_types"] = ["sliding_attention", "full_attention"] * 2
     torch.manual_seed(seed)

@@ -1,10 +1,9 @@
-"""Helpers for the tomutils notebooks. Each `__all__` lists what stays stable."""
+"""Helpers for the tomutils notebooks."""
 
-from tomutils import _compat, interrupts
+from tomutils import interrupts
 from tomutils.errors import MissingDownloadError, TomutilsError
 
 __all__ = ["MissingDownloadError", "TomutilsError", "__version__"]
 __version__ = "0.1.0"
 
-_compat.install()
 interrupts.install()

@@ -1,4 +1,4 @@
-"""The `tomutils` command."""
+"""The `tomutils` command. Each action imports only what it needs, so that it starts at once."""
 
 import argparse
 import sys
@@ -6,11 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tabulate import tabulate
-
 from tomutils import __version__
-from tomutils.commands import exhibits, runner, verify
-from tomutils.commands.parameters import help_text
 from tomutils.errors import TomutilsError
 
 
@@ -123,28 +119,38 @@ def _values(args: argparse.Namespace) -> dict[str, str]:
 
 
 def _help(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
-    with TemporaryDirectory() as folder:
-        notebooks = exhibits.find(args.notebooks, Path(folder)) if args.notebooks else []
-        print(parser.format_help().rstrip(), *map(help_text, notebooks), sep="\n\n")
+    parts = [parser.format_help().rstrip()]
+    if args.notebooks:
+        from tomutils.commands import exhibits, parameters
+
+        with TemporaryDirectory() as folder:
+            parts += map(parameters.help_text, exhibits.find(args.notebooks, Path(folder)))
+    print(*parts, sep="\n\n")
     parser.exit()
 
 
 def _run(args: argparse.Namespace) -> None:
+    from tomutils.commands import exhibits, runner
+
     with TemporaryDirectory() as folder:
         runner.run(exhibits.find(args.notebooks, Path(folder)), _values(args))
 
 
 def _copy(args: argparse.Namespace) -> None:
+    from tomutils.commands import runner
+
     runner.copy_to(Path(args.folder).expanduser(), solutions=not args.no_solutions)
 
 
 def _verify(args: argparse.Namespace) -> None:
+    from tomutils.commands import runner, verify
+
     n = None if args.all else args.items
     verify.run(runner.find(args.notebooks), n, args.small, args.seed, args.device)
 
 
 def _sweep(args: argparse.Namespace) -> None:
-    from tomutils.commands import sweep  # it imports torch, which `run` leaves to the kernel
+    from tomutils.commands import runner, sweep
 
     notebooks = runner.find(args.notebooks)
     sweep.run(notebooks, _values(args), args.models, args.seeds, args.workers, args.scheduler)
@@ -160,6 +166,8 @@ def _redraw(args: argparse.Namespace) -> None:
 
 
 def _compare(args: argparse.Namespace) -> None:
+    from tabulate import tabulate
+
     from tomutils.compare import compare
 
     found = compare(args.runs, out := Path(args.out).expanduser())

@@ -10,11 +10,10 @@ import pandas as pd
 from tomutils.errors import TomutilsError
 from tomutils.redraw import Folder, exhibits_of, is_figure, names_of, redraw
 from tomutils.report import pairing
-from tomutils.report.display import png_of
-from tomutils.report.exhibits import to_markdown
+from tomutils.report.plots import png_of
 from tomutils.report.saved import Saved
 from tomutils.storage import keeping
-from tomutils.storage.cells import NUMERIC, to_csv
+from tomutils.storage.cells import NUMERIC, to_csv, to_markdown
 from tomutils.storage.files import write_together
 
 DIFFERENCES = ["id", "run", "minus", "group", "measure", "difference", "low", "high", "n"]

@@ -10,7 +10,7 @@ from tomutils.errors import TomutilsError, unknown
 from tomutils.models.names import short
 from tomutils.redraw import DRAWINGS, Folder, exhibits_of, figure_ids, redraw, subjects_of
 from tomutils.report import manuscript
-from tomutils.report.display import png_of
+from tomutils.report.plots import png_of
 from tomutils.report.saved import Saved
 from tomutils.storage.files import write_together
 

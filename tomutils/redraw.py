@@ -18,7 +18,7 @@ from matplotlib.text import Annotation
 from tomutils.errors import TomutilsError, unknown
 from tomutils.models.names import short
 from tomutils.report import manuscript, plots
-from tomutils.report.display import png_of
+from tomutils.report.plots import png_of
 from tomutils.report.saved import Drawing, Saved
 from tomutils.settings.papers import PAPERS
 from tomutils.storage.runs import records

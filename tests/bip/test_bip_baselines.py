@@ -4,7 +4,7 @@ import toys
 
 from tomutils import TomutilsError
 from tomutils.bip import Settings, Study, baselines, generated
-from tomutils.bip.method.policies import Actor
+from tomutils.bip.policies import Actor
 from tomutils.models.backends import LocalBackend
 from tomutils.models.replies import Reply
 

@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 from tomutils.bip import ITEMS, Step, controls, generated, planner, policies, training
-from tomutils.bip.method.prompts import Wording
+from tomutils.bip.prompts import Wording
 from tomutils.errors import TomutilsError
 from tomutils.storage.files import DATA
 

@@ -2,7 +2,7 @@ import pytest
 
 from tomutils import TomutilsError, bip
 from tomutils.bip import generated
-from tomutils.bip.data.facts import question_of
+from tomutils.bip.facts import question_of
 
 WARD = [
     ("containers", "ward", "locker"),

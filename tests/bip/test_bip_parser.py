@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 import pytest
 
 from tomutils import TomutilsError, bip
-from tomutils.bip.data import benchmark, generated, narration
-from tomutils.bip.data.scene import read_scene
-from tomutils.bip.data.story import read_story
+from tomutils.bip import benchmark, generated, narration
+from tomutils.bip.scene import read_scene
+from tomutils.bip.story import read_story
 from tomutils.errors import MissingDownloadError
 from tomutils.household import simulator
 from tomutils.household.apartment import Hypothesis, Option

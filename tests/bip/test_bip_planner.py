@@ -8,12 +8,9 @@ import pytest
 from test_bip_parser import GOALS, text
 
 from tomutils import TomutilsError, bip
-from tomutils.bip import study
-from tomutils.bip.data import benchmark, generated, muma
-from tomutils.bip.method import baselines, planner
-from tomutils.bip.method.planner import FAR, SLIP
-from tomutils.bip.method.prompts import THEMES, Wording, renaming
-from tomutils.bip.results import tables
+from tomutils.bip import baselines, benchmark, generated, muma, planner, study, tables
+from tomutils.bip.planner import FAR, SLIP
+from tomutils.bip.prompts import THEMES, Wording, renaming
 from tomutils.household import simulator
 from tomutils.household.apartment import Hypothesis
 from tomutils.report.verdicts import Evidence, claim_of, decide

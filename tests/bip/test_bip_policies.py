@@ -7,9 +7,9 @@ import torch
 import toys
 
 from tomutils import engine
-from tomutils.bip.method import policies, training
-from tomutils.bip.method.policies import Actor, VocabularyError
-from tomutils.bip.method.prompts import Wording
+from tomutils.bip import policies, training
+from tomutils.bip.policies import Actor, VocabularyError
+from tomutils.bip.prompts import Wording
 from tomutils.models import checkpoints, tuning
 
 STEPS = list(islice(training.expert_steps("tests", 0), 3))

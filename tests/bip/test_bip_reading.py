@@ -6,9 +6,8 @@ import torch
 import toys
 
 from tomutils import TomutilsError, bip
-from tomutils.bip import benchmark, planner
-from tomutils.bip.data import schema
-from tomutils.bip.data.schema import LESSONS, Reading
+from tomutils.bip import benchmark, planner, schema
+from tomutils.bip.schema import LESSONS, Reading
 from tomutils.engine.constrained import Constraint
 
 WARD = Reading(

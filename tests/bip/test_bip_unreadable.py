@@ -2,8 +2,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 
-from tomutils.bip.data import muma
-from tomutils.bip.results import tables
+from tomutils.bip import muma, tables
 from tomutils.report import stats
 
 

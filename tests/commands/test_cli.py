@@ -136,7 +136,7 @@ def test_a_second_run_of_a_notebook_into_one_folder_is_told_of_the_first(tmp_pat
 
 
 def test_rows_that_another_run_replaced_meanwhile_are_put_down_to_it(monkeypatch, capsys):
-    def saves(notebook, values, *rest):
+    def saves(notebook, values, *rest, **options):
         settings = SimpleNamespace(out_dir=Path(values["out_dir"]))
         Report("own", settings).save("a", None, Finding("measured", "", 1, "toy"))
         monkeypatch.setenv("TOMUTILS_RUN_ID", "theirs")

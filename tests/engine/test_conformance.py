@@ -5,6 +5,7 @@ import random
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -138,6 +139,34 @@ def test_tokens_logits_and_replies(saved):
     if "longrope" in saved.name:
         assert zoo.SWITCH - N_NEW + 4 < len(saved.words(TEXT).input_ids) < zoo.SWITCH
     check_text(saved.model, saved.network, saved.words)
+
+
+def test_many_unpatched_prompts_after_two_prefixes(saved):
+    """Of several lengths, so that they are padded, and written in more than one batch."""
+    model, network, rng = saved.model, saved.network, random.Random(0)
+    one, other = (tuple(rng.sample(range(2, 200), n)) for n in (40, 7))
+    endings = [tuple(rng.sample(range(2, 200), n)) for n in (1, 3, 3, 3, 5, 8)]
+    rows = [start + end for start in (one, other) for end in endings] + [one + endings[1]]
+    prompts = [replace(engine.encode(model, TEXT), ids=ids) for ids in rows]
+    with tokens_read(model) as counts:
+        found = engine.logits(model, prompts)
+    close(found, torch.stack([forward(network, ids)[-1] for ids in rows]))
+    if saved.name not in ("phi3 longrope", "mamba", "jamba"):
+        assert len(counts) < len(rows) and sum(counts) < 0.7 * sum(map(len, rows))
+
+    def alone(work):
+        model.fast = False
+        try:
+            return work()
+        finally:
+            model.fast = True
+
+    # The pattern ends the replies at different steps.
+    write = partial(engine.generate, model, prompts, max_new_tokens=5, until="[a-e]")
+    assert write() == alone(write)
+    if saved.name not in NO_STREAM:
+        capture = partial(engine.capture, model, prompts, layers=[0, 2], positions=[-2, -1])
+        close(torch.stack(capture()), torch.stack(alone(capture)))
 
 
 def test_a_donor_patch(saved):

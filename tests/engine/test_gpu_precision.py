@@ -11,7 +11,7 @@ from tomutils import TomutilsError, engine
 from tomutils.engine import identity
 from tomutils.engine.model import is_offloaded
 from tomutils.engine.planning import Plan, plan
-from tomutils.lookback.results import heads
+from tomutils.lookback import heads
 from tomutils.models import tuning
 from tomutils.models.backends import LocalBackend, Request
 from tomutils.storage import cache
@@ -138,7 +138,7 @@ def test_replies_cached_from_16_bit_scores_are_not_served(
             write()
         monkeypatch.setattr(cache, "write", (written := []).append)
         write()
-        assert len(written) == (0 if is_served else 2)
+        assert len(written) == (0 if is_served else 4)  # two replies, and their seals
         assert bool(identity.decoding_key(model)) != is_served
 
 

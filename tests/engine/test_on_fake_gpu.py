@@ -40,7 +40,7 @@ def results(folder):
 
 @pytest.mark.parametrize(
     ("architecture", "place"),
-    [("granite", "one GPU"), ("gemma2", "two GPUs"), ("llama", "offloaded")],
+    [("glm4", "one GPU"), ("gemma2", "two GPUs"), ("llama", "offloaded")],
 )
 def test_a_gpu_changes_no_result(architecture, place, tmp_path, monkeypatch):
     monkeypatch.setenv("TOMUTILS_CACHE", str(tmp_path / "cpu"))

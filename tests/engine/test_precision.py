@@ -18,7 +18,7 @@ from tomutils.engine._fast.kernels import Int8Kernel, PackedLinear
 from tomutils.engine.hardware import NARROW
 from tomutils.engine.identity import model_key
 from tomutils.engine.precision import n_bytes
-from tomutils.lookback.results.heads import bridge_of
+from tomutils.lookback.heads import bridge_of
 from tomutils.models import checkpoints, tuning
 
 pytestmark = pytest.mark.skipif(

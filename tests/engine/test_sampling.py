@@ -7,7 +7,7 @@ import torch
 import toys
 
 from tomutils import engine
-from tomutils.engine import Patch, Run
+from tomutils.engine import Patch, Run, reply_cache
 from tomutils.models.backends import LocalBackend, Request
 
 LONG = "Amy takes an opaque jar and fills it with tea. " * 4
@@ -84,6 +84,36 @@ def test_a_backends_samples_are_those_that_it_writes_one_by_one(model, threads):
     assert LocalBackend(model).ask(asked) == alone
     with toys.failing(model, torch.OutOfMemoryError("out of memory"), lambda x: len(x) > 2):
         assert LocalBackend(model).ask(asked) == alone
+
+
+def test_a_short_prompt_that_outlasts_a_long_one_ignores_its_padding(model):
+    model.use_cache = False
+    asked = [Request(i, LONG, max_tokens=2) for i in (0, 1)]
+    asked += [Request(i, "Answer:", max_tokens=12, weighed=True) for i in (2, 3)]
+    (alone,), together = LocalBackend(model).ask(asked[-1:]), LocalBackend(model).ask(asked)[-1]
+    assert len(alone.tokens) > 4 and together.text == alone.text
+    assert dict(together.tokens) == pytest.approx(dict(alone.tokens), abs=1e-4)
+
+
+@pytest.mark.parametrize("through", ["generate", "trace", "backend"])
+def test_a_reply_cached_beside_a_longer_prompt_needs_a_seal(model, through, monkeypatch):
+    texts = [LONG, LONG, "Answer:"]
+    write = {
+        "generate": lambda: engine.generate(model, texts, max_new_tokens=3),
+        "trace": lambda: engine.trace(model, texts, layers=0, positions=[-1] * 3, max_new_tokens=3),
+        "backend": lambda: LocalBackend(model).ask([Request(*both) for both in enumerate(texts)]),
+    }[through]
+
+    def n_tokens_read():
+        with toys.counted(model) as counts:
+            write()
+        return counts[0]
+
+    with monkeypatch.context() as unsealed:
+        unsealed.setattr(reply_cache, "seal", lambda keys: None)
+        write()
+    assert 0 < n_tokens_read() < len(engine.encode(model, LONG).ids)
+    assert n_tokens_read() == 0
 
 
 def test_a_configuration_without_a_cache_still_generates_with_one():

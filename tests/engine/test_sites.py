@@ -13,7 +13,7 @@ import zoo
 from tomutils import TomutilsError, engine
 from tomutils.engine import Knockout, LanguageModel, Patch, Run, Subspace
 from tomutils.engine.sites import PER_HEAD, SITES, shape_of, taps
-from tomutils.lookback.results.heads import bridge_of
+from tomutils.lookback.heads import bridge_of
 
 OWN = "Amy takes an opaque jar and fills it with tea. What does the jar hold? Answer:"
 OTHER = "Ben takes an opaque cup and fills it with milk. What does the cup hold? Answer:"
@@ -74,6 +74,7 @@ def test_every_site_equals_transformer_lens(architecture, tmp_path):
     (patterns,) = engine.attention_patterns(model, [donor], layers=[0, 2])
     close(patterns, torch.cat([seen[f"blocks.{n}.attn.hook_pattern"] for n in (0, 2)]))
     lens = bridge.unembed(bridge.ln_final(seen["blocks.1.hook_out"]))[0]
+    lens /= getattr(model.config, "logits_scaling", 1)
     if cap := getattr(model.config, "final_logit_softcapping", None):
         lens = cap * torch.tanh(lens / cap)
     close(engine.logit_lens(model, [donor], layers=1, positions=[2, -1])[0][0], lens[[2, -1]])

@@ -9,12 +9,11 @@ import torch
 import toys
 
 from tomutils import TomutilsError, engine
-from tomutils.games.data.rules import GAMES
-from tomutils.games.method import decisions, learners, prompts, training
-from tomutils.games.method.language import Player
-from tomutils.games.method.prompts import STRATEGIES
-from tomutils.games.method.rollout import Seat, matches, per_episode
-from tomutils.games.results import tables
+from tomutils.games import decisions, learners, prompts, tables, training
+from tomutils.games.language import Player
+from tomutils.games.prompts import STRATEGIES
+from tomutils.games.rollout import Seat, matches, per_episode
+from tomutils.games.rules import GAMES
 from tomutils.models.backends import LocalBackend, Reply
 from tomutils.report import stats
 

@@ -10,8 +10,7 @@ import pytest
 from tqdm import tqdm
 
 from tomutils import TomutilsError, games
-from tomutils.games import Game, Partner, Player, Seat, match, optimal_return, score_log
-from tomutils.games.method import rollout
+from tomutils.games import Game, Partner, Player, Seat, match, optimal_return, rollout, score_log
 from tomutils.models import LocalBackend
 from tomutils.storage.files import DATA
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tomutils.games import bots, learners, per_episode, rollout, watching
-from tomutils.games.method.rollout import Move
+from tomutils.games.rollout import Move
 from tomutils.models.backends import Reply
 
 PEOPLE = bots.played_by_people(300)

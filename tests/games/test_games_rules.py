@@ -6,14 +6,11 @@ import numpy as np
 import pytest
 
 from tomutils import TomutilsError
-from tomutils.games import Game, Partner, optimal_return
-from tomutils.games.data import roshambo
-from tomutils.games.data.partners import as_partners
-from tomutils.games.data.rules import GAMES, PAPER_GAMES
-from tomutils.games.method import learners, rollout
-from tomutils.games.method.rollout import Move, matches, per_episode, play
-from tomutils.games.method.training import HELD_OUT
-from tomutils.games.results import tables
+from tomutils.games import Game, Partner, learners, optimal_return, rollout, roshambo, tables
+from tomutils.games.partners import as_partners
+from tomutils.games.rollout import Move, matches, per_episode, play
+from tomutils.games.rules import GAMES, PAPER_GAMES
+from tomutils.games.training import HELD_OUT
 
 
 def scripted(actions, prediction=None):
@@ -157,7 +154,7 @@ def test_policy_iteration_reaches_the_fixed_point_of_value_iteration():
         for s, a in np.ndindex(5, 2):
             gains = [payoffs[a, b] + 0.9 * value[1 + 2 * a + b] for b in (0, 1)]
             q[s, a] = np.average(gains, weights=counts[s, a]) if counts[s, a].any() else 100
-    np.testing.assert_allclose(learners._plan(payoffs, counts), q, atol=1e-6)
+    np.testing.assert_allclose(learners._plan(GAMES["ipd"], counts.tolist()), q, atol=1e-6)
 
 
 def test_the_tabular_learner_is_within_003_of_the_six_published_regrets():

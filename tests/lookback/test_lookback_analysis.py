@@ -11,15 +11,13 @@ from test_lookback_verdicts import sweep_of
 from toys import LAYERS, WIDTH
 
 from tomutils.engine import Run, Scores, Subspace, load_model
-from tomutils.lookback import CausalToM, Experiment, rev
-from tomutils.lookback.data import bigtom
-from tomutils.lookback.data.subjects import Subject
+from tomutils.lookback import CausalToM, Experiment, behaviour, bigtom, masks, pairs, rev
+from tomutils.lookback.curves import FULL
 from tomutils.lookback.figures import paper_window
-from tomutils.lookback.method import masks, pairs
-from tomutils.lookback.method.sweeps import FULL, run_trials
-from tomutils.lookback.results import behaviour
-from tomutils.lookback.results.heads import bridge_of, head_alignment
-from tomutils.lookback.results.timeline import saved_windows
+from tomutils.lookback.heads import bridge_of, head_alignment
+from tomutils.lookback.subjects import Subject
+from tomutils.lookback.sweeps import run_trials
+from tomutils.lookback.timeline import saved_windows
 
 POINTER = Experiment(
     original=lambda d: d.story.ask(d.i, d.i), counterfactual=rev, patch={"LAST": "answer_pointer"}

@@ -10,13 +10,12 @@ import pytest
 import toys
 
 from tomutils import TomutilsError
-from tomutils.lookback import Experiment, Question, Story, causal_model, rev, seen
-from tomutils.lookback.data import bigtom
-from tomutils.lookback.data.spans import AlignmentError
-from tomutils.lookback.data.stories import VISIBILITIES, draw_story, words
-from tomutils.lookback.data.subjects import Subject, as_pretrained, preamble, training_batches
-from tomutils.lookback.data.tasks import Draw
-from tomutils.lookback.results.mediation import Mediation, row_labels
+from tomutils.lookback import Experiment, Question, Story, bigtom, causal_model, rev, seen
+from tomutils.lookback.mediation import Mediation, row_labels
+from tomutils.lookback.spans import AlignmentError
+from tomutils.lookback.stories import VISIBILITIES, draw_story, words
+from tomutils.lookback.subjects import Subject, as_pretrained, preamble, training_batches
+from tomutils.lookback.tasks import Draw
 
 STORY = Story(("Amy", "Ben"), ("jar", "cup"), ("tea", "milk"))
 OTHER = Story(("Eva", "Tom"), ("pot", "tin"), ("gin", "rum"))

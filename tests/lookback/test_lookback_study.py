@@ -12,10 +12,21 @@ import toys
 
 from tomutils import TomutilsError
 from tomutils.engine import Run, Scores, logits
-from tomutils.lookback import Experiment, Settings, Study, bigtom, rev, same_order, save_heads
-from tomutils.lookback.method import pairs, sweeps
-from tomutils.lookback.method.sweeps import CONTROL, FULL
-from tomutils.lookback.results import behaviour, circuit, readings
+from tomutils.lookback import (
+    Experiment,
+    Settings,
+    Study,
+    behaviour,
+    bigtom,
+    circuit,
+    pairs,
+    readings,
+    rev,
+    same_order,
+    save_heads,
+    sweeps,
+)
+from tomutils.lookback.curves import CONTROL, FULL
 from tomutils.models.loader import Loader
 
 POINTER = Experiment(

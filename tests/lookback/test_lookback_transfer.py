@@ -7,10 +7,9 @@ import pandas as pd
 import pytest
 import toys
 
-from tomutils.lookback import CausalToM, Experiment, Settings, Study, rev, transfer
-from tomutils.lookback.method import pairs
-from tomutils.lookback.method.sweeps import FULL
-from tomutils.lookback.results.transfer import FOREIGN, OWN
+from tomutils.lookback import CausalToM, Experiment, Settings, Study, pairs, rev, transfer
+from tomutils.lookback.curves import FULL
+from tomutils.lookback.transfer import FOREIGN, OWN
 from tomutils.redraw import redraw
 from tomutils.report.verdicts import claim_of, decide
 

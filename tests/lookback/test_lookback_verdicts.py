@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tomutils.lookback import figures
-from tomutils.lookback.method.pairs import Selection
-from tomutils.lookback.method.sweeps import CONTROL, FULL, Sweep, near_edges, tables
-from tomutils.lookback.results import verdicts
-from tomutils.lookback.results.mediation import reaches_last_token
+from tomutils.lookback import figures, verdicts
+from tomutils.lookback.curves import CONTROL, FULL
+from tomutils.lookback.mediation import reaches_last_token
+from tomutils.lookback.pairs import Selection
+from tomutils.lookback.sweeps import Sweep, near_edges, tables
 
 
 def sweep_of(hits, n=20, tuned=False, **series):

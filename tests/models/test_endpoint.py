@@ -16,14 +16,14 @@ from servers import completion
 
 from benchmarks.llama_cpp import write_gguf
 from tomutils import TomutilsError, cli, engine, games, rote
-from tomutils.games.method.language import Player
-from tomutils.games.method.rollout import matches
+from tomutils.games.language import Player
+from tomutils.games.rollout import matches
 from tomutils.models import api_keys, endpoint
 from tomutils.models.backends import LocalBackend, Reply, Request
 from tomutils.models.endpoint import Endpoint
 from tomutils.models.failures import NEUTRAL
 from tomutils.report import Finding
-from tomutils.settings.papers import read_parameters
+from tomutils.settings.papers import settings_of
 from tomutils.storage import cache
 from tomutils.storage.files import cache_dir
 
@@ -426,7 +426,7 @@ def test_a_server_that_has_stopped_is_named(monkeypatch):
 )
 def test_an_address_with_a_secret_is_refused_and_not_repeated(url, tmp_path):
     with pytest.raises(TomutilsError, match="base_url must be") as error:
-        read_parameters("games", base_url=url, out_dir=tmp_path)
+        settings_of("games")(base_url=url, out_dir=tmp_path)
     assert SECRET not in str(error.value)
 
 

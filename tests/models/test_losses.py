@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 import toys
 
-from tomutils.bip.method import training as bip_training
-from tomutils.games.method import training as games_training
+from tomutils.bip import training as bip_training
+from tomutils.games import training as games_training
 from tomutils.models import tuning
 from tomutils.models.losses import loss_key
 

@@ -4,7 +4,7 @@ import random
 import pytest
 import toys
 
-from tomutils.bip.method import baselines
+from tomutils.bip import baselines
 from tomutils.engine import thoughts
 from tomutils.models.backends import LocalBackend, Request
 from tomutils.models.replies import Reply

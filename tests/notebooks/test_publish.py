@@ -8,7 +8,8 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 
 from scripts.publish import publish
 from tomutils import TomutilsError
-from tomutils.report.exhibits import Finding, Report
+from tomutils.report.exhibits import Report
+from tomutils.report.findings import Finding
 from tomutils.storage.files import CHECKOUT
 
 

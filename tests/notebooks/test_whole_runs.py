@@ -21,7 +21,7 @@ from tomutils.bip.study import RESIDENT_BYTES
 from tomutils.commands import runner
 from tomutils.redraw import figure_ids, redraw
 from tomutils.report import exercises, pairing
-from tomutils.rote.data.episodes import draw_episodes
+from tomutils.rote.episodes import draw_episodes
 from tomutils.settings.papers import sized
 from tomutils.start import memory
 from tomutils.storage.files import DATA, NOTEBOOKS

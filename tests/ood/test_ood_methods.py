@@ -12,16 +12,17 @@ from toys import WIDTH, reference
 
 from benchmarks import training
 from tomutils import TomutilsError, engine
-from tomutils.ood import ID, Item, Parsed, Settings, Study, Task
-from tomutils.ood.method import das
-from tomutils.ood.method.answers import Sample, Subject, ask, sample
-from tomutils.ood.method.case import TRAIN, VALIDATION, best_site
-from tomutils.ood.method.interchange import Alignment, Site, changing_swaps, spread
-from tomutils.ood.method.predictors import SIMULATION, TOKEN_LOSS, confidence
-from tomutils.ood.results import (
+from tomutils.ood import (
+    ID,
+    Item,
+    Parsed,
+    Settings,
+    Study,
+    Task,
     calibration,
     controls,
     cost,
+    das,
     gains,
     locations,
     risk,
@@ -30,6 +31,11 @@ from tomutils.ood.results import (
     tables,
     verdicts,
 )
+from tomutils.ood.answers import Sample, Subject, ask, sample
+from tomutils.ood.case import TRAIN, VALIDATION, best_site
+from tomutils.ood.interchange import Alignment, Site, changing_swaps, spread
+from tomutils.ood.labels import SIMULATION, TOKEN_LOSS
+from tomutils.ood.predictors import confidence
 
 TEMPLATES = {ID: "Story: {} tea. Answer:", "shifted": "What does {} hold? Answer:"}
 VALUES = ("tea", "milk")

@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from tomutils.ood.method import metrics
-from tomutils.ood.results import shortcuts
+from tomutils.ood import metrics, shortcuts
 
 
 def frame(correct, folds=1, **columns):

@@ -8,8 +8,7 @@ import toys
 from scipy.special import expit
 
 from tomutils import TomutilsError, engine
-from tomutils.ood import Item, fit_predictor, load_predictor
-from tomutils.ood.method import fitting, portable, spelling
+from tomutils.ood import Item, fit_predictor, fitting, load_predictor, portable, spelling
 
 PROMPTS = [
     f"{a} takes the {b} {n}" for a in ("Amy", "Ben") for b in ("jar", "tea") for n in range(30)

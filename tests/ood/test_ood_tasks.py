@@ -12,9 +12,9 @@ import toys
 from tomutils import TomutilsError
 from tomutils.errors import MissingDownloadError
 from tomutils.ood import ID, Item, Task
-from tomutils.ood.data.task import Parsed
-from tomutils.ood.data.tasks import NAMES, ioi, load_task, mmlu, pricetag, ravel, refusal, released
-from tomutils.ood.method.answers import Subject, sample
+from tomutils.ood.answers import Subject, sample
+from tomutils.ood.task import Parsed
+from tomutils.ood.tasks import NAMES, ioi, load_task, mmlu, pricetag, ravel, refusal, released
 
 needs_mirror = pytest.mark.skipif(not os.environ.get("TOMUTILS_MIRROR"), reason="needs a mirror")
 SOURCES = [0, pytest.param(1, marks=needs_mirror)]

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from tomutils.ood import ID, SIMULATION, figures, sites, stress, tables, verdicts
-from tomutils.ood.method.predictors import CONFIDENCE, PROBE, distil
-from tomutils.ood.results.tables import auc_frame, auc_rows
+from tomutils.ood.labels import CONFIDENCE, PROBE
+from tomutils.ood.predictors import distil
+from tomutils.ood.tables import auc_frame, auc_rows
 
 
 def case_of(name, signals, label="pretrained"):

@@ -1,80 +1,39 @@
 """What commit ee156cf released keeps working. Never regenerate its samples from later code."""
 
+import argparse
 import json
-import operator
 import shutil
-from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 import stored
-import surface
 
-from tomutils import grid, runner
-from tomutils.exhibits import Finding, Report
-from tomutils.parameters import read_parameters
+from tomutils import cli
+from tomutils.commands import grid, runner
+from tomutils.commands.parameters import Parameters
 from tomutils.redraw import redraw
+from tomutils.report import Finding, Report
 from tomutils.rote.recorder import read_play
+from tomutils.settings.papers import settings_of
 
 RELEASE = Path(__file__).parent / "ee156cf"
 SURFACE = json.loads((RELEASE / "surface.json").read_text())
 
 
-def test_every_module_still_imports():
-    assert all(map(import_module, SURFACE["modules"]))
-
-
-def accepts_old_calls(old, new):
-    """Old arguments keep their places and defaults, and each new one has a default."""
-    placed = next((i for i, word in enumerate(old) if word.startswith("*")), len(old))
-
-    def same(before, now):
-        return before in (now, now.partition("=")[0])
-
-    return (
-        len(new) >= placed
-        and all(map(same, old[:placed], new))
-        and all(any(same(before, now) for now in new) for before in old)
-        and all(now in old or "=" in now or now.startswith("*") for now in new)
-    )
-
-
-@pytest.mark.parametrize(
-    ("new", "expected"),
-    [
-        ("a, b=1, *, c=2, d=3", True),
-        ("a=0, b=1, *, c=2", True),
-        ("b=1, a, *, c=2", False),
-        ("a, b=2, *, c=2", False),
-        ("a, b=1, *, c=2, d", False),
-        ("a, b=1", False),
-    ],
-)
-def test_a_broken_signature_would_be_noticed(new, expected):
-    assert accepts_old_calls(["a", "b=1", "*", "c=2"], new.split(", ")) == expected
-
-
-def test_every_name_takes_its_old_arguments():
-    for path, old in SURFACE["names"].items():
-        module, _, dotted = path.partition(":")
-        name, _, member = dotted.partition(".")
-        value = surface.imported(module, name)
-        value = operator.attrgetter(member)(value) if member else value
-        if old is not None:
-            assert accepts_old_calls(old.split(", ") if old else [], surface.arguments(value)), path
-
-
 def test_every_flag_remains():
+    (commands,) = (a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction))
     for command, flags in SURFACE["flags"].items():
-        assert set(flags) <= set(surface.flags()[command])
+        actions = commands.choices[command]._actions
+        now = {f"{flag} {a.nargs}" for a in actions for flag in a.option_strings or [a.dest]}
+        assert set(flags) <= now
 
 
 @pytest.mark.parametrize("stem", SURFACE["parameters"])
 def test_every_notebook_parameter_keeps_its_default(stem):
     (path,) = runner.find([stem])
-    now = surface.parameters(path)
+    now = {name: written["default"] for name, written in Parameters.of(path).cell.items()}
     assert SURFACE["parameters"][stem].items() <= (now | {"size": '"quick"'}).items()
     assert now["size"] in ('"quick"', "None")  # which mean the same
 
@@ -111,15 +70,18 @@ REFERENCE_RUN = {
 
 @pytest.mark.parametrize("paper", SURFACE["sizes"])
 def test_every_size_keeps_its_values(paper, tmp_path):
+    def read(**given):
+        return settings_of(paper).from_notebook(given).declared()
+
     for size, values in SURFACE["sizes"][paper].items():
         common = {"seed": 0, "device": "auto", "dtype": "auto", "use_cache": True}
         common |= {"size": size, "out_dir": tmp_path}
-        found = read_parameters(paper, size=size, out_dir=tmp_path, **dict.fromkeys(values))
-        assert vars(found) == values | common | REFERENCE_RUN.get((paper, size), {})
+        found = read(size=size, out_dir=tmp_path, **dict.fromkeys(values))
+        assert found == values | common | REFERENCE_RUN.get((paper, size), {})
         # None has always meant the size's value, so the absence of a model is named as "none".
         absent = {n: "none" for n in REFERENCE_RUN.get((paper, size), {}) if values[n] is None}
-        named = read_parameters(paper, size=size, out_dir=tmp_path, **values | absent)
-        assert vars(named) == values | common
+        named = read(size=size, out_dir=tmp_path, **values | absent)
+        assert named == values | common
 
 
 @pytest.fixture
@@ -152,13 +114,3 @@ def test_recorded_play_opens(samples):
     (episode,), short = read_play(samples / "play")
     assert [step["action"] for step in episode.steps] == [step % 6 for step in range(30)]
     assert not short
-
-
-def test_a_former_path_is_the_very_module():
-    from tomutils.bip import planner as exported
-    from tomutils.bip.method import planner
-
-    assert import_module("tomutils.bip.planner") is planner is exported
-    assert planner.__spec__.name == "tomutils.bip.method.planner"
-    with pytest.raises(ImportError):
-        import_module("tomutils.bip.planer")

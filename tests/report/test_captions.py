@@ -3,17 +3,17 @@
 import pandas as pd
 import pytest
 
-from tomutils.bip.results import tables as bip_tables
+from tomutils.bip import tables as bip_tables
 from tomutils.ood import ID, SIMULATION
-from tomutils.ood.method.predictors import AT_ANSWER, CONFIDENCE
-from tomutils.ood.results import readings as ood_readings
-from tomutils.report.exhibits import claims
+from tomutils.ood import readings as ood_readings
+from tomutils.ood.labels import AT_ANSWER, CONFIDENCE
+from tomutils.report.findings import claims
 from tomutils.report.stats import Estimate
 from tomutils.report.verdicts import Claim, Evidence, decide, judged
 from tomutils.rote import tables as rote_tables
 from tomutils.storage.files import DATA
-from tomutils.synthesis.method.foresight import BEST, COPY, HISTORY, PREDICTION
-from tomutils.synthesis.results import readings as synthesis_readings
+from tomutils.synthesis import readings as synthesis_readings
+from tomutils.synthesis.labels import BEST, COPY, HISTORY, PREDICTION
 
 
 def about(value, width=0.1):

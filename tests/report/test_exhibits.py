@@ -10,9 +10,11 @@ import pytest
 from tomutils import TomutilsError
 from tomutils.engine import encode
 from tomutils.report import display, plots
-from tomutils.report.exhibits import COLUMNS, Finding, Report, to_csv, to_markdown
+from tomutils.report.exhibits import Report
+from tomutils.report.findings import Finding
 from tomutils.report.stats import proportions, stretches
-from tomutils.storage.runs import EVIDENCE
+from tomutils.storage.cells import to_csv, to_markdown
+from tomutils.storage.runs import COLUMNS, EVIDENCE
 
 TABLE = pd.DataFrame({"layer": [0, 1], "iia": [0.0, 0.5]})
 

@@ -6,7 +6,7 @@ import pytest
 
 from tomutils.errors import TomutilsError
 from tomutils.report import stats
-from tomutils.report.exhibits import claims
+from tomutils.report.findings import claims
 from tomutils.report.stats import Estimate
 from tomutils.report.verdicts import Claim, Evidence, claim_of, decide, degenerate, judged
 from tomutils.storage.files import CHECKOUT

@@ -7,7 +7,7 @@ import pytest
 
 from tomutils import TomutilsError
 from tomutils.rote import infer, read_steps
-from tomutils.rote.data.episodes import draw_episodes
+from tomutils.rote.episodes import draw_episodes
 from tomutils.storage.files import DATA
 
 MOVES = ["rock", "paper", "scissors"]

@@ -10,14 +10,13 @@ from test_rote_programs import agent
 from test_rote_world import room
 
 from tomutils.errors import TomutilsError
-from tomutils.rote import infer
-from tomutils.rote.data.agents import AGENTS
-from tomutils.rote.data.episodes import Episode, run
-from tomutils.rote.data.world import LEFT, RIGHT
-from tomutils.rote.method import grammar, protocols, smc
-from tomutils.rote.method.ensemble import Noise
-from tomutils.rote.method.inference import NoProgramWarning, vary
-from tomutils.rote.method.machines import Machine
+from tomutils.rote import grammar, infer, protocols, smc
+from tomutils.rote.agents import AGENTS
+from tomutils.rote.ensemble import Noise
+from tomutils.rote.episodes import Episode, run
+from tomutils.rote.inference import NoProgramWarning, vary
+from tomutils.rote.machines import Machine
+from tomutils.rote.world import LEFT, RIGHT
 
 STEPS = run(AGENTS["left-right"], room((3, 2)), 30)  # llrrrrllll...
 POOL = [

@@ -10,13 +10,12 @@ import toys
 from ipywidgets import HBox
 
 from tomutils.errors import TomutilsError
-from tomutils.rote import infer, read_steps
-from tomutils.rote.data import household, partnr
-from tomutils.rote.data.recorder import TASKS, Recorder, read_play
-from tomutils.rote.data.world import World
-from tomutils.rote.method.baselines import RepeatLast
-from tomutils.rote.method.rules import decision_lists
-from tomutils.rote.method.sandbox import Script
+from tomutils.rote import household, infer, partnr, read_steps
+from tomutils.rote.baselines import RepeatLast
+from tomutils.rote.recorder import TASKS, Recorder, read_play
+from tomutils.rote.rules import decision_lists
+from tomutils.rote.sandbox import Script
+from tomutils.rote.world import World
 
 
 def click(recorder, n):

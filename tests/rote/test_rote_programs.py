@@ -7,11 +7,11 @@ import pytest
 from test_rote_world import room
 
 from tomutils.errors import TomutilsError
-from tomutils.rote.data.episodes import draw_episodes
-from tomutils.rote.method import grammar, parts, sandbox
-from tomutils.rote.method.machines import Machine
-from tomutils.rote.method.programs import ProgramError
-from tomutils.rote.method.sandbox import Sandboxed
+from tomutils.rote import grammar, parts, sandbox
+from tomutils.rote.episodes import draw_episodes
+from tomutils.rote.machines import Machine
+from tomutils.rote.programs import ProgramError
+from tomutils.rote.sandbox import Sandboxed
 
 SEEN = [room((2, 2)).observation()] * 3
 

@@ -16,12 +16,8 @@ from tomutils.errors import TomutilsError
 from tomutils.models.backends import LocalBackend, Reply, Request
 from tomutils.models.endpoint import Endpoint
 from tomutils.report import stats
-from tomutils.rote import infer
-from tomutils.rote.data import agents
-from tomutils.rote.data.episodes import Episode, draw_episodes
-from tomutils.rote.data.world import LEFT, NAMES, RIGHT
-from tomutils.rote.method import cloning, constrained, grammar, protocols
-from tomutils.rote.method.baselines import (
+from tomutils.rote import agents, cloning, constrained, grammar, infer, protocols, tables
+from tomutils.rote.baselines import (
     BestRule,
     FrequencyTable,
     InversePlanner,
@@ -29,9 +25,10 @@ from tomutils.rote.method.baselines import (
     NaiveModel,
     RepeatLast,
 )
-from tomutils.rote.method.methods import rote
-from tomutils.rote.method.writers import PythonWriter, code_logp, code_span, writer
-from tomutils.rote.results import tables
+from tomutils.rote.episodes import Episode, draw_episodes
+from tomutils.rote.methods import rote
+from tomutils.rote.world import LEFT, NAMES, RIGHT
+from tomutils.rote.writers import PythonWriter, code_logp, code_span, writer
 
 GOOD = """class FSMAgent:
     def __init__(self, num_agents, num_blocks):

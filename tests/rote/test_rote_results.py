@@ -5,9 +5,9 @@ from test_rote_inference import STEPS
 from test_rote_scripts import script
 
 from tomutils.rote import by_count, draw_episodes, from_prior, protocols, tables
-from tomutils.rote.data.episodes import Episode
-from tomutils.rote.method.baselines import RepeatLast
-from tomutils.rote.method.methods import rote, rote_on
+from tomutils.rote.baselines import RepeatLast
+from tomutils.rote.episodes import Episode
+from tomutils.rote.methods import rote, rote_on
 
 EPISODES = [Episode(name, "t", STEPS) for name in "ab"]
 

@@ -2,11 +2,10 @@ import pytest
 from test_rote_programs import SEEN
 from test_rote_world import room
 
-from tomutils.rote import ProgramError, Script
-from tomutils.rote.data.world import ACTIONS, NAMES
-from tomutils.rote.method import sandbox
-from tomutils.rote.method.accounts import MOST_CHARACTERS, grid_account, log_account
-from tomutils.rote.method.domains import GRID, log_setting
+from tomutils.rote import ProgramError, Script, sandbox
+from tomutils.rote.accounts import MOST_CHARACTERS, grid_account, log_account
+from tomutils.rote.domains import GRID, log_setting
+from tomutils.rote.world import ACTIONS, NAMES
 
 
 def script(source):

@@ -8,11 +8,11 @@ import pytest
 
 from tomutils.errors import TomutilsError
 from tomutils.rote import infer, read_steps
-from tomutils.rote.data.agents import AGENTS, a_star
-from tomutils.rote.data.episodes import draw_episodes, run
-from tomutils.rote.data.trajectories import checked_steps
-from tomutils.rote.data.user_trajectories import read_episodes
-from tomutils.rote.data.world import (
+from tomutils.rote.agents import AGENTS, a_star
+from tomutils.rote.episodes import draw_episodes, run
+from tomutils.rote.trajectories import checked_steps
+from tomutils.rote.user_trajectories import read_episodes
+from tomutils.rote.world import (
     COLOURS,
     DOWN,
     INTERACT,

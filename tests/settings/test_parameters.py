@@ -10,7 +10,7 @@ from tomutils.commands.parameters import Parameters
 from tomutils.models.names import check_models
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.base import in_use
-from tomutils.settings.papers import read_parameters
+from tomutils.settings.papers import settings_of
 from tomutils.storage.files import NOTEBOOKS
 
 
@@ -67,8 +67,12 @@ def test_bad_values_are_refused(name, given, message):
         settings_with(name)(**{name: given})
 
 
+def from_cell(paper, **values):
+    return settings_of(paper).from_notebook(values)
+
+
 def test_a_parameter_overrides_its_size():
-    settings = read_parameters("lookback", size="cpu", model="none", n_pairs=None, shots=2)
+    settings = from_cell("lookback", size="cpu", model="none", n_pairs=None, shots=2)
     assert (settings.model, settings.n_pairs, settings.shots) == (None, 80, 2)
     assert settings.out_dir.as_posix() == "runs/cpu"
 
@@ -76,20 +80,20 @@ def test_a_parameter_overrides_its_size():
 def test_an_unusable_out_dir_fails_at_once(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(TomutilsError, match=r"Cannot write to .*out_dir"):
-        read_parameters("lookback", out_dir=tmp_path / "file" / "run")
+        from_cell("lookback", out_dir=tmp_path / "file" / "run")
 
 
 def test_two_models_with_one_short_name_are_refused(tmp_path):
     given = {"model": "a/checkpoint", "out_dir": tmp_path}
-    check_models(read_parameters("games", other_models="a/checkpoint", **given), "a player")
+    check_models(from_cell("games", other_models="a/checkpoint", **given), "a player")
     with pytest.raises(TomutilsError, match="both be called 'checkpoint'"):
-        check_models(read_parameters("games", other_models="b/checkpoint", **given), "a player")
+        check_models(from_cell("games", other_models="b/checkpoint", **given), "a player")
 
 
 @pytest.mark.parametrize("word", ["none", "None", "NONE"])
 def test_no_model_is_no_model_in_any_case(word):
-    assert read_parameters("lookback", size="cpu", model=word).model is None
-    assert read_parameters("lookback", size="cpu", model=None).model.endswith("SmolLM3-3B")
+    assert from_cell("lookback", size="cpu", model=word).model is None
+    assert from_cell("lookback", size="cpu", model=None).model.endswith("SmolLM3-3B")
 
 
 def after_running(*cells):
@@ -127,14 +131,6 @@ def test_a_subclass_declares_a_setting_of_any_type():
     assert (Settings().order, Settings(size="gpu", order=None).order) == ("up", "down")
     with pytest.raises(TomutilsError, match="order must be 'up' or 'down', not 'left'"):
         Settings(order="left")
-
-
-def test_named_parameters_may_be_new_or_borrowed_and_so_may_the_paper():
-    settings = read_parameters("lookback", mine=0.5, rounds="5", episodes=None)
-    assert (settings.mine, settings.rounds, settings.episodes) == (0.5, 5, None)
-    assert read_parameters("sixth", size="cpu", mine=None).out_dir == Path("runs/cpu")
-    with pytest.raises(TomutilsError, match="Did you mean 'lookback'"):
-        read_parameters("lookbak")
 
 
 @pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)

@@ -16,7 +16,7 @@ def test_the_page_shows_each_exhibit_with_its_files_and_keeps_text_as_text(tmp_p
     (tmp_path / "notebooks").mkdir()
     (notebook := tmp_path / "notebooks/01 #mine.ipynb").touch()
     report = Report("lookback", settings)
-    with runs.running(notebook):
+    with runs.variables(**runs.naming(notebook)):
         report.save("behaviour", pd.DataFrame({"said": [ODD]}), Finding("measured", ODD, 7, "toy"))
         finding = Finding("reproduced", "0.9", 7, "toy")
         report.save("answer_pointer", pd.DataFrame({"n": [7]}), finding, figure=Figure())

@@ -21,7 +21,7 @@ from tomutils.engine import hardware, loading
 from tomutils.engine.measuring import difference
 from tomutils.models import tuning
 from tomutils.report import Finding
-from tomutils.storage import downloads, reference
+from tomutils.storage import downloads, reference, runs
 
 PARAMETERS = """size = "quick"
 live = False
@@ -68,9 +68,15 @@ class Lab:
             self.loads += 1
             return real(*args)
 
+        monkeypatch.setattr(downloads, "needed", set())  # as in a new kernel
+        monkeypatch.setenv("TOMUTILS_CACHE", str(folder / "cache"))
         monkeypatch.setenv(reference.VARIABLE, str(folder / "store"))
         monkeypatch.setattr(loading, "placement", counted)
-        monkeypatch.setattr(runner, "execute", lambda _, values, *rest: self.run(**values))
+        monkeypatch.setattr(runner, "execute", self.execute)
+
+    def execute(self, notebook, values, *rest, **options):
+        with runs.variables(**runs.naming(notebook)):
+            self.run(**values)
 
     def write(self, code):
         self.code = code
@@ -90,19 +96,27 @@ class Lab:
 
     def move(self):
         """To a machine that has nothing cached."""
-        shutil.rmtree(self.folder / "cache")
+        shutil.rmtree(self.folder / "cache", ignore_errors=True)
 
     def verify(self, *flags):
         return cli.main(["verify", str(self.path), *flags])
 
 
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """A lab's folder, and a copy of its store. That names the folder, so every test works there."""
+    folder, kept = tmp_path_factory.mktemp("lab"), tmp_path_factory.mktemp("kept") / "store"
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        Lab(folder, monkeypatch).record()
+    return folder, shutil.copytree(folder / "store", kept)
+
+
 @pytest.fixture
-def lab(tmp_path, monkeypatch):
-    monkeypatch.setattr(downloads, "needed", set())  # as in a new kernel
-    made = Lab(tmp_path, monkeypatch)
-    made.record()
-    made.move()
-    return made
+def lab(recorded, monkeypatch):
+    folder, store = recorded
+    shutil.rmtree(folder)
+    shutil.copytree(store, folder / "store")
+    return Lab(folder, monkeypatch)
 
 
 def test_a_default_run_gives_the_live_values_without_any_weights_and_says_so(lab):

@@ -9,17 +9,15 @@ import pytest
 import toys
 
 from tomutils import engine
-from tomutils.games import optimal_return
-from tomutils.games.data.rules import GAMES
-from tomutils.games.method import rollout
-from tomutils.games.method.rollout import Seat
+from tomutils.games import optimal_return, rollout
+from tomutils.games.rollout import Seat
+from tomutils.games.rules import GAMES
 from tomutils.lookback import Experiment, rev
-from tomutils.lookback.data.subjects import Subject
+from tomutils.lookback.subjects import Subject
 from tomutils.models.backends import Reply
 from tomutils.report import stats
-from tomutils.synthesis.data import questions
-from tomutils.synthesis.method import foresight, players, pointers
-from tomutils.synthesis.method.reactions import WATCHED, Reaction, propose, steps_of
+from tomutils.synthesis import foresight, players, pointers, questions
+from tomutils.synthesis.reactions import WATCHED, Reaction, propose, steps_of
 
 IPD = GAMES["ipd"]
 NAMES = tuple(IPD.actions)

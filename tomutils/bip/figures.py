@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from tomutils.bip.data.parser import parse
-from tomutils.bip.results import readings
+from tomutils.bip import readings
+from tomutils.bip.parser import parse
 from tomutils.household.apartment import Question
 from tomutils.household.words import ORDINALS
 from tomutils.report import plots

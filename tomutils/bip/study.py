@@ -9,21 +9,21 @@ from pathlib import Path
 import pandas as pd
 
 from tomutils import engine
-from tomutils.bip.data import benchmark, generated
-from tomutils.bip.data.benchmark import Item
-from tomutils.bip.data.user_questions import read_questions
-from tomutils.bip.method import baselines, planner, training
-from tomutils.bip.method.planner import Policy, Step
-from tomutils.bip.method.policies import Actor
-from tomutils.bip.method.prompts import Wording
+from tomutils.bip import baselines, benchmark, generated, planner, training
+from tomutils.bip.benchmark import Item
+from tomutils.bip.planner import Policy, Step
+from tomutils.bip.policies import Actor
+from tomutils.bip.prompts import Wording
 from tomutils.bip.settings import Settings
+from tomutils.bip.user_questions import read_questions
 from tomutils.errors import MissingDownloadError, unknown
 from tomutils.models import checkpoints, tuning
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
 from tomutils.models.stored import Name
 from tomutils.report.display import say
-from tomutils.report.exhibits import Finding, Report
+from tomutils.report.exhibits import Report
+from tomutils.report.findings import Finding
 from tomutils.report.verdicts import Evidence, judged
 from tomutils.settings.base import in_use
 

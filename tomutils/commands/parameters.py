@@ -18,8 +18,7 @@ from tomutils.settings.described import describe
 from tomutils.settings.kinds import SIZES
 from tomutils.settings.papers import settings_of
 
-_PAPER = r"""from tomutils\.(\w+) import (?:\([^)]*|.*)\bSettings\b|read_parameters\(\s*["'](\w+)"""
-
+_PAPER = r"from tomutils\.(\w+) import (?:\([^)]*|.*)\bSettings\b"
 _NUMBER = r"""from_notebook\(globals\(\), ["'](\w+)"""
 
 
@@ -42,7 +41,7 @@ class Parameters(NamedTuple):
         cells = nbformat.read(notebook, as_version=4).cells
         code = "\n".join(c.source for c in cells if c.cell_type == "code")
         paper, number = re.search(_PAPER, code), re.search(_NUMBER, code)
-        model = settings_of(paper[1] or paper[2]) if paper else BaseSettings
+        model = settings_of(paper[1]) if paper else BaseSettings
         return cls(cell, model, number[1] if number else "")
 
     def planned(self, values: Mapping[str, str]) -> BaseSettings:

@@ -4,26 +4,33 @@ import logging
 import re
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event
 from typing import TextIO
 
+import joblib
 import nbformat
 import papermill
+import psutil
 from filelock import FileLock, Timeout
-from jupyter_client.kernelspec import KernelSpec
-from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 from traitlets.config import Config
 
+from tomutils.commands.kernels import Kernels
 from tomutils.commands.parameters import Parameters, as_written, checked
 from tomutils.errors import TomutilsError, unknown
 from tomutils.settings import BaseSettings
-from tomutils.storage import files, index, keeping, runs
+from tomutils.storage import files, index, keeping, reference, runs
 
 SOLUTION = re.compile(r"\s*<details><summary>Solution</summary>.*?</details>", re.DOTALL)
+LANE_BYTES = 1_500_000_000  # the most that a light notebook adds to the libraries
+Plans = dict[Path, BaseSettings]  # the settings that each notebook will have
 
 
 def find(names: Sequence[str]) -> list[Path]:
@@ -77,17 +84,10 @@ def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:
     with _reserved(out_dir, plans), runs.one_run() as run_id:
         before = _makers(out_dir)
         try:
-            for notebook, plan in plans.items():
-                said = plan.summary() if plan.stored_under else []
-                print(f"Running {notebook.stem}.", *said, sep="\n  ", flush=True)
-                started = time.monotonic()
-                target = out_dir / "notebooks" / notebook.name
-                if not plan.stored_under:  # its results may be in the executed notebook alone
-                    keeping.set_notebook_aside(target, Parameters.of(notebook).passed(values))
-                with runs.running(notebook):
-                    execute(notebook, values, target, sys.stderr)
-                seconds = time.monotonic() - started
-                print(f"\rFinished {notebook.stem} in {seconds:.0f} s", flush=True)
+            for are_light, stretch in groupby(plans.items(), lambda both: _is_light(*both)):
+                some = dict(stretch)
+                run_them = _run_side_by_side if are_light and len(some) > 1 else _run_in_turn
+                run_them(some, values, Kernels())
         finally:
             has_news = _tell_of_other_runs(out_dir, run_id, set(before))
             if has_news:
@@ -96,6 +96,59 @@ def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:
         print(f"Results are in {out_dir}; start with index.html.")
     else:
         print(f"No exhibit was saved. The output is in the notebooks in {out_dir / 'notebooks'}.")
+
+
+def _is_light(notebook: Path, plan: BaseSettings) -> bool:
+    """Whether it is one of ours that analyses stored answers, so needs one core and no GPU."""
+    return plan._stored is not None and notebook.resolve().parent == files.NOTEBOOKS
+
+
+def _run_in_turn(plans: Plans, values: dict[str, str], kernels: Kernels) -> None:
+    for notebook, plan in plans.items():
+        said = plan.summary() if plan.stored_under else []
+        print("\n  ".join([f"Running {notebook.stem}.", *said]) + "\n", end="", flush=True)
+        started = time.monotonic()
+        target = Path(values["out_dir"], "notebooks", notebook.name)
+        if not plan.stored_under:  # its results may be in the executed notebook alone
+            keeping.set_notebook_aside(target, Parameters.of(notebook).passed(values))
+        execute(notebook, values, target, sys.stderr, kernels=kernels)
+        seconds = time.monotonic() - started
+        print(f"\rFinished {notebook.stem} in {seconds:.0f} s\n", end="", flush=True)
+
+
+def _run_side_by_side(plans: Plans, values: dict[str, str], kernels: Kernels) -> None:
+    """A paper to each core. Its notebooks keep their order, as one may read another's results.
+
+    After a failure no further notebook starts, and those that are running finish.
+    """
+    papers = defaultdict[str, Plans](dict)
+    for notebook, plan in plans.items():
+        papers[plan.stored_under][notebook] = plan
+    has_failed = Event()
+
+    def run_paper(paper: str) -> None:
+        for notebook, plan in papers[paper].items():
+            if not has_failed.is_set():
+                try:
+                    _run_in_turn({notebook: plan}, values, kernels)
+                except BaseException:
+                    has_failed.set()
+                    raise
+
+    room = psutil.virtual_memory().available // LANE_BYTES
+    lanes = max(1, min(len(papers), joblib.cpu_count(), room))
+    with runs.variables(OMP_NUM_THREADS="1"), ThreadPoolExecutor(lanes) as pool:
+        kernels.preload()
+        largest_first = sorted(papers, key=reference.n_bytes, reverse=True)
+        started = [pool.submit(run_paper, paper) for paper in largest_first]
+        try:
+            wait(started)
+        except KeyboardInterrupt:
+            has_failed.set()
+            kernels.kill()
+            raise
+    for paper in started:
+        paper.result()
 
 
 def _default_folder(plans: Collection[BaseSettings]) -> Path:
@@ -135,17 +188,13 @@ def _tell_of_other_runs(out_dir: Path, run_id: str, earlier: set[str]) -> bool:
     return bool(ours or rivals)
 
 
-class _OwnPython(AsyncKernelManager):
-    """Starts the kernel in this Python, whatever the kernel called python3 is on this machine."""
-
-    @property
-    def kernel_spec(self) -> KernelSpec:
-        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        return KernelSpec(argv=command, language="python")
-
-
 def execute(
-    notebook: Path, values: dict[str, str], target: Path, log: TextIO, cwd: Path | None = None
+    notebook: Path,
+    values: dict[str, str],
+    target: Path,
+    log: TextIO,
+    cwd: Path | None = None,
+    kernels: Kernels | None = None,
 ) -> None:
     """Only a finished notebook replaces `target`; any other is left beside it."""
     parameters = Parameters.of(notebook).passed(values)
@@ -158,7 +207,8 @@ def execute(
                 as_written(draft),
                 parameters,
                 kernel_name="python3",
-                kernel_manager_class=_OwnPython,
+                kernel_manager_class=(kernels or Kernels()).manager(runs.naming(notebook)),
+                request_save_on_cell_execute=False,
                 progress_bar=False,
                 log_output=True,
                 stderr_file=log,

@@ -12,7 +12,7 @@ import pandas as pd
 from tomutils.commands import grid
 from tomutils.commands.grid import FAILED, Outcome
 from tomutils.errors import TomutilsError
-from tomutils.report.exhibits import to_csv
+from tomutils.storage.cells import to_csv
 from tomutils.storage.files import write_together
 
 CONNECT_SECONDS = 15

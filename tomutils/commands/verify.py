@@ -55,12 +55,12 @@ def choose(notebooks: Sequence[Path], n: int | None, small: bool, seed: int | No
 
 
 @contextmanager
-def verifying(chosen: Chosen, device: str = "cpu") -> Iterator[None]:
+def verifying(chosen: Chosen, device: str = "cpu") -> Iterator[Order]:
     """The notebooks that are run meanwhile measure the `chosen` items. Then all are compared."""
     keys = {row.key for rows in chosen.values() for row in rows}
     order = Order(aim="verify", chosen=keys, device=device)
     with order.given():
-        yield
+        yield order
         found = {noted[0]: Verdict(*noted) for noted in order.notes("verified")}
     print(_summary(chosen, found))
     faults = [

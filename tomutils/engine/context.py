@@ -3,6 +3,7 @@
 import copy
 import inspect
 from bisect import bisect_left
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -27,21 +28,36 @@ def forward(
     model: LanguageModel, ids: Ids, n_logits: int, start: int = 0, past: Any = None, **options: Any
 ) -> tuple[torch.Tensor, Any]:
     """The last `n_logits` logits, and the model's cache. `past` holds the tokens before `start`."""
-    accepted = inspect.signature(model._network.forward).parameters
-    new = torch.tensor([ids[start:]], device=model.device)
+    read = range(len(ids) - n_logits, len(ids))
+    logits, past = forward_rows(model, [ids], read, start, past, **options)
+    return logits[0], past
+
+
+def forward_rows(
+    model: LanguageModel,
+    rows: Sequence[Ids],
+    read: Sequence[int],
+    start: int = 0,
+    past: Any = None,
+    **options: Any,
+) -> tuple[torch.Tensor, Any]:
+    """`forward` for rows of one length. The logits are (row, position in `read`, vocabulary)."""
+    accepted, end = inspect.signature(model._network.forward).parameters, len(rows[0])
+    new = torch.tensor([ids[start:] for ids in rows], device=model.device)
+    kept = [position - start for position in read]
     if "logits_to_keep" in accepted:
         # Given a count and not a list, Gemma 4 drops all other tokens from its upper blocks.
-        options["logits_to_keep"] = list(range(new.shape[1]))[-max(n_logits, 1) :]
+        options["logits_to_keep"], kept = kept or [end - start - 1], list(range(len(kept)))
     # RoBERTa and its kin count positions from their padding token.
     if start and "position_ids" in accepted and model.config.model_type not in ENCODERS:
-        options["position_ids"] = torch.arange(start, len(ids), device=model.device)[None]
+        options["position_ids"] = torch.arange(start, end, device=model.device).expand_as(new)
     name = next((name for name in CACHE_NAMES if name in accepted), CACHE_NAMES[0])
     if name == CACHE_NAMES[0]:
-        options["attention_mask"] = new.new_ones(1, len(ids))
+        options["attention_mask"] = new.new_ones(len(rows), end)
     if past is not None:
         options[name] = past
     result = model._network(input_ids=new, **{"use_cache": True} | options)
-    return result.logits[0, result.logits.shape[1] - n_logits :], result.get(name)
+    return result.logits[:, kept], result.get(name)
 
 
 def switches_rope(model: LanguageModel, shorter: int, longer: int) -> bool:
@@ -69,7 +85,7 @@ class Context:
     def __init__(self, model: LanguageModel) -> None:
         self.model, self.ids = model, Ids()
         self.past: Any = None
-        self._cuts_back = _holds_only_keys(model)
+        self._cuts_back, self._branches = _holds_only_keys(model), can_branch(model)
         self._snapshots: list[tuple[Ids, Any]] = []
 
     def copy(self) -> "Context":
@@ -106,7 +122,7 @@ class Context:
         return len(ids), copy.deepcopy(past)
 
     def _read(self, ids: Ids, n_logits: int, start: int, past: Any) -> tuple[torch.Tensor, Any]:
-        if not start or self._cuts_back or self.model.config.model_type in READ_IN_CHUNKS:
+        if not start or self._branches:
             return forward(self.model, ids, n_logits, start, past)
         if (len(ids) - start - 1) * STEP_COST > len(ids):
             return forward(self.model, ids, n_logits)
@@ -115,6 +131,11 @@ class Context:
             row, past = forward(self.model, ids[: at + 1], 1, at, past)
             rows.append(row)
         return torch.cat(rows[-n_logits:]), past
+
+
+def can_branch(model: LanguageModel) -> bool:
+    """Whether several tokens at once can follow the model's cache, or a copy of it."""
+    return model.config.model_type in READ_IN_CHUNKS or _holds_only_keys(model)
 
 
 def _holds_only_keys(model: LanguageModel) -> bool:

@@ -9,14 +9,16 @@ import torch
 
 from tomutils.engine import ties
 from tomutils.engine._fast.batch_cache import BatchCache
-from tomutils.engine.context import forward, switches_rope
-from tomutils.engine.jobs import Job, Output
+from tomutils.engine.batched import Batcher
+from tomutils.engine.context import forward, forward_rows, switches_rope
+from tomutils.engine.jobs import Ids, Job, Output
 from tomutils.engine.model import LanguageModel, check_finite
 from tomutils.engine.plain import PlainRunner
 from tomutils.engine.schedule import execute
 
 # Takes the new token of each row that goes on, and gives those rows' next logits.
 Step = Callable[[dict[int, int]], torch.Tensor]
+Start = Callable[[list[Job]], tuple[list[Output], Step]]
 
 CACHED_ROWS = 16  # this many rows of logits stay in a processor's cache
 
@@ -45,10 +47,10 @@ class Continuation:
 
 
 def decode(
-    model: LanguageModel, jobs: list[Job], seeds: Sequence[int], how: Decoding, *, fast: bool
+    model: LanguageModel, jobs: list[Job], seeds: Sequence[int], how: Decoding, start: Start
 ) -> list[Continuation]:
-    """Without `fast`, there is a single job."""
-    outputs, step = _start_fast(model, jobs, how) if fast else _start_plain(model, *jobs)
+    """Read the prompts by one of the `start` functions below, and write their replies."""
+    outputs, step = start(jobs)
     replies = [
         Continuation(how, seed, residuals=output.residuals)
         for seed, output in zip(seeds, outputs, strict=True)
@@ -103,7 +105,7 @@ def _top_logp(logits: torch.Tensor, temperatures: Sequence[float]) -> list[list[
     return tops.tolist()
 
 
-def _start_fast(model: LanguageModel, jobs: list[Job], how: Decoding) -> tuple[list[Output], Step]:
+def start_fast(model: LanguageModel, how: Decoding, jobs: list[Job]) -> tuple[list[Output], Step]:
     """Run the prompts as a tree. A job that is listed several times is run and held once."""
     distinct = list({id(job): job for job in jobs}.values())
     number = {id(job): i for i, job in enumerate(distinct)}
@@ -121,8 +123,27 @@ def _start_fast(model: LanguageModel, jobs: list[Job], how: Decoding) -> tuple[l
     return [found[i] for i in prompt_of], lambda tokens: batch().step(tokens)
 
 
-def _start_plain(model: LanguageModel, job: Job) -> tuple[list[Output], Step]:
-    runner = PlainRunner(model)
+def start_in_step(batcher: Batcher, following: Ids, jobs: list[Job]) -> tuple[list[Output], Step]:
+    """Run unpatched prompts of one length side by side, in the model's own cache."""
+    outputs, past = batcher.run(jobs, following)
+    texts = {row: job.ids for row, job in enumerate(jobs)}
+
+    def step(tokens: dict[int, int]) -> torch.Tensor:
+        nonlocal texts, past
+        if past is not None and len(tokens) < len(texts):
+            past.reorder_cache(torch.tensor([at for at, row in enumerate(texts) if row in tokens]))
+        texts = {row: (*texts[row], token) for row, token in tokens.items()}
+        rows = list(texts.values())
+        last = len(rows[0]) - 1
+        logits, past = forward_rows(batcher.model, rows, [last], 0 if past is None else last, past)
+        return logits[:, 0]
+
+    return outputs, step
+
+
+def start_plain(model: LanguageModel, jobs: list[Job]) -> tuple[list[Output], Step]:
+    """Run a single prompt, on plain hooks."""
+    (job,), runner = jobs, PlainRunner(model)
     first, past = runner.run(job)
 
     def step(tokens: dict[int, int]) -> torch.Tensor:

@@ -6,20 +6,29 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 import torch
 
+from tomutils.engine import reply_cache
 from tomutils.engine._fast import executor
+from tomutils.engine.batched import Batcher
 from tomutils.engine.context import switches_rope
-from tomutils.engine.decoding import Continuation, Decoding, decode
+from tomutils.engine.decoding import (
+    Continuation,
+    Decoding,
+    decode,
+    start_fast,
+    start_in_step,
+    start_plain,
+)
 from tomutils.engine.deferred import deferred
-from tomutils.engine.hardware import is_out_of_memory
 from tomutils.engine.identity import decoding_key, hooks_key, is_cacheable, model_key, run_keys
 from tomutils.engine.jobs import Ids, Job, sequences_of
 from tomutils.engine.measuring import described, measured
 from tomutils.engine.model import LanguageModel, check_length
 from tomutils.engine.patches import Indices, Run, Runs, as_indices, checked_runs
-from tomutils.engine.schedule import too_long_for_memory
+from tomutils.engine.schedule import halved
 from tomutils.engine.stored import as_measured, replay_of
 from tomutils.engine.thoughts import spoken
 from tomutils.errors import TomutilsError
@@ -89,11 +98,12 @@ def _written(model: LanguageModel, asked: list[tuple[Run, Draw]], how: Decoding)
         jobs.append(shared.setdefault(key, _job(run, how)))  # repeats share their prompt's cache
         streams.append(cache.key_of(key, draw))
     keys = _keys(model, "generate", jobs, streams, how)
-    done = cache.read(keys) if keys else {}
+    done = _trusted(cache.read(keys), keys, jobs) if keys else {}
     for batch in _continuations(model, jobs, streams, how, done):
         done.update({i: new.tokens for i, new in batch.items()})
         if keys:
             cache.write({keys[i]: done[i] for i in batch})
+            reply_cache.seal(keys[i] for i in batch)
     return [text_after(model, job.ids, done[i]) for i, job in enumerate(jobs)]
 
 
@@ -158,7 +168,7 @@ def _traced(
         for run, job in zip(run_keys(checked), jobs, strict=True)
     ]
     keys = _keys(model, "trace", jobs, streams, how)
-    done = cache.read_tensors(keys) if keys else {}
+    done = _trusted(cache.read_tensors(keys), keys, jobs) if keys else {}
     for batch in _continuations(model, jobs, streams, how, done):
         for i, new in batch.items():
             done[i] = {
@@ -168,6 +178,7 @@ def _traced(
             }
         if keys:
             cache.write_tensors({keys[i]: done[i] for i in batch})
+            reply_cache.seal(keys[i] for i in batch)
 
     traces = []
     for i, job in enumerate(jobs):
@@ -218,6 +229,10 @@ def _keys(
     return [cache.key_of(common, own, *mark) for own, mark in zip(streams, marks, strict=True)]
 
 
+def _trusted(cached: dict, keys: list[str], jobs: list[Job]) -> dict:
+    return reply_cache.trusted(cached, keys, {i: len(job.ids) for i, job in enumerate(jobs)})
+
+
 def _continuations(
     model: LanguageModel, jobs: list[Job], streams: list[str], how: Decoding, done: dict
 ) -> Iterator[dict[int, Continuation]]:
@@ -227,23 +242,37 @@ def _continuations(
     missing = (i for i in range(len(jobs)) if i not in done)
     queue = sorted(missing, key=lambda i: (-lengths[i], jobs[i].ids))
     limit, budget = executor.exact_up_to(model), 4 * model.batch_tokens
+    batcher = Batcher(model) if queue and lengths[queue[0]] > limit else None
     with progress("Generating", len(jobs), len(done)) as bar:
         while queue:
-            exact = lengths[queue[0]] <= limit
-            batch = queue[: _fitting((jobs[i] for i in queue), how, budget) if exact else 1]
-            seeds = [int(streams[i][:15], 16) for i in batch]
+            waiting = [jobs[i] for i in queue]
+            if batcher is None or lengths[queue[0]] <= limit:
+                n, start = _fitting(waiting, how, budget), partial(start_fast, model, how)
+            elif n := _in_step(batcher, waiting, how, budget):
+                following = waiting[n].ids if n < len(waiting) else ()
+                start = partial(start_in_step, batcher, following)
+            else:
+                n, start = 1, partial(start_plain, model)
+            seeds = [int(streams[i][:15], 16) for i in queue[:n]]
             try:
-                found = decode(model, [jobs[i] for i in batch], seeds, how, fast=exact)
+                found = decode(model, waiting[:n], seeds, how, start)
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if len(batch) == 1:
-                    raise too_long_for_memory(model, jobs[batch[0]]) from error
-                budget //= 2
+                budget = halved(model, waiting[:n], budget, error)
                 continue
-            yield dict(zip(batch, found, strict=True))
-            queue = queue[len(batch) :]
-            bar.update(len(batch))
+            yield dict(zip(queue[:n], found, strict=True))
+            queue = queue[n:]
+            bar.update(n)
+
+
+def _in_step(batcher: Batcher, jobs: list[Job], how: Decoding, budget: int) -> int:
+    """How many of the first jobs can be written side by side in the model's own cache."""
+    length = len(jobs[0].ids)
+
+    def is_alike(job: Job) -> bool:
+        return len(job.ids) == length and batcher.takes(job, how.max_new_tokens)
+
+    most = max(1, budget // (length + how.max_new_tokens)) if batcher.shares else 0
+    return len(list(takewhile(is_alike, jobs[:most])))
 
 
 def _fitting(jobs: Iterable[Job], how: Decoding, budget: int) -> int:

@@ -12,9 +12,11 @@ from typing import Any
 import torch
 from huggingface_hub import constants, errors, try_to_load_from_cache
 from safetensors import SafetensorError
+from tqdm import tqdm
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.quantizers import AutoHfQuantizer
 from transformers.utils import cached_file, find_adapter_config_file
+from transformers.utils.logging import set_tqdm_hook
 
 from tomutils.engine._fast.executor import ARCHITECTURES
 from tomutils.engine.admission import check_causal
@@ -29,7 +31,7 @@ from tomutils.engine.hardware import (
 from tomutils.engine.model import LanguageModel
 from tomutils.engine.precision import n_bytes, narrow, narrow_layer, prefer_onednn
 from tomutils.errors import TomutilsError
-from tomutils.progress import text_bars
+from tomutils.progress import QUIET
 from tomutils.storage.files import is_disk_full
 
 # Loading these in 16 bits and widening them gives the float32 model. Gemma would round a scale.
@@ -181,6 +183,16 @@ def _own_tokenizer(adapter: str) -> Any:
 def _commit(name: str, revision: str | None) -> str | None:
     config = try_to_load_from_cache(name, "config.json", revision=revision)
     return Path(config).parent.name if isinstance(config, str) else revision
+
+
+@contextmanager
+def text_bars() -> Iterator[None]:
+    """Give transformers our progress bars. Its own are widgets, which break in a saved notebook."""
+    earlier = set_tqdm_hook(lambda _, args, options: tqdm(*args, **options | QUIET))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(earlier)
 
 
 @contextmanager

@@ -1,10 +1,8 @@
 """Sweep patches over many pairs of texts, and average them by named span."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from itertools import product, takewhile
-from typing import Annotated
 
 import pandas as pd
 
@@ -15,31 +13,11 @@ from tomutils.engine.prompts import Prompt, encode
 from tomutils.engine.readouts import layers_of
 from tomutils.engine.scoring import score
 from tomutils.engine.sites import PER_HEAD, RESIDUAL, shape_of
+from tomutils.engine.text_pairs import TextPair
 from tomutils.errors import TomutilsError
-from tomutils.storage.fields import Name, convert_fields, if_missing, shown, wanted
+from tomutils.storage.fields import shown
 
 LAST, DIFFERING = "last token", "what differs"
-Spans = Annotated[
-    Mapping[Name, Name | tuple[Name, Name]],
-    if_missing({}),
-    wanted("a dict from names to words, or to pairs of words"),
-]
-
-
-@dataclass(frozen=True)
-class TextPair:
-    """A span is words in both texts, or the prompt's and the donor's."""
-
-    prompt: Name
-    donor: Name
-    answer: Name
-    donor_answer: Name
-    spans: Spans = field(default_factory=dict, hash=False)
-
-    def __post_init__(self) -> None:
-        convert_fields(self, TextPair)
-        if self.answer == self.donor_answer:
-            raise TomutilsError(f"A pair needs two answers, but both are {self.answer!r}.")
 
 
 def map_pairs(

@@ -1,8 +1,10 @@
 """What to change in a forward pass."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +13,7 @@ import torch
 
 from tomutils.engine.deferred import Deferred
 from tomutils.engine.model import LanguageModel
-from tomutils.engine.prompts import Prompt, encode
+from tomutils.engine.prompts import Prompt, encode_all
 from tomutils.engine.sites import PER_HEAD, RESIDUAL, Heads, shape_of
 from tomutils.errors import TomutilsError
 
@@ -23,15 +25,18 @@ def as_indices(
     indices: Indices, size: int | None = None, what: str = "Position"
 ) -> tuple[int, ...]:
     """One index or several as a tuple. Given a `size`, negative ones count from the end."""
-    given = tuple(indices) if isinstance(indices, Iterable) else (indices,)
-    if not given or not all(isinstance(index, Integral) for index in given):
-        raise TomutilsError(f"{what}s must be one or more whole numbers, not {indices!r}.")
-    if size is None:
-        return tuple(map(int, given))
+    given: tuple = tuple(indices) if hasattr(indices, "__iter__") else (indices,)
+    kinds = set(map(type, given))
+    if kinds != {int}:
+        if not kinds or not all(issubclass(kind, Integral) for kind in kinds):
+            raise TomutilsError(f"{what}s must be one or more whole numbers, not {indices!r}.")
+        given = tuple(map(int, given))
+    if size is None or 0 <= min(given) <= max(given) < size:
+        return given
     for index in given:
         if not -size <= index < size:
             raise TomutilsError(f"{what} {index} does not exist: choose from 0 to {size - 1}.")
-    return tuple(int(index) % size for index in given)
+    return tuple(index % size for index in given)
 
 
 def as_heads(heads: Indices | None) -> Heads:
@@ -191,9 +196,11 @@ def checked_runs(model: LanguageModel, runs: Runs, *, fetch: bool = True) -> lis
     if isinstance(runs, str | Prompt | Run):
         raise TomutilsError("Expected a list of prompts or runs; put a single one in a list.")
     checked, shapes = [], cache(partial(shape_of, model))
+    runs = list(runs)
+    encoded = iter(encode_all(model, [run for run in runs if isinstance(run, str)]))
     for run in runs:
         if isinstance(run, str):
-            run = encode(model, run)
+            run = next(encoded)
         if isinstance(run, Prompt):
             run = Run(run)
         if not isinstance(run.prompt, Prompt):
@@ -203,21 +210,21 @@ def checked_runs(model: LanguageModel, runs: Runs, *, fetch: bool = True) -> lis
             for tensor in (patch.values, patch.subspace and patch.subspace.basis):
                 if isinstance(tensor, Deferred):
                     tensor.fetch()
-        sites = [
-            (layer, at, p.site, head)
-            for p in patches
-            for layer in p.layers
-            for at in p.positions
-            for head in p.heads or [0]
-        ]
-        if len(set(sites)) < len(sites):
-            layer, at, *_ = next(site for site in sites if sites.count(site) > 1)
-            raise TomutilsError(f"Token {at} is patched twice at layer {layer}. Drop one patch.")
+        _check_apart(patches)
         knockouts = [_checked_knockout(model, run.prompt, cut) for cut in run.knockouts]
         checked.append(Run(run.prompt, patches, knockouts))
     for subspace in {patch.subspace for run in checked for patch in run.patches if patch.subspace}:
         subspace.check()  # an optimiser may have moved its rows since it was made
     return checked
+
+
+def _check_apart(patches: list[Patch]) -> None:
+    sites = [
+        site for p in patches for site in product(p.layers, p.positions, [p.site], p.heads or [0])
+    ]
+    if len(set(sites)) < len(sites):
+        layer, at, *_ = next(site for site, count in Counter(sites).items() if count > 1)
+        raise TomutilsError(f"Token {at} is patched twice at layer {layer}. Drop one patch.")
 
 
 def _checked_knockout(model: LanguageModel, prompt: Prompt, cut: Knockout) -> Knockout:

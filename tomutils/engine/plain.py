@@ -46,7 +46,7 @@ class PlainRunner:
 
         places = {(patch.site, layer) for patch in job.patches for layer in patch.layers}
         places |= {(job.site, layer) for layer in job.layers}
-        with _hooked(self.model, places, len(job.ids), edit), _knocked_out(self.model, job):
+        with hooked(self.model, places, len(job.ids), edit), _knocked_out(self.model, job):
             output.logits, past = forward(
                 self.model, job.ids, job.n_logits, use_cache=job.keep_context, **options
             )
@@ -72,7 +72,7 @@ def _all_values(model: LanguageModel, ids: Ids, site: str) -> dict[int, torch.Te
 
 
 @contextmanager
-def _hooked(
+def hooked(
     model: LanguageModel,
     places: set[tuple[str, int]],
     n_tokens: int,

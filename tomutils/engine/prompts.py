@@ -1,17 +1,21 @@
 """Text to tokens, and character offsets to token positions."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import TemplateError
 
-from tomutils.engine.model import LanguageModel
 from tomutils.errors import TomutilsError
+
+if TYPE_CHECKING:
+    from tomutils.engine.model import LanguageModel
 
 # What chat templates are told, so that prompts never change. Llama 3's own default.
 TODAY = datetime(2024, 7, 26)
@@ -24,6 +28,7 @@ FIXED_CLOCK = (
     + " }}{% endmacro %}\n"
 )
 RAW = "raw text"
+_BARE = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
 # Thai, Lao, Tibetan, Myanmar, Khmer, Japanese and Chinese, and Korean, whose particles join on.
 _UNSPACED = (
     "\u0e00-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
@@ -60,7 +65,9 @@ class Prompt:
 
     def span(self, start: int, end: int) -> list[int]:
         """Positions of the tokens that overlap `text[start:end]`."""
-        found = [i for i, (a, b) in enumerate(self.offsets) if max(a, start) < min(b, end)]
+        first = bisect_right(self.offsets, start, key=itemgetter(1))
+        near = enumerate(self.offsets[first : bisect_left(self.offsets, end, key=itemgetter(0))])
+        found = [first + i for i, (a, b) in near if max(a, start) < min(b, end)]
         if not found:
             raise TomutilsError(f"No token covers characters {start} to {end} of the prompt.")
         return found
@@ -90,7 +97,7 @@ def whole_words(words: str) -> str:
     return before + re.escape(words) + after
 
 
-def encode(model: LanguageModel, text: str) -> Prompt:
+def encode(model: "LanguageModel", text: str) -> Prompt:
     """Tokenise raw text, after any tokens that the tokenizer puts first, such as a BOS.
 
     Trailing spaces are dropped, because a space belongs to the word that follows it.
@@ -99,7 +106,7 @@ def encode(model: LanguageModel, text: str) -> Prompt:
 
 
 def encode_chat(
-    model: LanguageModel, user: str, *, system: str = "", reply_start: str = ""
+    model: "LanguageModel", user: str, *, system: str = "", reply_start: str = ""
 ) -> Prompt:
     """One user turn in the model's chat template, with thinking turned off.
 
@@ -111,7 +118,7 @@ def encode_chat(
 
 
 def chat_text(
-    model: LanguageModel,
+    model: "LanguageModel",
     user: str,
     system: str = "",
     reply_start: str = "",
@@ -197,19 +204,17 @@ def messages_of(exchanges: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
 
 
 def token_ids(
-    model: LanguageModel, texts: Sequence[str], formats: Sequence[str] = ()
+    model: "LanguageModel", texts: Sequence[str], formats: Sequence[str] = ()
 ) -> list[tuple[int, ...]]:
     """The ids that `encode` gives, several times faster for many long texts.
 
     Texts from `chat_text` need their `formats`.
     """
-    options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-    found = model.tokenizer([text.rstrip(" ") for text in texts], **options)["input_ids"]
-    opening, pairs = _opening(model), zip(found, formats or [RAW] * len(texts), strict=True)
-    return [_opened(model, opening if form == RAW else (), ids) for ids, form in pairs]
+    found = model.tokenizer([text.rstrip(" ") for text in texts], **_BARE)["input_ids"]
+    return _opened(model, found, formats or [RAW] * len(texts))
 
 
-def key_ids(model: LanguageModel, texts: Sequence[str]) -> list:
+def key_ids(model: "LanguageModel", texts: Sequence[str]) -> list:
     """Texts as the model reads them, for a cache key."""
     found, opening = model.tokenizer(list(texts), verbose=False)["input_ids"], _opening(model)
     # Results stored without this addition were computed with a BOS at most.
@@ -222,7 +227,7 @@ def plain_vocabulary(tokenizer: Any) -> dict[str, int]:
     return {word: i for word, i in tokenizer.get_vocab().items() if i not in added_ids}
 
 
-def _opening(model: LanguageModel) -> tuple[int, ...]:
+def _opening(model: "LanguageModel") -> tuple[int, ...]:
     """The tokens that the tokenizer puts first. An end token that it puts last is left off."""
     tokenizer = model.tokenizer
     encoding = tokenizer("a", return_special_tokens_mask=True)
@@ -237,18 +242,24 @@ def _opening(model: LanguageModel) -> tuple[int, ...]:
     return tuple(ids[:start])
 
 
-def _opened(model: LanguageModel, opening: tuple[int, ...], ids: list[int]) -> tuple[int, ...]:
-    """`ids` after the `opening`, unless they have their own."""
+def _opened(
+    model: "LanguageModel", rows: list[list[int]], formats: Sequence[str]
+) -> list[tuple[int, ...]]:
+    """Each row of ids after the opening, unless it has its own. A chat template writes its own."""
     n_known = len(model.outline._network.get_input_embeddings().weight)
-    if (highest := max(ids, default=0)) >= n_known:
+    if (highest := max(map(max, filter(None, rows)), default=0)) >= n_known:
         raise TomutilsError(
             f"{model.name} has no embedding for the token {model.tokenizer.decode([highest])!r}. "
             "Its tokenizer has more tokens than its weights."
         )
-    return tuple(ids) if ids and ids[0] in opening else (*opening, *ids)
+    opening = _opening(model) if RAW in formats else ()
+    return [
+        tuple(ids) if form != RAW or (ids and ids[0] in opening) else (*opening, *ids)
+        for ids, form in zip(rows, formats, strict=True)
+    ]
 
 
-def with_answer(model: LanguageModel, prompt: Prompt, answer: str) -> tuple[tuple[int, ...], int]:
+def with_answer(model: "LanguageModel", prompt: Prompt, answer: str) -> tuple[tuple[int, ...], int]:
     """Tokenise prompt and answer together: the ids, and the position where the answer starts.
 
     One space joins them, unless the prompt ends in white space or in an opening quotation mark.
@@ -265,16 +276,24 @@ def with_answer(model: LanguageModel, prompt: Prompt, answer: str) -> tuple[tupl
     return ids, start
 
 
-def _encode(model: LanguageModel, text: str, form: str) -> Prompt:
-    tokenizer, text = model.tokenizer, text.rstrip(" ")
-    if not text:
+def _encode(model: "LanguageModel", text: str, form: str) -> Prompt:
+    return encode_all(model, [text], form)[0]
+
+
+def encode_all(model: "LanguageModel", texts: Sequence[str], form: str = RAW) -> list[Prompt]:
+    """`encode` for many texts, in one call of the tokenizer."""
+    if not (texts := [text.rstrip(" ") for text in texts]):
+        return []
+    if not all(texts):
         raise TomutilsError("A prompt is empty. Give it some text.")
-    encoding = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-    if "offset_mapping" not in encoding:
+    found = model.tokenizer(texts, return_offsets_mapping=True, **_BARE)
+    if "offset_mapping" not in found:
         raise TomutilsError(
             f"The tokenizer of {model.name} gives no character offsets. "
             "Use a checkpoint that has a tokenizer.json."
         )
-    opening = _opening(model) if form == RAW else ()  # a chat template writes its own
-    ids, offsets = _opened(model, opening, encoding["input_ids"]), encoding["offset_mapping"]
-    return Prompt(text, ids, (*[(0, 0)] * (len(ids) - len(offsets)), *offsets), form)
+    opened = _opened(model, found["input_ids"], [form] * len(texts))
+    return [
+        Prompt(text, ids, (*[(0, 0)] * (len(ids) - len(offsets)), *offsets), form)
+        for text, ids, offsets in zip(texts, opened, found["offset_mapping"], strict=True)
+    ]

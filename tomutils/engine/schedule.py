@@ -10,6 +10,7 @@ import torch
 from tomutils.engine._fast import activation_cache, executor, prefix
 from tomutils.engine._fast.memory import Memory
 from tomutils.engine._fast.plan import Trie
+from tomutils.engine.batched import Batcher
 from tomutils.engine.hardware import is_out_of_memory
 from tomutils.engine.jobs import Job, Output, sequences_of
 from tomutils.engine.model import LanguageModel, check_finite, check_length
@@ -27,15 +28,25 @@ def too_long_for_memory(model: LanguageModel, job: Job) -> TomutilsError:
     )
 
 
+def halved(model: LanguageModel, batch: Sequence[Job], budget: int, error: Exception) -> int:
+    """The budget with which to try a failed batch again. Raises if a smaller one cannot help."""
+    if not is_out_of_memory(error):
+        raise error
+    if len(batch) == 1:
+        raise too_long_for_memory(model, batch[0]) from error
+    return budget // 2
+
+
 def execute(model: LanguageModel, jobs: Sequence[Job], label: str) -> Iterator[dict[int, Output]]:
     """Yield outputs batch by batch, keyed by the job's index."""
     lengths = [max(map(len, sequences_of(job))) for job in jobs]
     check_length(model, max(lengths, default=0))
     limit = executor.exact_up_to(model)
     order = sorted(range(len(jobs)), key=lambda i: jobs[i].ids)  # like prompts share a batch
+    others = {i: jobs[i] for i in order if lengths[i] > limit}
     sources = (
         _fast_batches(model, {i: jobs[i] for i in order if lengths[i] <= limit}),
-        _plain_batches(model, {i: jobs[i] for i in order if lengths[i] > limit}),
+        _other_batches(model, others) if others else (),
     )
     with progress(label, len(jobs)) as bar:
         for batch in (batch for source in sources for batch in source):
@@ -46,16 +57,25 @@ def execute(model: LanguageModel, jobs: Sequence[Job], label: str) -> Iterator[d
             yield batch
 
 
-def _plain_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[int, Output]]:
-    runner = PlainRunner(model)
-    for index, job in jobs.items():
+def _other_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[int, Output]]:
+    """Unpatched jobs side by side, and then the others one at a time."""
+    batcher, runner, budget = Batcher(model), PlainRunner(model), model.batch_tokens
+    together = {index: job for index, job in jobs.items() if batcher.takes(job)}
+    indices = deque([*together, *(index for index in jobs if index not in together)])
+    queue = list(together.values())
+    while indices:
+        batch = queue[: batcher.n_fitting(queue, budget)] if queue else [jobs[indices[0]]]
         try:
-            output, _ = runner.run(job)
+            if queue:
+                following = queue[len(batch)].ids if len(batch) < len(queue) else ()
+                outputs, _ = batcher.run(batch, following)
+            else:
+                outputs = [runner.run(batch[0])[0]]
         except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error):
-                raise too_long_for_memory(model, job) from error
-            raise
-        yield {index: output}
+            budget = halved(model, batch, budget, error)
+            continue
+        del queue[: len(batch)]
+        yield {indices.popleft(): output for output in outputs}
 
 
 @dataclass
@@ -103,11 +123,7 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
             later = _UsedAfter(last_use, end - 1) if common or end < len(queue) else ()
             outputs = executor.run_batch(model, batch, trie, memory, later)
         except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            if len(batch) == 1:
-                raise too_long_for_memory(model, batch[0]) from error
-            budget //= 2
+            budget = halved(model, batch, budget, error)
             memory = [Memory(held=layer) for layer in kept.layers(model)]
             continue
         start = end

@@ -6,9 +6,9 @@ from itertools import cycle
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tomutils.games.data.rules import PAPER_GAMES
-from tomutils.games.results import readings
-from tomutils.games.results.tables import HEADINGS
+from tomutils.games import readings
+from tomutils.games.rules import PAPER_GAMES
+from tomutils.games.tables import HEADINGS
 from tomutils.report import plots
 from tomutils.report.saved import Drawing
 from tomutils.report.sentences import read

@@ -7,18 +7,19 @@ from weakref import WeakValueDictionary
 import pandas as pd
 
 from tomutils import engine
-from tomutils.games.data.partners import Partner
-from tomutils.games.data.rules import GAMES, PAPER_GAMES, Game
-from tomutils.games.data.user_games import read_games
-from tomutils.games.method import rollout
-from tomutils.games.method.language import Player
-from tomutils.games.method.learners import CLASSICAL
-from tomutils.games.method.rollout import Match
+from tomutils.games import rollout
+from tomutils.games.language import Player
+from tomutils.games.learners import CLASSICAL
+from tomutils.games.partners import Partner
+from tomutils.games.rollout import Match
+from tomutils.games.rules import GAMES, PAPER_GAMES, Game
 from tomutils.games.settings import Settings
+from tomutils.games.user_games import read_games
 from tomutils.models.backends import Backend, LocalBackend
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
-from tomutils.report.exhibits import Finding, Report
+from tomutils.report.exhibits import Report
+from tomutils.report.findings import Finding
 from tomutils.report.verdicts import Evidence, judged
 from tomutils.settings.base import in_use
 

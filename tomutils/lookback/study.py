@@ -10,20 +10,16 @@ import torch
 
 from tomutils.engine import Run
 from tomutils.errors import TomutilsError
-from tomutils.lookback import figures
-from tomutils.lookback.data.spans import AlignmentError
-from tomutils.lookback.data.stories import Story
-from tomutils.lookback.data.subjects import Subject, as_pretrained, tuned_by
-from tomutils.lookback.data.tasks import CausalToM
-from tomutils.lookback.data.text_stories import TextStory
-from tomutils.lookback.data.user_stories import OwnStories, read_stories
-from tomutils.lookback.method.experiment import Experiment, Pair, Site
-from tomutils.lookback.method.masks import Mask, learn_masks, singular_vectors
-from tomutils.lookback.method.pairs import ROUND, Selection, select_pairs
-from tomutils.lookback.method.sweeps import (
-    CONTROL,
-    FULL,
-    SUBSPACE,
+from tomutils.lookback import behaviour, figures, verdicts
+from tomutils.lookback.curves import CONTROL, FULL, SUBSPACE
+from tomutils.lookback.experiment import Experiment, Pair, Site
+from tomutils.lookback.masks import Mask, learn_masks, singular_vectors
+from tomutils.lookback.pairs import ROUND, Selection, select_pairs
+from tomutils.lookback.settings import Settings
+from tomutils.lookback.spans import AlignmentError
+from tomutils.lookback.stories import Story
+from tomutils.lookback.subjects import Subject, as_pretrained, tuned_by
+from tomutils.lookback.sweeps import (
     MakeRun,
     Series,
     Sweep,
@@ -33,12 +29,14 @@ from tomutils.lookback.method.sweeps import (
     run_trials,
     tables,
 )
-from tomutils.lookback.results import behaviour, verdicts
-from tomutils.lookback.settings import Settings
+from tomutils.lookback.tasks import CausalToM
+from tomutils.lookback.text_stories import TextStory
+from tomutils.lookback.user_stories import OwnStories, read_stories
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
 from tomutils.report.display import show_tokens
-from tomutils.report.exhibits import Keys, Report, claims
+from tomutils.report.exhibits import Report
+from tomutils.report.findings import Keys, claims
 from tomutils.report.verdicts import Claim, claim_of
 from tomutils.settings.base import in_use
 

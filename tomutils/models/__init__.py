@@ -1,8 +1,5 @@
 """Tune a model, and put questions to it, whether it is local or behind an endpoint."""
 
-from tomutils.models import tuning
-from tomutils.models.backends import LocalBackend
-from tomutils.models.endpoint import Endpoint
-from tomutils.models.names import short
+import lazy_loader
 
-__all__ = ["Endpoint", "LocalBackend", "short", "tuning"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

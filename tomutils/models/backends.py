@@ -9,7 +9,7 @@ from typing import Protocol
 import torch
 
 from tomutils import engine
-from tomutils.engine import LanguageModel, thoughts
+from tomutils.engine import LanguageModel, reply_cache, thoughts
 from tomutils.engine._fast.kv_cache import GROWTH, KVCache
 from tomutils.engine.constrained import Constraint
 from tomutils.engine.decoding import Continuation, Decoding, extend
@@ -171,11 +171,16 @@ class LocalBackend:
         is_cached = is_cacheable(self.model)
         keys = [self._key(*both) for both in zip(requests, prompts, strict=True) if is_cached]
         done = cache.read(keys) if keys else {}
+        written = {i: ids for i, ids in enumerate(prompts) if not requests[i].options}
+        if len(set(written.values())) < len(written):  # only then are replies written in a batch
+            done = reply_cache.trusted(done, keys, {i: len(ids) for i, ids in written.items()})
         missing = {i: (r, prompts[i]) for i, r in enumerate(requests) if i not in done}
         new = self._score({i: both for i, both in missing.items() if both[0].options})
         new |= self._write({i: both for i, both in missing.items() if not both[0].options})
         if keys and new:
             cache.write({keys[i]: value for i, value in new.items()})
+        if keys and (newly_written := written.keys() & new.keys()):
+            reply_cache.seal(keys[i] for i in newly_written)
         done |= new
         return [
             done[i] if request.options else self._written(request, prompts[i], done[i])

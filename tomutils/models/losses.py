@@ -167,8 +167,8 @@ def _used_part(value: Any, names: set[str]) -> Any:
     """Of an editable module, only the members that a function names."""
     if not (isinstance(value, ModuleType) and _is_editable(value)):
         return value
-    used = sorted(names & vars(value).keys())
-    return {name: _used_part(vars(value)[name], names - {name}) for name in used}
+    used = sorted(names & {*vars(value), *dir(value)})  # our packages list theirs before importing
+    return {name: _used_part(getattr(value, name), names - {name}) for name in used}
 
 
 def _syntax(function: Callable) -> str:

@@ -6,18 +6,20 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tomutils.ood.data.task import ID, TOKENS
-from tomutils.ood.method.predictors import (
+from tomutils.ood import readings
+from tomutils.ood.labels import (
     AT_ANSWER,
+    AT_SITE,
     CONFIDENCE,
     HEADLINE,
+    KEYS,
     PROBE,
+    RAW,
+    SCALED,
     SIMULATION,
     VALUE_PROBE,
 )
-from tomutils.ood.results import readings
-from tomutils.ood.results.calibration import KEYS, RAW, SCALED, with_points
-from tomutils.ood.results.locations import AT_SITE
+from tomutils.ood.task import ID, TOKENS
 from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
 from tomutils.report.sentences import read
@@ -123,6 +125,8 @@ def calibration(table: pd.DataFrame) -> Figure:
 
 def _saved_calibration(saved: Saved) -> Figure:
     """Earlier releases stored no points with the table, but the items that they are made from."""
+    from tomutils.ood.reliability import with_points  # scikit-learn is slow to import
+
     return calibration(
         saved.table if "share" in saved.table else with_points(saved.table, saved.items)
     )

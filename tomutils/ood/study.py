@@ -8,11 +8,11 @@ from tomutils.engine import LanguageModel
 from tomutils.errors import TomutilsError
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
-from tomutils.ood.data.task import Task
-from tomutils.ood.data.tasks import NAMES, load_task
-from tomutils.ood.method.answers import Subject
-from tomutils.ood.method.case import Case
+from tomutils.ood.answers import Subject
+from tomutils.ood.case import Case
 from tomutils.ood.settings import Settings
+from tomutils.ood.task import Task
+from tomutils.ood.tasks import NAMES, load_task
 from tomutils.report.exhibits import Report
 
 HAND_PROMPTS = 200  # of each set, for a worked example

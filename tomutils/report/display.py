@@ -1,7 +1,6 @@
 """Showing things in a notebook. Text that is shown stays text, never markup."""
 
 import inspect
-import io
 import re
 from collections.abc import Callable, Collection, Mapping
 from html import escape
@@ -11,7 +10,7 @@ from IPython.display import HTML, Image, Markdown, display
 from matplotlib.figure import Figure
 
 from tomutils.engine import Prompt
-from tomutils.report.plots import ORANGE, SKY, effect_map
+from tomutils.report.plots import ORANGE, SKY, effect_map, png_of
 
 
 def say(*sentences: str) -> None:
@@ -35,12 +34,6 @@ def show_table(table: pd.DataFrame) -> None:
     html = table.to_html(index=False, na_rep="", float_format="{:,.1f}".format, border=0)
     html = re.sub("<(t[dh])>", r'<\1 style="text-align:left">', html)
     display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'))
-
-
-def png_of(figure: Figure) -> bytes:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=130)
-    return png.getvalue()
 
 
 def show_figure(figure: Figure, png: bytes | None = None) -> None:

@@ -4,66 +4,30 @@ import json
 import platform
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
-from tomutils.engine import LanguageModel
 from tomutils.errors import TomutilsError, unknown
-from tomutils.report.display import png_of, say, show_figure
+from tomutils.report.display import say, show_figure
+from tomutils.report.findings import CLAIM, Finding, Keys, claims
+from tomutils.report.plots import png_of
 from tomutils.settings.base import BaseSettings, as_json, as_recorded, replay_in
 from tomutils.storage import index, keeping, runs
-from tomutils.storage.cells import to_csv
-from tomutils.storage.files import DATA
+from tomutils.storage.cells import to_csv, to_markdown
 from tomutils.storage.runs import COLUMNS, FORMAT
 
-VERDICTS = (
-    "reproduced", "shown on a stand-in", "not reproduced", "inconclusive", "measured", "not run",
-)  # fmt: skip
-RULE = ["quantity", "threshold", "control", "needs", "negligible", "headline"]
-CLAIM = COLUMNS[1:4]
+if TYPE_CHECKING:
+    from tomutils.engine import LanguageModel
+
 PACKAGES = ("tomutils", "torch", "transformers", "peft", "numpy", "pandas")
-
-
-@dataclass(frozen=True)
-class Finding:
-    """Our side of a scorecard row."""
-
-    verdict: str
-    our_value: str
-    n: int
-    model: str
-    note: str = ""
-    _: KW_ONLY
-    ci_low: float | None = None
-    ci_high: float | None = None
-    control: str = ""
-    subject_kind: str = ""
-
-    def __post_init__(self) -> None:
-        if self.verdict not in VERDICTS:
-            raise unknown("verdict", self.verdict, VERDICTS)
-
-
-class Keys(NamedTuple):
-    """The columns that tell the rows of an exhibit's items apart."""
-
-    groups: Sequence[str]  # those whose rows are summed up apart, such as a method and a layer
-    item: Sequence[str]  # those that number an item. The first is the unit that is resampled.
-
-
-def claims(paper: str) -> pd.DataFrame:
-    """What each of a paper's exhibits claims, with the published values and its rule."""
-    path = DATA / f"{paper}_claims.csv"
-    table = pd.read_csv(path, index_col="slug") if path.exists() else pd.DataFrame(columns=CLAIM)
-    return table.reindex(columns=table.columns.union(RULE, sort=False))
 
 
 class Report:
@@ -90,7 +54,7 @@ class Report:
         """Say what an exhibit of your own tests. Without this, its claim is left blank."""
         self._claims[slug] = dict(zip(CLAIM, (claim, paper_value, paper_source), strict=True))
 
-    def uses(self, label: str, model: LanguageModel, **details: object) -> None:
+    def uses(self, label: str, model: "LanguageModel", **details: object) -> None:
         """Name a model in the records of the exhibits saved from now on."""
         self._models[label] = {
             "name": model.name,
@@ -233,18 +197,3 @@ def _plain_name(kind: str, name: str) -> str:
     if not re.fullmatch(r"\w[\w -]*", name):
         raise TomutilsError(f"Name the {kind} with letters, digits and underscores, not {name!r}.")
     return name
-
-
-def to_markdown(table: pd.DataFrame) -> str:
-    def cell(value: object) -> str:
-        if pd.isna(value):
-            return ""
-        return f"{value:.3f}" if isinstance(value, float) else plain_markdown(str(value))
-
-    cells = table.astype(object).map(cell).rename(columns=cell)
-    return cells.to_markdown(index=False, disable_numparse=True)
-
-
-def plain_markdown(text: str) -> str:
-    """`text` with its Markdown and HTML switched off."""
-    return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", " ".join(text.split()))

@@ -9,7 +9,7 @@ import pandas as pd
 from tomutils.errors import TomutilsError
 from tomutils.models.names import ROLES, short
 from tomutils.report import stats
-from tomutils.report.exhibits import Keys, claims
+from tomutils.report.findings import Keys, claims
 from tomutils.report.saved import Saved
 
 OUTCOMES = ("hit", "correct", "accuracy", "regret", "tom_regret", "effect")

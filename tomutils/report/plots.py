@@ -1,5 +1,6 @@
 """The one figure style."""
 
+import io
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
@@ -158,3 +159,9 @@ def effect_map(table: pd.DataFrame, title: str) -> Figure:
         ax.set(xlabel="Layer", ylabel="Head" if by_head else "Tokens patched")
         ax.tick_params(labelsize=7.5, labelrotation=0, length=2)
     return figure
+
+
+def png_of(figure: Figure) -> bytes:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=130)
+    return png.getvalue()

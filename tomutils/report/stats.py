@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm, t
+from scipy.special import ndtri, stdtrit
 
 from tomutils.errors import TomutilsError
 
@@ -24,7 +24,8 @@ __all__ = [
 ]
 
 RESAMPLES = 2000
-_Z = float(norm.ppf(0.975))
+COUNTS_AT_ONCE = 2**20
+_Z = float(ndtri(0.975))
 
 
 class Estimate(NamedTuple):
@@ -63,13 +64,18 @@ def share(outcomes: Iterable[float]) -> Estimate:
 def mean(values: Iterable[float]) -> Estimate:
     """The mean of independent values, with Student's interval. NaNs are left out."""
     known = pd.Series(list(values), dtype=float).dropna()
-    spread = known.sem() * t.ppf(0.975, len(known) - 1) if len(known) > 1 else np.nan
+    spread = known.sem() * stdtrit(len(known) - 1, 0.975) if len(known) > 1 else np.nan
     return Estimate(known.mean(), known.mean() - spread, known.mean() + spread, len(known))
 
 
 def bootstrap(n: int, draws: int, rng: np.random.Generator) -> np.ndarray:
     """How often each of `n` items counts: once in row 0, and as resampled in each later row."""
-    return np.vstack([np.ones(n), rng.multinomial(n, np.full(n, 1 / n), draws)])
+    counts = np.ones((1 + draws, n), np.uint8)  # a count is about Poisson(1), so far below 256
+    chances, step = np.full(n, 1 / n), max(1, COUNTS_AT_ONCE // n)
+    for first in range(1, len(counts), step):
+        rows = counts[first : first + step]
+        rows[:] = rng.multinomial(n, chances, len(rows))
+    return counts
 
 
 def interval(draws: pd.Series) -> tuple[float, float, float]:
@@ -85,7 +91,9 @@ def clustered_mean(values: Sequence[float], clusters: Sequence[Hashable]) -> Est
     if len(sums) < 2:
         return Estimate(float(np.mean(values)), np.nan, np.nan, len(values))
     counts = bootstrap(len(sums), RESAMPLES, np.random.default_rng(0))
-    return Estimate(*interval(pd.Series(counts @ sums / (counts @ sizes))), len(values))
+    # Unlike @, einsum does not first copy all the counts into eight bytes each.
+    total, size = (np.einsum("ij,j->i", counts, each, dtype=float) for each in (sums, sizes))
+    return Estimate(*interval(pd.Series(total / size)), len(values))
 
 
 def paired_difference(

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, cast
 import pandas as pd
 
 from tomutils.errors import unknown
-from tomutils.report.exhibits import Finding, claims
+from tomutils.report.findings import Finding, claims
 from tomutils.report.stats import Estimate, bracketed
 
 __all__ = ["Claim", "Evidence", "claim_of", "degenerate", "judged"]

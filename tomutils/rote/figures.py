@@ -17,11 +17,11 @@ from matplotlib.ticker import MaxNLocator
 from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
 from tomutils.report.sentences import read
-from tomutils.rote.data.render import picture
-from tomutils.rote.data.trajectories import Step, checked_steps
-from tomutils.rote.data.world import NAMES, SIZE
-from tomutils.rote.results import readings
-from tomutils.rote.results.tables import NO_PROGRAM
+from tomutils.rote import readings
+from tomutils.rote.render import picture
+from tomutils.rote.tables import NO_PROGRAM
+from tomutils.rote.trajectories import Step, checked_steps
+from tomutils.rote.world import NAMES, SIZE
 
 __all__ = ["bars", "curves", "hypotheses", "paths", "per_task", "posterior", "rollout", "times"]
 

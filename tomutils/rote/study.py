@@ -14,24 +14,24 @@ from tomutils.models.backends import Backend
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
 from tomutils.report.exhibits import Report
-from tomutils.rote.data.episodes import Episode, draw_episodes
-from tomutils.rote.data.trajectories import Step
-from tomutils.rote.data.user_trajectories import read_episodes
-from tomutils.rote.method import cloning, protocols
-from tomutils.rote.method.baselines import (
+from tomutils.rote import cloning, protocols
+from tomutils.rote.baselines import (
     InversePlanner,
     MostFrequent,
     NaiveModel,
     RepeatLast,
     propose_minds,
 )
-from tomutils.rote.method.constrained import GrammarWriter, training_batches
-from tomutils.rote.method.domains import GRID
-from tomutils.rote.method.inference import Proposer
-from tomutils.rote.method.methods import Pools, Watched, n_weak, pools_of, rote, rote_on
-from tomutils.rote.method.protocols import Forecaster, Method
-from tomutils.rote.method.writers import Draft, PythonWriter
+from tomutils.rote.constrained import GrammarWriter, training_batches
+from tomutils.rote.domains import GRID
+from tomutils.rote.episodes import Episode, draw_episodes
+from tomutils.rote.inference import Proposer
+from tomutils.rote.methods import Pools, Watched, n_weak, pools_of, rote, rote_on
+from tomutils.rote.protocols import Forecaster, Method
 from tomutils.rote.settings import Settings
+from tomutils.rote.trajectories import Step
+from tomutils.rote.user_trajectories import read_episodes
+from tomutils.rote.writers import Draft, PythonWriter
 from tomutils.settings.base import in_use
 from tomutils.storage.reference import Check
 

@@ -1,8 +1,5 @@
 """Helpers for notebook 00: what a run would cost here, and whether a model suits it."""
 
-from tomutils.start.checks import check_model
-from tomutils.start.costs import estimate_costs
-from tomutils.start.settings import Settings
-from tomutils.start.support import supported_experiments
+import lazy_loader
 
-__all__ = ["Settings", "check_model", "estimate_costs", "supported_experiments"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

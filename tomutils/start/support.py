@@ -12,12 +12,12 @@ from tomutils.engine import LanguageModel
 from tomutils.engine._fast import executor
 from tomutils.engine.prompts import plain_vocabulary
 from tomutils.errors import TomutilsError
-from tomutils.games.data.rules import GAMES
-from tomutils.games.method.language import Player
-from tomutils.games.method.rollout import Seat
-from tomutils.lookback.data.stories import UNKNOWN, draw_story
-from tomutils.lookback.data.subjects import Subject, preamble
-from tomutils.lookback.data.tasks import CausalToM
+from tomutils.games.language import Player
+from tomutils.games.rollout import Seat
+from tomutils.games.rules import GAMES
+from tomutils.lookback.stories import UNKNOWN, draw_story
+from tomutils.lookback.subjects import Subject, preamble
+from tomutils.lookback.tasks import CausalToM
 from tomutils.models.backends import LocalBackend
 from tomutils.models.tuning import ATTENTION_PROJECTIONS
 from tomutils.settings.papers import sized

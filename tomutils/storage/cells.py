@@ -35,3 +35,18 @@ def _defused(value: object) -> object:
 
 def _exact(number: float) -> str:
     return str(number).removesuffix(".0")
+
+
+def to_markdown(table: pd.DataFrame) -> str:
+    def cell(value: object) -> str:
+        if pd.isna(value):
+            return ""
+        return f"{value:.3f}" if isinstance(value, float) else plain_markdown(str(value))
+
+    cells = table.astype(object).map(cell).rename(columns=cell)
+    return cells.to_markdown(index=False, disable_numparse=True)
+
+
+def plain_markdown(text: str) -> str:
+    """`text` with its Markdown and HTML switched off."""
+    return re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", " ".join(text.split()))

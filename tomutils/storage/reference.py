@@ -50,6 +50,10 @@ def root() -> Path:
     return Path(os.environ.get(VARIABLE) or DATA / "reference").expanduser()
 
 
+def n_bytes(paper: str) -> int:
+    return (root() / paper / FINISHED).stat().st_size
+
+
 def read_manifest(paper: str) -> Manifest:
     path = root() / paper / MANIFEST
     try:
@@ -72,8 +76,9 @@ def read_rows(paper: str, name: str = FINISHED) -> dict[str, Row]:
         table = pq.read_table(path, columns=list(Row._fields), page_checksum_verification=True)
     except (OSError, ValueError, pa.ArrowException) as error:
         raise unusable(path) from error
-    keys, *columns = (column.to_pylist() for column in table.columns)
-    return {row.key: row for row in map(Row, map(bytes.hex, keys), *columns)}
+    keys, *columns = (column.to_numpy().tolist() for column in table.columns)
+    keys = list(map(bytes.hex, keys))
+    return dict(zip(keys, map(Row, keys, *columns), strict=True))
 
 
 def known_rows(paper: str) -> dict[str, Row]:

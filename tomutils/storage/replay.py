@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from tomutils.storage import downloads, reference
+from tomutils.storage import downloads, reference, runs
 from tomutils.storage.reference import Manifest, Row
 
 _VARIABLE = "TOMUTILS_ORDER"
@@ -46,15 +46,16 @@ class Order(BaseModel):
         with TemporaryDirectory() as folder:
             self.journal, own = Path(folder), Path(folder, "order.json")
             own.write_text(self.model_dump_json(), encoding="utf-8")
-            os.environ[_VARIABLE] = str(own)
-            try:
+            with runs.variables(**{_VARIABLE: str(own)}):
                 yield
-            finally:
-                del os.environ[_VARIABLE]
 
     def note(self, **entry: object) -> None:
         with (self.journal / f"{os.getpid()}.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(entry) + "\n")
+
+    def asked_by(self, notebook: Path) -> list[str]:
+        """The keys that a notebook was served."""
+        return self.notes(f"asked by {notebook.name}")
 
     def notes(self, name: str) -> list[Any]:
         """The lists noted under `name`, joined. A line that is still being written is left out."""
@@ -107,8 +108,9 @@ class Replay:
     def serve(self, keys: list[str]) -> list[Any]:
         new = set(keys) - self.served
         self.served |= new
-        if new and self.order and self.aim == "record":
-            self.order.note(asked=sorted(new), downloads=sorted(downloads.needed))
+        if new and self.order:
+            asked = {f"asked by {runs.running_notebook()}": sorted(new)}
+            self.order.note(**asked, downloads=sorted(downloads.needed))
         return [json.loads(self.rows[key].value) for key in keys]
 
 

@@ -33,27 +33,33 @@ def run_id() -> str:
 
 
 @contextmanager
-def one_run() -> Iterator[str]:
-    """The kernels started meanwhile share a `run_id`."""
-    os.environ[_VARIABLE] = shared = run_id()
-    try:
-        yield shared
-    finally:
-        os.environ.pop(_VARIABLE, None)
-
-
-def running_notebook() -> str:
-    """Its file's name, if `tomutils run` started this kernel."""
-    return os.environ.get(_NOTEBOOK, "")
-
-
-@contextmanager
-def running(notebook: Path) -> Iterator[None]:
-    os.environ[_NOTEBOOK] = notebook.name
+def variables(**values: str) -> Iterator[None]:
+    """The kernels started meanwhile get these environment variables."""
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
     try:
         yield
     finally:
-        del os.environ[_NOTEBOOK]
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def one_run() -> Iterator[str]:
+    """The kernels started meanwhile share a `run_id`."""
+    with variables(**{_VARIABLE: (shared := run_id())}):
+        yield shared
+
+
+def naming(notebook: Path) -> dict[str, str]:
+    """The environment variable that tells a kernel which notebook it runs."""
+    return {_NOTEBOOK: notebook.name}
+
+
+def running_notebook() -> str:
+    """Its file's name, if a `tomutils` command started this kernel."""
+    return os.environ.get(_NOTEBOOK, "")
 
 
 @contextmanager

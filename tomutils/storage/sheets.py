@@ -11,8 +11,6 @@ from difflib import get_close_matches
 from itertools import chain, islice, repeat
 from typing import Any
 
-import openpyxl
-
 from tomutils.errors import TomutilsError
 from tomutils.storage.cells import restored
 from tomutils.storage.userfiles import key
@@ -91,6 +89,8 @@ def workbook_records(data: bytes, path: object, required: Sequence[str]) -> Iter
 @contextmanager
 def _workbook(data: bytes, path: object) -> Iterator[Any]:
     """Sheets are parsed as they are read, so damage may show at any time in the block."""
+    import openpyxl  # which is slow to import
+
     try:
         parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
         if sum(part.file_size for part in parts) > MOST_UNPACKED_BYTES:

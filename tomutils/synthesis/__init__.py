@@ -1,10 +1,5 @@
 """Helpers for notebook 06, whose experiments join the parts of several papers."""
 
-from tomutils.synthesis import figures
-from tomutils.synthesis.data import questions
-from tomutils.synthesis.method import foresight, players, pointers
-from tomutils.synthesis.results import card
-from tomutils.synthesis.settings import Settings
-from tomutils.synthesis.study import Study
+import lazy_loader
 
-__all__ = ["Settings", "Study", "card", "figures", "foresight", "players", "pointers", "questions"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

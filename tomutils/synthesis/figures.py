@@ -11,10 +11,18 @@ from matplotlib.figure import Figure
 from tomutils.report import plots
 from tomutils.report.saved import Drawing
 from tomutils.report.sentences import read
-from tomutils.synthesis.method.foresight import BEST, COPY, HISTORY, LAST, PREDICTION
-from tomutils.synthesis.method.pointers import CONTROL, FAULTS, METHODS
-from tomutils.synthesis.results import readings
-from tomutils.synthesis.results.card import NO_MODEL
+from tomutils.synthesis import readings
+from tomutils.synthesis.labels import (
+    BEST,
+    CONTROL,
+    COPY,
+    FAULTS,
+    HISTORY,
+    LAST,
+    METHODS,
+    NO_MODEL,
+    PREDICTION,
+)
 
 __all__ = ["pointer_errors", "prediction_used", "report_card"]
 

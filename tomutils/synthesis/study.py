@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import cached_property
 
-from tomutils.lookback.data.subjects import Subject, as_pretrained, preamble, tuned_by
+from tomutils.lookback.subjects import Subject, as_pretrained, preamble, tuned_by
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
 from tomutils.report.exhibits import Report
-from tomutils.synthesis.data.questions import EXAMPLE_KINDS, INSTRUCTION
+from tomutils.synthesis.questions import EXAMPLE_KINDS, INSTRUCTION
 from tomutils.synthesis.settings import Settings
 
 

@@ -51,7 +51,8 @@ class BatchCache:
         """Take the new token of each reply that goes on, and give those replies' next logits."""
         self._drop_finished(rows := list(tokens))
         self.at = torch.tensor([self.place[row] for row in rows]).unbind(dim=1)
-        self.padding = torch.arange(self.shared[0].shape[3]) >= self.lengths[:, None]
+        padding = torch.arange(self.shared[0].shape[3]) >= self.lengths[:, None]
+        self.padding = padding[:, None, None, None].to(self.model.device)
         numbers: dict[tuple[int, int], int] = {}
         self.kin = {r: numbers.setdefault((self.kin[r], tokens[r]), len(numbers)) for r in rows}
         self.computed_as = list(self.kin.values())
@@ -105,9 +106,7 @@ class BatchCache:
         scores = torch.cat([on_prompt, query @ own[0].float().mT], dim=-1)
         if softcap:
             scores = softcap * torch.tanh(scores / softcap)
-        if n_prompts > 1:
-            padding = self.padding[:, None, None, None].to(scores.device)
-            scores[..., : padding.shape[-1]].masked_fill_(padding, -torch.inf)
+        scores[..., : shared.shape[3]].masked_fill_(self.padding.to(scores.device), -torch.inf)
         weights = scores.softmax(dim=-1).to(shared.dtype)
         on_prompt, on_own = weights.split([shared.shape[3], self.written + 1], dim=-1)
         mixed = (on_prompt.flatten(2, 3) @ shared[1]).view_as(query) + on_own @ own[1]

@@ -26,7 +26,7 @@ from tomutils.engine.model import LanguageModel
 
 # Architectures in which tokens meet only in attention. Each is tested against plain hooks.
 ARCHITECTURES = (
-    "gemma2", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "phi3",
+    "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama", "mistral", "olmo2", "phi3",
     "qwen2", "qwen3", "smollm3",
 )  # fmt: skip
 _told: WeakSet[torch.nn.Module] = WeakSet()
@@ -38,8 +38,8 @@ def exact_up_to(model: LanguageModel) -> float:
     if model.fast and config.model_type not in ARCHITECTURES and model._network not in _told:
         _told.add(model._network)
         warnings.warn(
-            f"{model.name} ({config.model_type}) runs on plain hooks, one prompt at a time. The "
-            f"results are the same, but these are much faster: {', '.join(ARCHITECTURES)}.",
+            f"{model.name} ({config.model_type}) runs on plain hooks, one patched prompt at a "
+            f"time. The results are the same, but these are faster: {', '.join(ARCHITECTURES)}.",
             stacklevel=1,
         )
     rope = repr(getattr(config, "rope_parameters", ""))

@@ -17,7 +17,7 @@ from tomutils.lookback.figures.overviews import (
     transfer_figure,
 )
 from tomutils.report import plots
-from tomutils.report.exhibits import claims
+from tomutils.report.findings import claims
 from tomutils.report.saved import Drawing, Saved
 
 

@@ -7,11 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tomutils.lookback.method.sweeps import CONTROL, SUBSPACE
-from tomutils.lookback.results import readings
-from tomutils.lookback.results.verdicts import THRESHOLD
+from tomutils.lookback import readings
+from tomutils.lookback.curves import CONTROL, SUBSPACE, THRESHOLD
 from tomutils.report import plots
-from tomutils.report.exhibits import claims
+from tomutils.report.findings import claims
 from tomutils.report.sentences import read
 
 PAPER_LAYERS = 80  # of Llama-3-70B-Instruct

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
+from tomutils.lookback import readings
+from tomutils.lookback.curves import MIN_PAIRS
 from tomutils.lookback.figures.layers import IIA, MARKERS
-from tomutils.lookback.results import readings
-from tomutils.lookback.results.verdicts import MIN_PAIRS
 from tomutils.report import plots
 from tomutils.report.sentences import read
 

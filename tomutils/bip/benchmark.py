@@ -1,0 +1,91 @@
+"""MMToM-QA: questions with their answers, which the planner never sees."""
+
+import json
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+
+from tomutils.bip.parser import parse
+from tomutils.household.apartment import Question
+from tomutils.household.words import scan
+from tomutils.storage.downloads import fetch
+
+__all__ = ["DEVELOPMENT", "HELD_OUT", "with_video"]
+
+# The codes of the benchmark's file. Both papers describe 2.1 and 2.2 the other way round.
+TYPES = {
+    "1.1": "about to open a container that holds the goal",
+    "1.2": "about to open a container that lacks the goal",
+    "1.3": "keeps passing a container by",
+    "2.1": "approaches a container that is said to be ruled out for one goal",
+    "2.2": "approaches a container that holds one goal, having seen the other",
+    "2.3": "opens and closes a container that holds one goal",
+    "2.4": "heads onwards, having seen one goal",
+}
+DEVELOPMENT, HELD_OUT = "development", "held out"
+
+
+@dataclass(frozen=True)
+class Item:
+    number: int
+    question: Question
+    answer: str
+    type: str
+    episode: int
+    split: str = HELD_OUT
+
+
+def load() -> list[Item]:
+    """All 600 questions. Episodes whose number divides by 3 are for development."""
+    lines = fetch("mmtom_questions").read_text(encoding="utf-8").splitlines()
+    items = []
+    for number, row in enumerate(map(json.loads, lines)):
+        episode, code = int(row["episode"]), str(row["question_type"])
+        split = HELD_OUT if episode % 3 else DEVELOPMENT
+        items.append(Item(number, parse(row["question"]), row["answer"], code, episode, split))
+    return items
+
+
+def with_video(items: Sequence[Item]) -> list[Item]:
+    """The items, with what the benchmark's videos show near the person at each decision."""
+    frames = json.loads(fetch("mmtom_closeness").read_bytes())
+    return [replace(i, question=aligned(i.question, frames[str(i.episode)])) for i in items]
+
+
+def aligned(question: Question, frames: Mapping[str, Sequence[str]]) -> Question:
+    """Match visits to video frames.
+
+    A walk to a container lasts until one of its kind is near, and opening and closing take a
+    frame each. Frames name no rooms, so entering one takes a frame, and the next walk the rest.
+    """
+    near = [
+        tuple(dict.fromkeys(next(scan(name, "scene")).value for name in frames[frame]))
+        for frame in sorted(frames, key=int)
+    ]
+    now, visits = 0, []
+    for visit in question.visits:
+        visits.append(replace(visit, near=near[min(now, len(near) - 1)]))
+        arrivals = (
+            frame
+            for frame in range(now + 1, len(near))
+            if any(_is_kind(visit.target, kind) for kind in near[frame])
+        )
+        now = next(arrivals, now + 1) + visit.opened + visit.closed
+    return replace(question, visits=tuple(visits))
+
+
+def _is_kind(target: str, kind: str) -> bool:
+    if kind == "cabinet":
+        return target in ("bedroom cabinet", "living room cabinet")
+    return target.endswith(kind)
+
+
+def stratified(items: Sequence[Item], n: int, seed: int) -> list[Item]:
+    """`n` items, from each type in turn, held-out ones first. A smaller `n` gives a subset."""
+    shuffled, chosen = random.Random(seed).sample(items, len(items)), []
+    types = sorted({item.type for item in items})
+    for split in (HELD_OUT, DEVELOPMENT):
+        piles = [[i for i in shuffled if (i.type, i.split) == (code, split)] for code in types]
+        chosen += [item for row in zip_longest(*piles) for item in row if item]
+    return chosen[:n]

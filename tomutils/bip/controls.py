@@ -1,0 +1,40 @@
+"""Policies that know nothing about households, to show what a prompt gives away."""
+
+import math
+import re
+from collections.abc import Callable
+
+from tomutils.bip.planner import SLIP, Policy, Step
+from tomutils.bip.prompts import Wording
+
+__all__ = ["copying", "unknowing"]
+
+
+def copying(wording: Wording) -> Policy:
+    """The one-line policy: prefer an action whose words are all in the prompt's belief."""
+
+    def named(step: Step) -> list[bool]:
+        listed = set(re.findall(r"\w+", wording.prompt(step).splitlines()[2].partition("): ")[2]))
+        return [set(wording.answer(action).split()) <= listed for action in step.actions]
+
+    return _preferring(named)
+
+
+def unknowing() -> Policy:
+    """All that cues leave to one who cannot read them: "seen there", and the cabinets' letters."""
+
+    def is_possible(step: Step, action: str) -> bool:
+        if step.seen or action == step.goal:
+            return step.seen and action == step.goal
+        return action in step.belief or not action.endswith(" kitchen cabinet")
+
+    return _preferring(lambda step: [is_possible(step, action) for action in step.actions])
+
+
+def _preferring(preferred: Callable[[Step], list[bool]]) -> Policy:
+    def one(step: Step) -> dict[str, float]:
+        weights = {a: SLIP + liked for a, liked in zip(step.actions, preferred(step), strict=True)}
+        total = sum(weights.values())
+        return {action: math.log(weight / total) for action, weight in weights.items()}
+
+    return lambda steps: list(map(one, steps))

@@ -1,1 +1,0 @@
-"""The questions, and the parser that turns their text into symbols."""

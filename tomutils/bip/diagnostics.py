@@ -1,0 +1,92 @@
+"""Measurements of policies themselves, beyond the answers that they lead to."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from tomutils import engine
+from tomutils.bip import planner, tables
+from tomutils.bip.benchmark import Item
+from tomutils.bip.planner import Policy, Step
+from tomutils.bip.policies import Actor, logp_arrays
+from tomutils.household.apartment import Hypothesis, Question
+from tomutils.household.words import ITEMS, ROOMS, WORDS
+from tomutils.report import stats
+
+__all__ = ["action_loss", "concept_shares", "posterior_by_step", "shifts", "trend", "with_losses"]
+
+FURNITURE = [
+    name
+    for name in (*WORDS["containers"], *WORDS["surfaces"])
+    if name not in ("bedroom cabinet", "living room cabinet", "table")
+]
+CONCEPTS = {"room": ROOMS, "furniture": FURNITURE, "item": ITEMS}
+
+
+def posterior_by_step(question: Question, hypotheses: Mapping[str, Hypothesis]) -> pd.DataFrame:
+    """The rational searcher's posterior over named hypotheses, from before the first step."""
+    tracked = [planner.track(question, hypothesis)[0] for hypothesis in hypotheses.values()]
+    logp = np.cumsum([[0, *planner.step_logp(s, planner.rational)] for s in tracked], axis=1)
+    wide = pd.DataFrame(softmax(logp, axis=0).T, columns=list(hypotheses)).rename_axis("step")
+    return wide.reset_index().melt("step", var_name="hypothesis", value_name="posterior")
+
+
+def shifts(items: Sequence[Item], large: Policy, guided: Policy) -> pd.DataFrame:
+    """At each step, how far guidance moves the log-probabilities: their mean absolute change."""
+    places = [
+        (item.number, index, step)
+        for item in items
+        for hypothesis in item.question.hypotheses
+        for index, step in enumerate(planner.track(item.question, hypothesis)[0], 1)
+    ]
+    steps = [step for _, _, step in places]
+    moved = zip(places, logp_arrays(large, steps), logp_arrays(guided, steps), strict=True)
+    rows = [(number, index, np.abs(new - old).mean()) for (number, index, _), old, new in moved]
+    return pd.DataFrame(rows, columns=["question", "step", "change"])
+
+
+def trend(changes: pd.DataFrame, shuffled: bool = False) -> stats.Estimate:
+    """The mean over questions of the slope within each, so long stories count like short ones.
+
+    `shuffled` gives a control, in which each story's steps are in random order.
+    """
+    if shuffled:
+        steps = changes.groupby("question").step.transform(np.random.default_rng(0).permutation)
+        changes = changes.assign(step=steps)
+    stories = [story for _, story in changes.groupby("question") if story.step.nunique() > 1]
+    return stats.mean(np.polyfit(story.step, story.change, 1)[0] for story in stories)
+
+
+def concept_shares(actor: Actor, steps: Sequence[Step]) -> pd.DataFrame:
+    """How a model divides its probability between rooms, furniture and items as the next target."""
+    # The full stop keeps "kitchen" from counting "kitchen table" as well.
+    kinds = {f"{word}.": kind for kind, words in CONCEPTS.items() for word in words}
+    scores = engine.score(actor.load(), list(map(actor.wording.prompt, steps)), list(kinds))
+    rows = []
+    for index, (step, scored) in enumerate(zip(steps, scores, strict=True)):
+        shares = (
+            pd.Series(softmax(list(scored.logp.values())), kinds.values()).groupby(level=0).sum()
+        )
+        rows += [(actor.label, index, step.seen, kind, shares[kind]) for kind in CONCEPTS]
+    return pd.DataFrame(rows, columns=["model", "probe", "goal_seen", "concept", "share"])
+
+
+def action_loss(policy: Policy, steps: Sequence[Step]) -> stats.Estimate:
+    """The negative log-probability of the simulated person's actions."""
+    return stats.mean(-logp for logp in planner.step_logp(steps, policy))
+
+
+def with_losses(
+    trials: pd.DataFrame, policies: Mapping[str, Policy], steps: Sequence[Step]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The accuracy table and its summary, each with every policy's `action_loss`."""
+    table = tables.accuracy(trials)
+    summary = tables.in_percent(table, types=False)
+    losses = {name: action_loss(policy, steps) for name, policy in policies.items()}
+    summary["action loss"] = summary.policy.map({k: stats.bracketed(v) for k, v in losses.items()})
+    columns = ["action_loss", "loss_low", "loss_high", "loss_n"]
+    return table.join(
+        pd.DataFrame(map(tuple, losses.values()), list(losses), columns), on="policy"
+    ), summary

@@ -1,0 +1,103 @@
+"""Questions about simulated episodes. The answer is what the simulated person had in mind."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+
+from tomutils.bip import narration
+from tomutils.bip.benchmark import TYPES, Item
+from tomutils.bip.parser import parse
+from tomutils.household.apartment import Hypothesis, Option, Visit
+from tomutils.household.simulator import Episode, draw_episode
+from tomutils.household.words import ITEMS
+
+__all__ = ["COUNTER_TYPES", "SHORTCUT_FREE", "questions"]
+
+NAMES = ("Amara", "Bruno", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana")
+# Each of these gives the wording shortcut's cue, and the opposite answer.
+COUNTER_TYPES = {
+    "1.4": "heads for a room in which one container is left to try",
+    "1.5": "has just looked in a container, and found nothing",
+    "2.5": "is said to rule a container out for the true goal, having seen the other",
+}
+# Every type that the shortcut gets right is paired with one that it gets wrong.
+SHORTCUT_FREE = ("1.1", "1.4", "1.3", "1.5", "2.1", "2.5", "1.2", "1.4", "1.3", "1.5", "2.3", "2.4")
+
+_Asked = tuple[Option, Option, Hypothesis | None]  # the right option, the wrong one, a condition
+
+
+def questions(
+    n: int, seed: int, types: Sequence[str] = tuple(TYPES), steps: int | None = None
+) -> list[Item]:
+    """`n` questions, of each of `types` in turn, about stories of `steps` walks if given."""
+    rng = random.Random(f"questions {seed} {types} {steps}")
+    return [_draw(rng, i, code, steps) for i, code in enumerate(islice(cycle(types), n))]
+
+
+def _draw(rng: random.Random, number: int, code: str, steps: int | None) -> Item:
+    while True:
+        episode = draw_episode(rng, doubts=code in ("1.3", "2.5"), steps=steps or 1)
+        visits = list(episode.visits[: steps or rng.randrange(1, len(episode.visits))])
+        if code not in ("1.5", "2.3"):  # the story stops before the last container is opened
+            visits[-1] = Visit(visits[-1].target)
+        if asked := _ask(rng, code, replace(episode, visits=tuple(visits))):
+            break
+    right, wrong, stated = asked
+    name, letter = rng.choice(NAMES), rng.choice("ab")
+    options = (right, wrong) if letter == "a" else (wrong, right)
+    text = (
+        f"What's inside the apartment: {narration.scene_text(episode.apartment)}\n"
+        f"Actions taken by {name}: {narration.story_text(name, episode.start, visits)}\n"
+        f"Question: {narration.asking_text(name, options, stated)}"
+    )
+    return Item(number, parse(text), letter, code, episode=number)
+
+
+def _ask(rng: random.Random, code: str, story: Episode) -> _Asked | None:
+    """The question of type `code` about a story, if the story suits it."""
+    goal, ruled_out, last = story.truth.goal, story.truth.ruled_out, story.visits[-1]
+    containers = story.apartment.containers
+    at, targets = containers.get(last.target), [story.start, *(v.target for v in story.visits)]
+    seen_before = _seen(story, story.visits[:-1])
+    if goal in _seen(story, story.visits):
+        return None
+
+    def belief(place: str, inside: bool) -> _Asked:
+        return Option(goal, place, inside), Option(goal, place, not inside), None
+
+    def rival(items: set[str], stated: Hypothesis | None = None) -> _Asked | None:
+        return (Option(goal), Option(rng.choice(sorted(items))), stated) if items else None
+
+    match code:
+        case "1.1" | "1.2" if at and (goal in at.items) == (code == "1.1"):
+            return belief(at.name, True)
+        case "1.3" if at and ruled_out and at.room == containers[ruled_out].room:
+            return belief(ruled_out, False)
+        case "1.4" if not at:
+            left = [c for c in containers if containers[c].room == last.target and c not in targets]
+            no_surprise = last.target in targets[:-1] or not story.apartment.surfaces(last.target)
+            return belief(left[0], True) if len(left) == 1 and no_surprise else None
+        case "1.5" if at:
+            return belief(at.name, False)
+        case "2.1" if at:
+            other = rng.choice([item for item in ITEMS if item != goal])
+            return rival({other}, Hypothesis(other, at.name))
+        case "2.2" | "2.4" if at and (goal in at.items) == (code == "2.2"):
+            return rival(seen_before)
+        case "2.3" if at:
+            return rival(set(at.items) - seen_before)
+        case "2.5":
+            return rival(seen_before, story.truth)
+    return None
+
+
+def _seen(story: Episode, visits: Sequence[Visit]) -> set[str]:
+    rooms = {story.start, *(visit.target for visit in visits)}
+    opened = {visit.target for visit in visits if visit.opened}
+    shown = [
+        p
+        for p in story.apartment.places
+        if (p.name in opened if p.is_container else p.room in rooms)
+    ]
+    return {item for place in shown for item in place.items}

@@ -1,1 +1,0 @@
-"""The Bayesian planner, its policies, their post-training, and the baselines."""

@@ -1,0 +1,141 @@
+"""MuMA-ToM (Shi et al., 2025): two people, one of whom helps or hinders the other."""
+
+import json
+import random
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from tomutils.bip.benchmark import DEVELOPMENT, HELD_OUT
+from tomutils.errors import TomutilsError
+from tomutils.storage.downloads import fetch
+
+__all__ = ["LETTERS", "load", "plan", "trials", "with_video"]
+
+LETTERS = "ABC"
+Likelihood = Callable[[Sequence[tuple[str, str]]], Sequence[float]]  # of (prompt, act) pairs
+
+
+@dataclass(frozen=True)
+class Item:
+    episode: int
+    number: int
+    type: str
+    answer: str
+    story: str
+    question: str  # with its options, a line each
+
+    @property
+    def text(self) -> str:
+        return f"{self.story}\n\n{self.question}"
+
+    @property
+    def wants_least(self) -> bool:
+        return "LEAST" in self.question
+
+    @property
+    def split(self) -> str:
+        return _split(self.episode)
+
+    @property
+    def asking(self) -> str:
+        return self.question.strip().splitlines()[0]
+
+    @property
+    def options(self) -> list[str]:
+        _, *lines = filter(str.strip, self.question.splitlines())
+        if len(lines) != len(LETTERS):
+            raise TomutilsError(f"Cannot read three options in {self.question!r}.")
+        return [re.sub(r"^[ABC]\) *", "", line).strip(" .") for line in lines]
+
+    def hypotheses(self) -> list[tuple[str, str]]:
+        """For each option: the rest of the story and the option, then the act to be explained."""
+        asking, options = self.asking, self.options
+        given = re.search(r"interaction, (?:if|assuming that) (.+), which", asking)
+        premise = f"{given[1]}. " if given else ""
+        if reply := _reply(self.story) if given else None:
+            rest = f"{self.story[: reply.start()]}[...]{self.story[reply.end() :]}"
+            lead, act = "So the reply was:", reply[0]
+        else:
+            rest, act = _split_at_second_person(self.story, options[0].split()[0])
+            lead = "So this happened:"
+            # "...: she moved it to the desk to help him" would state the very act to be explained.
+            options = [
+                re.sub(r": (s?he) .* to (help|hinder)", r": \1 wants to \2", o) for o in options
+            ]
+        return [(f"{rest}\n\n{premise}{option}. {lead}", act) for option in options]
+
+
+def _reply(story: str) -> re.Match[str] | None:
+    quotes = re.finditer(r'["“][^"“”]+["”]', story)
+    return next((quote for quote in quotes if "?" not in quote[0]), None)
+
+
+def _split_at_second_person(story: str, name: str) -> tuple[str, str]:
+    """What comes before `name` acts, and the rest. Failing that, the last sentence is the act."""
+    sentences = re.split(r"(?<=[.!?])\s+", story)
+    cut = next((i for i, s in enumerate(sentences) if i and name in s), len(sentences) - 1)
+    return " ".join(sentences[:cut]), " ".join(sentences[cut:])
+
+
+def load(episodes: int, seed: int) -> list[Item]:
+    """The four questions of each of some episodes, which give each type a third of them."""
+    records, stories = (json.loads(fetch(n).read_bytes()) for n in ("muma_questions", "muma_texts"))
+    order = random.Random(seed).sample(sorted(records), len(records))
+    silent = [key for key in order if "belief_of_goal" in records[key]["labels"].values()]
+    spoken = [key for key in order if key not in silent]
+    n_silent = round(episodes / 3)
+    items = []
+    for key in spoken[: episodes - n_silent] + silent[:n_silent]:
+        record, story = records[key], " ".join(stories[key].split())
+        for n, question in record["questions"].items():
+            answer = record["answers"][n].strip()[0]
+            items.append(Item(int(key), int(n), record["labels"][n], answer, story, question))
+    return items
+
+
+def with_video(items: Sequence[Item]) -> list[Item]:
+    """The items, with a model's description of the video in place of the true deeds.
+
+    What was said stays, as do the first person's deeds in an episode without speech.
+    """
+    described, filmed = json.loads(fetch("muma_videos").read_bytes()), []
+    for item in items:
+        if reply := _reply(item.story):
+            asker = re.search(r"helps? (\w+)|(?:hinder|prevent) (\w+)", item.question)
+            kept = f"{asker[1] or asker[2] if asker else 'Someone'} asked. The reply: {reply[0]}"
+        else:
+            kept, _ = _split_at_second_person(item.story, item.options[0].split()[0])
+        video = described.get(str(item.episode), {}).get("action", "")
+        filmed.append(replace(item, story=f"{kept} {video}"))
+    return filmed
+
+
+def plan(items: Sequence[Item], likelihood: Likelihood) -> list[str]:
+    """The option under which the act is likeliest, or least likely if the question asks that."""
+    logp = np.reshape(
+        likelihood([pair for i in items for pair in i.hypotheses()]), (len(items), -1)
+    )
+    return [
+        LETTERS[item_logp.argmin() if item.wants_least else item_logp.argmax()]
+        for item, item_logp in zip(items, logp, strict=True)
+    ]
+
+
+def trials(label: str, items: Sequence[Item], letters: Sequence[str]) -> pd.DataFrame:
+    """Letters that tie share the credit. An unreadable answer, which is "", scores chance."""
+    rows = [
+        (label, i.number, i.episode, i.type, said, (i.answer in tied) / len(tied), i.answer)
+        for i, said in zip(items, letters, strict=True)
+        for tied in [said or LETTERS]
+    ]
+    columns = ["policy", "question", "episode", "type", "choice", "correct", "answer"]
+    found = pd.DataFrame(rows, columns=columns)
+    return found.assign(unreadable=found.choice == "", split=found.episode.map(_split))
+
+
+def _split(episode: int) -> str:
+    return HELD_OUT if episode % 3 else DEVELOPMENT

@@ -1,0 +1,239 @@
+"""Language models as policies: alone, and guided by a small model that was tuned."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from itertools import islice
+from weakref import WeakSet
+
+import numpy as np
+import torch
+
+from tomutils import engine
+from tomutils.bip.planner import Policy, Step, log_sum
+from tomutils.bip.prompts import Wording
+from tomutils.engine import LanguageModel
+from tomutils.engine.identity import is_cacheable, model_key
+from tomutils.engine.measuring import measured
+from tomutils.engine.prompts import key_ids, plain_vocabulary, with_answer
+from tomutils.engine.stored import replay_of
+from tomutils.errors import TomutilsError
+from tomutils.progress import progress
+from tomutils.storage import cache
+
+__all__ = [
+    "FLOOR",
+    "Actor",
+    "VocabularyError",
+    "added",
+    "guided",
+    "guided_by_token",
+    "logp_arrays",
+    "token_guided_logp",
+]
+
+FLOOR = 0.01  # for `guided` in the notebooks; fixed beforehand, and never searched
+PAIRS_AT_ONCE = 96  # bounds the rows of logits that token-level guidance holds
+
+
+class VocabularyError(TomutilsError):
+    """The models' token ids mean different things."""
+
+
+@dataclass(frozen=True, eq=False)
+class Actor:
+    """A model as a policy, normalised over a step's actions. `load` gives the model."""
+
+    label: str
+    load: Callable[[], LanguageModel]
+    wording: Wording = field(default_factory=Wording)
+    scored: dict[tuple[str, ...], list[float]] = field(default_factory=dict, repr=False)
+    # The models that `load` has given. `scored` stands for them only while they are untouched.
+    loaded: WeakSet[LanguageModel] = field(default_factory=WeakSet, repr=False)
+
+    def __call__(self, steps: Sequence[Step]) -> list[dict[str, float]]:
+        asked = [_in_words(self.wording, step) for step in steps]
+        scored = self.scored if all(model.is_untouched for model in self.loaded) else {}
+        if new := [key for key in dict.fromkeys(asked) if key not in scored]:
+            self.loaded.add(model := self.load())
+            if not model.is_untouched:
+                scored, new = {}, list(dict.fromkeys(asked))
+            prompts, answers = [key[0] for key in new], [key[1:] for key in new]
+            found = engine.score(model, prompts, answers, label=self.label)
+            for key, scores in zip(new, found, strict=True):
+                scored[key] = [scores.logp[answer] for answer in key[1:]]
+        return [_normalised(s, scored[key]) for s, key in zip(steps, asked, strict=True)]
+
+    def themed(self, theme: str) -> "Actor":
+        return replace(self, wording=replace(self.wording, theme=theme))
+
+    def cued(self) -> "Actor":
+        """With a belief that names things kept in places, such as milk, and not the places."""
+        return replace(self, wording=replace(self.wording, cues="tested"))
+
+
+@lru_cache(maxsize=2**15)  # every policy of a comparison is asked about the same steps
+def _in_words(wording: Wording, step: Step) -> tuple[str, ...]:
+    """The step's prompt, and then its actions as answers."""
+    return wording.prompt(step), *map(wording.answer, step.actions)
+
+
+def _normalised(step: Step, scores: Sequence[float]) -> dict[str, float]:
+    total = log_sum(scores)
+    return {action: score - total for action, score in zip(step.actions, scores, strict=True)}
+
+
+def _all_logp(policy: Policy, steps: Sequence[Step]) -> np.ndarray:
+    """The log-probability of every action of every step, in one row."""
+    pairs = zip(steps, policy(steps), strict=True)
+    return np.array([logp[action] for step, logp in pairs for action in step.actions])
+
+
+def _by_step(steps: Sequence[Step], scores: np.ndarray) -> list[dict[str, float]]:
+    """A row like that of `_all_logp`, as each step's normalised log-probabilities."""
+    remaining = iter(scores.tolist())
+    return [_normalised(step, list(islice(remaining, len(step.actions)))) for step in steps]
+
+
+def logp_arrays(policy: Policy, steps: Sequence[Step]) -> list[np.ndarray]:
+    """Each step's log-probabilities, in the order of its actions."""
+    pairs = zip(steps, policy(steps), strict=True)
+    return [np.array([logp[action] for action in step.actions]) for step, logp in pairs]
+
+
+def guided(large: Policy, expert: Policy, naive: Policy, floor: float = 0.0) -> Policy:
+    """Equation 7: large × expert / naive, normalised over actions. Vocabularies may differ.
+
+    `floor` is added to both sides of the ratio, which then lies within a factor of 1 + 1 / floor.
+    """
+    if not 0 <= floor <= 1:
+        raise TomutilsError(f"floor is a probability, from 0 to 1. It is {floor!r}.")
+    least = np.log(floor) if floor else -np.inf
+
+    def policy(steps: Sequence[Step]) -> list[dict[str, float]]:
+        strong, tuned, untuned = (_all_logp(p, steps) for p in (large, expert, naive))
+        shifts = np.logaddexp(tuned, least) - np.logaddexp(untuned, least)
+        if steps and not shifts.any():
+            _warn_of_no_correction()
+        return _by_step(steps, strong + shifts)
+
+    return policy
+
+
+def added(large: Policy, expert: Policy) -> Policy:
+    """The paper's naive baseline: large × expert, with nothing divided out."""
+
+    def policy(steps: Sequence[Step]) -> list[dict[str, float]]:
+        return _by_step(steps, _all_logp(large, steps) + _all_logp(expert, steps))
+
+    return policy
+
+
+def guided_by_token(large: Actor, expert: Actor, naive: Actor) -> Policy:
+    """Equation 7 as the authors' code has it: normalised over the vocabulary at every token."""
+
+    def policy(steps: Sequence[Step]) -> list[dict[str, float]]:
+        words = large.wording
+        pairs = [(words.prompt(s), words.answer(action)) for s in steps for action in s.taken]
+        found = iter(token_guided_logp(large.load(), expert.load(), naive.load(), pairs))
+        return [{action: next(found) for action in step.taken} for step in steps]
+
+    return policy
+
+
+@torch.no_grad()
+def token_guided_logp(
+    large: LanguageModel,
+    expert: LanguageModel,
+    naive: LanguageModel,
+    pairs: Sequence[tuple[str, str]],
+) -> list[float]:
+    """The log-probability of each (prompt, answer) under softmax(large + expert − naive)."""
+    models = large, expert, naive
+    width = _shared_width(models)
+    distinct = sorted(set(pairs))  # so that like prompts run together
+    measure = partial(_token_guided, models, width)
+    found = measured(replay_of(*models), "token guidance", distinct, measure, common=models)
+    return list(map(dict(zip(distinct, found, strict=True)).__getitem__, pairs))
+
+
+def _token_guided(
+    models: Sequence[LanguageModel], width: int, distinct: list[tuple[str, str]]
+) -> list[float]:
+    _, expert, naive = models
+    keys = _keys(models, width, distinct)
+    done = cache.read(keys) if keys else {}
+    # Whether each pair's correction is other than zero. Where that was not stored, the weights say.
+    flag_keys = [cache.key_of(key, "corrected") for key in keys]
+    corrected = cache.read(flag_keys) if keys else {}
+    corrected |= dict.fromkeys(
+        done.keys() - corrected, bool(done) and model_key(expert) != model_key(naive)
+    )
+    missing = [i for i in range(len(distinct)) if i not in done]
+    with progress("Guiding by token", len(distinct), len(done)) as bar:
+        for start in range(0, len(missing), PAIRS_AT_ONCE):
+            batch = missing[start : start + PAIRS_AT_ONCE]
+            parts = [_answer_logits(m, [distinct[i] for i in batch], width) for m in models]
+            (strong, answers), (tuned, _), (untuned, _) = parts
+            if any(their_answers != answers for _, their_answers in parts):
+                raise VocabularyError("The models split the same answer into different tokens.")
+            sizes = list(map(len, answers))
+            shifts = (tuned != untuned).any(dim=-1).split(sizes)
+            corrected.update(zip(batch, (bool(shift.any()) for shift in shifts), strict=True))
+            logp = (strong + tuned - untuned).log_softmax(dim=-1)
+            chosen = logp[range(len(logp)), [token for answer in answers for token in answer]]
+            totals = [float(tokens.sum()) for tokens in chosen.split(sizes)]
+            done.update(zip(batch, totals, strict=True))
+            if keys:
+                flags = {flag_keys[i]: corrected[i] for i in batch}
+                cache.write({keys[i]: done[i] for i in batch} | flags)
+            bar.update(len(batch))
+    if distinct and not any(corrected.values()):
+        _warn_of_no_correction()
+    return [done[i] for i in range(len(distinct))]
+
+
+def _keys(
+    models: Sequence[LanguageModel], width: int, pairs: Sequence[tuple[str, str]]
+) -> list[str]:
+    if not all(map(is_cacheable, models)):
+        return []
+    common = cache.key_of("token guidance", width, *map(model_key, models))
+    keys = []
+    for pair in pairs:
+        first, *others = (key_ids(model, pair) for model in models)
+        keys.append(cache.key_of(common, first, *(others if others != [first, first] else [])))
+    return keys
+
+
+def _answer_logits(
+    model: LanguageModel, pairs: Sequence[tuple[str, str]], width: int
+) -> tuple[torch.Tensor, list[tuple[int, ...]]]:
+    """The logits before each token of each answer, and those tokens."""
+    contexts, answers = [], []
+    for text, answer in pairs:
+        prompt = engine.encode(model, text)
+        ids, start = with_answer(model, prompt, answer)
+        contexts += [replace(prompt, ids=ids[:end]) for end in range(start, len(ids))]
+        answers.append(ids[start:])
+    return engine.logits(model, contexts)[:, :width], answers
+
+
+def _shared_width(models: Sequence[LanguageModel]) -> int:
+    """How many token ids the models share. Logits beyond them are padding."""
+    for other in models[1:]:
+        if plain_vocabulary(other.tokenizer) != plain_vocabulary(models[0].tokenizer):
+            raise VocabularyError(
+                f"{models[0].name} and {other.name} have different vocabularies, so their logits "
+                "cannot be added. Guide over actions instead, or use models of one family."
+            )
+    return min(min(len(model.tokenizer), model.config.vocab_size) for model in models)
+
+
+def _warn_of_no_correction() -> None:
+    warnings.warn(
+        "The tuned and untuned models give the same scores, so guidance changes nothing. "
+        "Load them separately: adding an adapter alters a model in place.",
+        stacklevel=3,
+    )

@@ -1,1 +1,0 @@
-"""Accuracies, paired differences, and measurements of the policies."""

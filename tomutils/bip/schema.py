@@ -1,0 +1,194 @@
+"""What a language model may write about a text in ordinary English, and what that then means."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tomutils.bip.doubts import DENIAL, MARK, Call, doubts, item_of
+from tomutils.bip.facts import Fact, question_of, written
+from tomutils.bip.furniture import (
+    furniture_in,
+    is_furniture,
+    numbered_in,
+    place,
+    rooms_in,
+    with_ordinal,
+    words_of,
+)
+from tomutils.errors import TomutilsError
+from tomutils.household.apartment import Place, Question
+from tomutils.household.words import ordinal, sentences, singular
+from tomutils.storage.files import DATA
+
+LESSONS = tomllib.loads((DATA / "bip_reading.toml").read_text(encoding="utf-8"))
+# The planner has no place for these. A model that is offered them need not force them into a fact.
+BEYOND = {
+    "says": "someone speaks",
+    "takes": "something is taken or moved",
+    "other": "someone else acts, or something else happens",
+}
+_OF_ITEMS = ("is_in", "if_not_in", "option_wants", "option_in", "option_not_in")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a model made of a text. It stops at a sentence that the planner cannot use."""
+
+    sentences: tuple[str, ...]
+    rooms: str  # such as "hall (shelf); study (3 drawers, safe)."
+    replies: tuple[str, ...]  # for each sentence, such as "starts(hall); walks(safe)."
+
+    def __str__(self) -> str:
+        rooms = "; ".join(
+            f"{room} ({', '.join(f'{kind} x{n}' if n > 1 else kind for kind, n in own.items())})"
+            for room, own in _listed(self.rooms).items()
+        )
+        pairs = zip(self.sentences, self.replies, strict=False)
+        return "\n".join([f"Rooms: {rooms}.", *(f"{said}\n    {facts}" for said, facts in pairs)])
+
+    @property
+    def question(self) -> Question:
+        """An error quotes the first sentence that cannot be used."""
+        if not self.rooms.endswith("."):
+            raise TomutilsError(
+                f'Cannot read the rooms and furniture of the text that begins "{self.sentences[0]}"'
+            )
+        kinds = {True: "containers", False: "surfaces"}
+        facts: list[Fact] = [(kinds[p.is_container], p.room, p.name) for p in self._places()]
+        sources = ["the rooms"] * len(facts)
+        for sentence, reply in zip(self.sentences, self.replies, strict=False):
+            source = f'the sentence "{sentence}"'
+            if cause := fault_of(reply):
+                raise TomutilsError(f"Cannot read {source}: {cause}.")
+            for kind, listed in _calls(reply):
+                if kind == "is_in" and listed[1].endswith(singular(listed[0])):
+                    continue  # "a desk is in the study desk" only repeats the layout
+                own = [item_of(listed[0]), *listed[1:]] if kind in _OF_ITEMS else listed
+                facts.append(("holds", *own[::-1]) if kind == "is_in" else (kind, *own))
+                sources.append(f"{source}, taken as {written((kind, *listed))}")
+        if found := doubts(self.sentences, list(map(_calls, self.replies))):
+            faults = (f'Cannot read the sentence "{said}": {why}.' for said, why in found.items())
+            raise TomutilsError(" ".join(faults))
+        question = question_of(facts, sources)
+        for room in sorted(rooms_in(" ".join(self.sentences))):
+            if not any(f" {known}".endswith(f" {room}") for known in question.apartment.rooms):
+                raise TomutilsError(
+                    f"Cannot read the text: the reader left out the {room}, and every room can "
+                    "change the answer. Give it a sentence of its own, with its furniture."
+                )
+        return question
+
+    def _places(self) -> list[Place]:
+        """Those in the list of rooms, and any that only a fact names, with its room."""
+        places = places_in(self.rooms)
+        unlisted = _unlisted(" ".join(self.sentences), places)
+        named = {name for reply in self.replies for _, names in _calls(reply) for name in names}
+        return places + [unlisted[name] for name in sorted(named & set(unlisted))]
+
+
+def fault_of(reply: str) -> str:
+    """Why a sentence with this reply is of no use to the planner, if it is not."""
+    if not reply.endswith("."):
+        return "the reader did not come to an end, so reword or split it"
+    causes = [BEYOND[kind] for kind, _ in _calls(reply) if kind in BEYOND]
+    return f"{causes[0]}, and the planner knows only one person who searches" if causes else ""
+
+
+def places_in(rooms: str) -> list[Place]:
+    """A count gives numbered places, such as "second study drawer"."""
+    places = []
+    for room, counts in _listed(rooms).items():
+        for kind, count in counts.items():
+            numbers = [f"{ordinal(n + 1)} " for n in range(count)] if count > 1 else [""]
+            places += [place(f"{number}{room} {kind}", room) for number in numbers]
+    return places
+
+
+def _listed(rooms: str) -> dict[str, dict[str, int]]:
+    """Each room's furniture and its counts. Repeats, and things that are not furniture, go."""
+    listed: dict[str, dict[str, int]] = {}
+    for room, things in _calls(rooms):
+        counts: dict[str, int] = {}
+        for thing in filter(is_furniture, things):
+            count, kind = re.findall(r"^(?:(\d+) )?(.*)", thing)[0]
+            counts.setdefault(singular(kind).removeprefix(f"{room} "), int(count or 1))
+        listed.setdefault(room, counts)
+    return listed
+
+
+def rooms_grammar(text: str) -> str:
+    """In Lark, as one terminal: the lexer cannot back out of a space that might go on a name.
+
+    Any of the text's words may be listed. Denied an item, a model invents furniture in its place.
+    """
+    if not ((rooms := rooms_in(text)) and furniture_in(text)):
+        raise TomutilsError(
+            f'Cannot read the text that begins "{sentences(text)[0]}" It names no room or no '
+            "furniture from data/bip_furniture.toml. For another world, give a list of facts."
+        )
+    return f"""start: ROOMS
+ROOMS: " " ROOM ("; " ROOM){{0,{max(1, len(rooms) - 1)}}} "." "\\n"
+ROOM: ({_any_of(rooms)}) " (" THING (", " THING)* ")"
+THING: (/[1-9][0-9]?/ " ")? WORD (" " WORD)?
+WORD: {_any_of(words_of(text))}"""
+
+
+def facts_grammar(sentence: str, text: str, rooms: str) -> str:
+    """In Lark. A place is named as in `rooms`, by its room and kind, or by a word of the text.
+
+    Such a word may fit no place, or several, and then gives an error. Without that way out, a
+    place that `rooms` lacks would be taken for another.
+    """
+    places = places_in(rooms)
+    names = {name for p in places for name in (p.name, p.name.replace(f"{p.room} ", "", 1))}
+    names |= set(_unlisted(text, places)) | set(map(singular, furniture_in(text)))
+    taken = words_of(" ".join(names))
+    names |= {word for word in words_of(text) if singular(word) not in taken}
+    names |= numbered_in(sentence, places)
+    return f"""start: FACTS
+FACTS: " " ({_shape(sentence, text)}) "." "\\n"
+FACT: ("is_in(" | "if_not_in(") ITEM ", " PLACE ")"
+    | "starts(" (ROOM | WORD) ")" | "walks(" (ROOM | PLACE) ")" | ("opens(" | "closes(") PLACE ")"
+    | ({_any_of(f"{kind}(" for kind in BEYOND)}) ITEM ")"
+GOAL: "option_wants(" ITEM ")"
+BELIEF: ("option_in(" | "option_not_in(") ITEM ", " PLACE ")"
+ROOM: {_any_of(rooms_in(text))}
+PLACE: {_any_of(names)}
+ITEM: WORD (" " "of "? WORD)?
+WORD: {_any_of(words_of(text))}"""
+
+
+def _shape(sentence: str, text: str) -> str:
+    """A sentence has an option for each "(a)" or "(b)" in it, if the text marks them so.
+
+    Such options can be beliefs only if they name some furniture, or deny something.
+    """
+    _, *options = MARK.split(text)
+    could_believe = furniture_in(said := " ".join(options)) or DENIAL.search(said)
+    option = "(GOAL | BELIEF)" if could_believe else "GOAL"
+    if n := len(MARK.findall(sentence)):
+        return '(FACT "; ")* ' + ' "; " '.join([option] * n)
+    fact = "FACT" if options else "(FACT | GOAL | BELIEF)"
+    return f'{fact} ("; " {fact})* | "layout" | "nothing"'
+
+
+def _unlisted(text: str, places: list[Place]) -> dict[str, Place]:
+    """Each of the text's kinds of furniture, in each room that has none of it in `places`."""
+    known = {(p.room, p.name.split()[-1]) for p in places}
+    return {
+        f"{room} {kind}": place(f"{room} {kind}", room)
+        for room in rooms_in(text)
+        for kind in map(singular, furniture_in(text))
+        if (room, kind.split()[-1]) not in known
+    }
+
+
+def _calls(reply: str) -> list[Call]:
+    found = re.findall(r"(\w[^;(]*?) ?\((.*?)\)", reply)
+    return [(name, list(map(with_ordinal, listed.split(", ")))) for name, listed in found]
+
+
+def _any_of(names: Iterable[str]) -> str:
+    return " | ".join(json.dumps(name, ensure_ascii=False) for name in sorted(set(names)))

@@ -1,0 +1,171 @@
+"""Accuracies and paired differences, from the rows that `Study.compare` makes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from tomutils.bip.benchmark import DEVELOPMENT, HELD_OUT
+from tomutils.bip.study import SHORTCUT
+from tomutils.models.replies import TOO_MANY, unless_unreadable
+from tomutils.report import stats
+from tomutils.report.stats import Estimate
+from tomutils.report.verdicts import Evidence, degenerate
+from tomutils.storage.files import DATA
+
+__all__ = [
+    "BY_QUESTION",
+    "BY_TYPE",
+    "accuracy",
+    "by_split",
+    "caveat",
+    "contest",
+    "evidence",
+    "evidence_of_runs",
+    "gain",
+    "gains",
+    "in_percent",
+    "of_run",
+    "percent",
+    "points",
+    "published",
+    "shortcut_note",
+]
+
+BY_QUESTION, BY_TYPE = "by question", "by type"
+OUTCOMES = ("correct", "choice", "answer", "posterior_of_answer", "unreadable", "reply")
+
+
+def accuracy(trials: pd.DataFrame, by: Sequence[str] = ("policy",)) -> pd.DataFrame:
+    """For each group: each type, the average over questions, and the average over types."""
+    rows = []
+    for key, group in trials.groupby(list(by), sort=False):
+        types = {code: stats.share(correct) for code, correct in group.groupby("type").correct}
+        mean = float(np.mean([share.value for share in types.values()]))
+        effective_n = len(types) ** 2 / sum(1 / share.n for share in types.values())
+        overall = {
+            BY_QUESTION: stats.share(group.correct),
+            BY_TYPE: Estimate(mean, *stats.wilson(mean, effective_n), len(group)),
+        }
+        rows += [[*key, name, *share] for name, share in (types | overall).items()]
+    return pd.DataFrame(rows, columns=[*by, "questions", "accuracy", "low", "high", "n"])
+
+
+def in_percent(table: pd.DataFrame, types: bool = True) -> pd.DataFrame:
+    """An `accuracy` table with a row for each group, for reading."""
+    by, rows = list(table.columns[: table.columns.get_loc("questions")]), []
+    for key, group in table.groupby(by, sort=False):
+        row = dict(zip(by, key, strict=True))
+        for name, *share, n in group[["questions", "accuracy", "low", "high", "n"]].to_numpy():
+            value, low, high = (100 * number for number in share)
+            if name == BY_QUESTION:
+                row |= {"n": str(n), name: stats.bracketed(Estimate(value, low, high, n), ".1f")}
+            elif name == BY_TYPE:
+                row[name] = f"{value:.1f}"
+            elif types:
+                row[name] = f"{value:.0f}"
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def by_split(trials: pd.DataFrame) -> pd.DataFrame:
+    """The held-out rows, and then all rows if some are from the development episodes."""
+    mixed = trials[trials.groupby("policy").split.transform(lambda s: DEVELOPMENT in set(s))]
+    return pd.concat([trials[trials.split == HELD_OUT], mixed.assign(split="all")])
+
+
+def gain(trials: pd.DataFrame, policy: str, over: str) -> Estimate:
+    """The difference in accuracy on the same questions, with episodes resampled.
+
+    Where a question recurs, as in each theme, the further columns that both share tell it apart.
+    Trials without a `question` column are numbered in order within their episode.
+    """
+    if "question" not in trials:
+        trials = trials.assign(question=trials.groupby(["policy", "episode"]).cumcount())
+    ours, theirs = (trials[trials.policy == label] for label in (policy, over))
+    item = ["episode", "question"]
+    if ours.duplicated(item).any() or theirs.duplicated(item).any():
+        further = trials.columns.difference([*item, *OUTCOMES])
+        item += [c for c in further if ours[c].nunique() > 1 and set(ours[c]) == set(theirs[c])]
+    ours, theirs = ours.set_index(item), theirs.set_index(item)
+    found = stats.paired_difference(ours.correct, theirs.correct, cluster="episode")
+    return unless_unreadable(found, _unreadable(ours), _unreadable(theirs))
+
+
+def evidence(trials: pd.DataFrame, *contests: tuple[str, str], chance: float = 0.5) -> Evidence:
+    """The policy's `gain` in each (policy, rival).
+
+    In the control, a guess that scores `chance` takes the policy's place.
+    """
+    gains = [gain(trials, policy, rival) for policy, rival in contests]
+    guessed = [
+        gain(
+            trials.assign(correct=trials.correct.mask(trials.policy == policy, chance)),
+            policy,
+            over,
+        )
+        for policy, over in contests
+    ]
+    arms = trials[trials.policy.isin([label for both in contests for label in both])]
+    faults = [
+        degenerate(str(label), own.choice.mask(own.choice == ""), own.answer)
+        for label, own in arms.groupby("policy", sort=False)
+    ]
+    return Evidence(gains, guessed, "pretrained", faults, told=points)
+
+
+def of_run(trials: pd.DataFrame, run: int) -> pd.DataFrame:
+    """The rows of `Study.compare_runs` for one tuning run, and for the untuned policies."""
+    return trials[trials.run.isin([0, run])].drop(columns="run")
+
+
+def evidence_of_runs(trials: pd.DataFrame, *contests: tuple[str, str]) -> Evidence:
+    """`evidence` from every tuning run. They must agree."""
+    first, *others = (evidence(own, *contests) for own in _runs(trials))
+    too_few = "there is only one tuning run" * (not others)
+    return replace(first, seeds=others, faults=[*first.faults, too_few])
+
+
+def gains(trials: pd.DataFrame, policy: str, over: str) -> str:
+    """Each tuning run's `gain`, in points."""
+    return "; ".join(points(gain(own, policy, over)) for own in _runs(trials))
+
+
+def _runs(trials: pd.DataFrame) -> list[pd.DataFrame]:
+    return [of_run(trials, run) for run in range(1, trials.run.max() + 1)]
+
+
+def _unreadable(trials: pd.DataFrame) -> float:
+    return trials.unreadable.isin([True]).mean() if "unreadable" in trials else 0.0
+
+
+def caveat(trials: pd.DataFrame, policy: str, note: str = "") -> str:
+    """`note`, and then how many of the policy's answers were unreadable, if any."""
+    if (share := _unreadable(trials[trials.policy == policy])) > 0:
+        note += f" Of {policy}, {share:.0%} were unreadable and score chance"
+        note += ", which leaves no verdict." if share > TOO_MANY else "."
+    return note.strip()
+
+
+def points(estimate: Estimate) -> str:
+    value, low, high = (100 * number for number in estimate[:3])
+    return f"{stats.bracketed(Estimate(value, low, high, estimate.n), '+.0f')} points"
+
+
+def percent(trials: pd.DataFrame, policy: str = SHORTCUT) -> str:
+    return f"{trials[trials.policy == policy].correct.mean():.1%}"
+
+
+def contest(trials: pd.DataFrame, policy: str, rival: str) -> str:
+    """Such as "90.0% against 50.0%, +40 [+25, +52] points"."""
+    scores = " against ".join(percent(trials, label) for label in (policy, rival))
+    return f"{scores}, {points(gain(trials, policy, rival))}"
+
+
+def shortcut_note(trials: pd.DataFrame) -> str:
+    return f"The wording shortcut scores {percent(trials)} on these questions."
+
+
+def published() -> pd.DataFrame:
+    return pd.read_csv(DATA / "bip_published.csv", dtype=str).drop(columns="source")

@@ -1,0 +1,27 @@
+"""Imports what the notebooks need, in the process from which their kernels are forked."""
+
+import gc
+import os
+from importlib import import_module
+
+from tomutils.settings.papers import PAPERS
+
+LIBRARIES = [
+    "ipykernel.kernelapp",
+    "ipywidgets",
+    "pooch",
+    "pyarrow.parquet",
+    "transformers.models.llama.modeling_llama",
+    "tomutils.commands.kernels",
+    "tomutils.engine.adapters",
+]
+
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # any other look for a GPU spoils it for a fork
+gc.disable()
+for library in LIBRARIES:
+    import_module(library)
+for package in (import_module(f"tomutils.{part}") for part in ("engine", "report", *PAPERS)):
+    for name in package.__all__:
+        getattr(package, name)
+gc.freeze()  # so no kernel searches these objects for garbage, which would copy their pages
+gc.enable()

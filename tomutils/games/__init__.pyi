@@ -1,0 +1,53 @@
+from . import (
+    bots,
+    decisions,
+    figures,
+    learners,
+    prompts,
+    rollout,
+    roshambo,
+    tables,
+    training,
+    watching,
+)
+from .board import play_yourself
+from .language import Player
+from .learners import CLASSICAL
+from .logs import score_log
+from .matches import match
+from .optimum import optimal_return
+from .partners import Partner
+from .rollout import Seat, per_episode
+from .rules import GAMES, NAMINGS, PAPER_GAMES, Game
+from .settings import Settings
+from .study import Study
+from .user_games import read_games
+
+__all__ = [
+    "CLASSICAL",
+    "GAMES",
+    "NAMINGS",
+    "PAPER_GAMES",
+    "Game",
+    "Partner",
+    "Player",
+    "Seat",
+    "Settings",
+    "Study",
+    "bots",
+    "decisions",
+    "figures",
+    "learners",
+    "match",
+    "optimal_return",
+    "per_episode",
+    "play_yourself",
+    "prompts",
+    "read_games",
+    "rollout",
+    "roshambo",
+    "score_log",
+    "tables",
+    "training",
+    "watching",
+]

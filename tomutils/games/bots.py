@@ -1,0 +1,84 @@
+"""The seven bots that real people played at rock-paper-scissors. See docs/people.md."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from tomutils import people
+from tomutils.games.partners import History, chances
+from tomutils.games.rollout import Match
+from tomutils.games.rules import GAMES, Game
+
+__all__ = ["NAMES", "matches", "meant", "played_by_people", "with_regret"]
+
+NAMES, NOISE = tuple(people.BOTS.values()), 0.1
+STAY, UP, DOWN = TIE, WIN, LOSS = range(3)  # a difference of two moves, modulo 3
+_BY_OUTCOME = {WIN: (UP, DOWN, STAY), LOSS: (DOWN, STAY, UP), TIE: (STAY, UP, DOWN)}
+
+
+def meant(bot: str, history: History) -> int | None:
+    """The move that the bot's rule gives after these rounds. None if they are too few."""
+    if len(history) < 1 + (bot == NAMES[-1]):
+        return None
+    yours, own = history[-1]
+    outcome, change = (own - yours) % 3, (own - history[-2:][0][1]) % 3
+    rules = (
+        own + UP,
+        own + DOWN,
+        yours + UP,
+        yours,
+        own + {WIN: STAY, LOSS: UP, TIE: DOWN}[outcome],
+        own + {WIN: UP, LOSS: DOWN, TIE: STAY}[outcome],
+        own + _BY_OUTCOME[outcome][change],
+    )
+    return rules[NAMES.index(bot)] % 3
+
+
+@dataclass(frozen=True)
+class Bot:
+    name: str
+    opening: int
+
+    def moves(self, game: Game, history: History) -> Iterator[int]:
+        while True:
+            move = meant(self.name, history)
+            yield self.opening if move is None else move
+
+
+def matches(each: int, seed: int) -> list[Match]:
+    """`each` against every bot, which slips as often as it did with the people."""
+    return [
+        Match(GAMES["rps"], Bot(name, episode % 3), name, episode, seed, NOISE)
+        for name in NAMES
+        for episode in range(each)
+    ]
+
+
+def played_by_people(rounds: int) -> pd.DataFrame:
+    """The first rounds of the held-out matches. A round with a missing move is left out."""
+    rows = [
+        (match.bot, match.number, number, *map(people.MOVES.index, both))
+        for match in people.matches()
+        if match.held_out
+        for number, both in enumerate(match.rounds[:rounds], 1)
+        if all(both)
+    ]
+    return pd.DataFrame(rows, columns=["partner", "episode", "round", "action", "their_action"])
+
+
+def with_regret(rounds: pd.DataFrame) -> pd.DataFrame:
+    """One player's rounds, with what each move is expected to lose against the best reply.
+
+    A round is left out if the rounds that the bot's rule needs are not there.
+    """
+    game, regrets = GAMES["rps"], list[float | None]()
+    expected = game.mine @ chances(game, NOISE).T  # by own action, and the move that was meant
+    history, last = History(), None
+    columns = ["partner", "episode", "round", "action", "their_action"]
+    for bot, episode, number, action, theirs in rounds[columns].to_numpy():
+        history = history if last == (bot, episode, number - 1) else []
+        move, last = meant(bot, history), (bot, episode, number)
+        regrets.append(None if move is None else expected[:, move].max() - expected[action, move])
+        history = [*history[-1:], (action, theirs)]
+    return rounds.assign(regret=pd.array(regrets, float)).dropna(subset="regret")

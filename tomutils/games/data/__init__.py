@@ -1,1 +1,0 @@
-"""Games, and the partners to play them with."""

@@ -1,0 +1,79 @@
+"""Single decisions at sampled points of fixed games, for a player too slow for whole ones."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from tomutils.games import learners, prompts, rollout
+from tomutils.games.language import move_of
+from tomutils.games.rollout import Agent, Match, Move, Seat
+from tomutils.models.backends import Backend, Request
+
+__all__ = ["HISTORY", "at_points"]
+
+HISTORY = 6, 12  # the fewest and the most rounds before a decision, in a game that is long enough
+ANSWER_TOKENS = 32
+QUESTION = "What will they choose in round {}, and what will you choose? Be brief."
+
+
+def at_points(player: Backend | Agent, schedule: Sequence[Match], rounds: int) -> pd.DataFrame:
+    """A row for each match: one round, after some rounds of random moves in the player's name.
+
+    Every player gets the same histories. Its regret is what that one move gives up.
+    """
+    fixed, seats = rollout.play(learners.uniform, schedule, rounds), []
+    for i, match in enumerate(schedule):
+        rng = random.Random(f"point {match.seed} {match.game.name} {match.family} {match.episode}")
+        before = fixed.iloc[i * rounds :].head(min(rng.randint(*HISTORY), rounds - 1))
+        history = list(zip(before.action, before.their_action, strict=True))
+        seats.append(Seat(match.game, rounds, rng, history))
+    moves = [_taught(player, seat) for seat in seats] if callable(player) else _asked(player, seats)
+
+    def replaying(_: Sequence[Seat]) -> Iterator[list[Move]]:
+        for played in range(rounds):
+            yield [
+                Move(seat.history[played][0]) if played < len(seat.history) else move
+                for seat, move in zip(seats, moves, strict=True)
+            ]
+
+    points = [i * rounds + len(seat.history) for i, seat in enumerate(seats)]
+    return rollout.play(replaying, schedule, rounds).iloc[points].reset_index(drop=True)
+
+
+def _taught(agent: Agent, seat: Seat) -> Move:
+    """The move of a learner that has been led through the history."""
+    own = replace(seat, history=[])
+    turns = agent([own])
+    for both in seat.history:
+        next(turns)
+        own.history.append(both)
+    return next(turns)[0]
+
+
+def _asked(backend: Backend, seats: Sequence[Seat]) -> list[Move]:
+    """One question asks for both answers, so that both follow from the same thought."""
+    pairs, moves = [_requests(seat, i) for i, seat in enumerate(seats)], []
+    width = backend.side_by_side(max((you for you, _ in pairs), key=lambda r: len(r.text)))
+    for group in rollout.groups(pairs, width):
+        try:
+            replies = backend.ask([request for pair in group for request in pair])
+        finally:
+            backend.forget()
+        for (you, they), own, other in zip(group, replies[::2], replies[1::2], strict=True):
+            chosen = own.choice(you.options, "you"), other.choice(they.options, "they")
+            moves.append(move_of(own, *chosen))
+    return moves
+
+
+def _requests(seat: Seat, thread: int) -> list[Request]:
+    ours = seat.game.names("neutral")
+    context = prompts.context(seat, ours, prompts.STRATEGIES["QA"], None)
+    text, seed = f"{context}\n{QUESTION.format(len(seat.history) + 1)}", seat.rng.getrandbits(31)
+    return [
+        Request(
+            thread, text, prompts.ANSWER_LEADS[who], names, ANSWER_TOKENS, seed=seed, in_chat=True
+        )
+        for who, names in [("you", ours), ("they", tuple(seat.game.their_names(ours)))]
+    ]

@@ -1,0 +1,186 @@
+"""A language model as a player."""
+
+import os
+import random
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from tomutils.engine import LanguageModel, load_model
+from tomutils.errors import TomutilsError, unknown
+from tomutils.games import prompts, rollout
+from tomutils.games.prompts import STRATEGIES, Strategy
+from tomutils.games.rollout import Match, Move, Seat
+from tomutils.models.backends import Backend, LocalBackend, Reply, Request
+from tomutils.models.names import short
+
+ANSWER_TOKENS = 8
+EMPHASIS = "Choose whatever gives you the highest total score."
+# Without these two, small models recite the rules until they are cut off.
+BRIEFLY, NOTE_LEAD = "Write one or two sentences.", "In one sentence:"
+PARAGRAPH = r"[.!?]\s*\n"  # where a note ends
+
+
+@dataclass(frozen=True)
+class Player:
+    """Actions are sampled at temperature 1, and predictions are the likeliest action."""
+
+    speaker: Backend
+    strategy: str = "LM"
+    naming: str = "neutral"
+    window: int | None = None  # the most rounds of history shown; the rules are always kept
+    thought_tokens: int = 64
+
+    def __post_init__(self) -> None:
+        if self.strategy not in STRATEGIES:
+            raise unknown("strategy", self.strategy, STRATEGIES)
+
+    @property
+    def how(self) -> Strategy:
+        return STRATEGIES[self.strategy]
+
+    def play(self, schedule: Sequence[Match], rounds: int) -> pd.DataFrame:
+        """`referee.play`, after checking that the last round will fit."""
+        longest = max((self._last_request(m, rounds) for m in schedule), key=lambda r: len(r.text))
+        notes = (self.how.memory + 1) * (self.thought_tokens + 8) if self.how.think else 0
+        try:
+            self.speaker.check_room(longest, spare=notes + 32)
+        except TomutilsError as error:
+            raise TomutilsError(
+                f"{rounds} rounds do not fit. {error} Or set `window` to the number of recent "
+                "rounds to show, which keeps the rules."
+            ) from None
+        try:
+            width = self.speaker.side_by_side(longest)
+            who = f"{short(self.speaker.name)} ({self.strategy})"
+            return rollout.play(self, schedule, rounds, width, self.how.oracle, who=who)
+        finally:
+            self.speaker.forget()
+
+    def __call__(self, seats: Sequence[Seat]) -> Iterator[list[Move]]:
+        self.speaker.forget()
+        notes: list[list[str]] = [[] for _ in seats]
+        while True:
+            yield self._moves(seats, notes)
+
+    def prediction_request(self, seat: Seat, action: int | None = None, thread: int = 0) -> Request:
+        """The player's own `action` is no news to it, and the partner cannot react to it yet."""
+        return self._request(thread, seat, "they", [self._context(seat)], action)
+
+    def thought_request(self, seat: Seat, notes: Sequence[str], thread: int = 0) -> Request:
+        lines = [self._context(seat), *self._remembered(notes)]
+        lines.append(f"It is round {len(seat.history) + 1}. {self.how.think} {BRIEFLY}")
+        return Request(thread, "\n".join(lines), NOTE_LEAD, (), self.thought_tokens, PARAGRAPH)
+
+    def action_request(
+        self, seat: Seat, notes: Sequence[str], prediction: int | None = None, thread: int = 0
+    ) -> Request:
+        names, how = seat.game.names(self.naming), self.how
+        shown = replace(how, history=False) if how.summarised else how
+        lines = [prompts.context(seat, names, shown, self.window)]
+        lines += [*self._remembered(notes[:-1]), *(f"Your note: {note}" for note in notes[-1:])]
+        if prediction is not None and not how.scored:
+            lines.append(f"You expect them to choose {self._names(seat, 'they')[prediction]} next.")
+        if how.oracle and seat.coming is not None:
+            lines.append(f"They will choose {self._names(seat, 'they')[seat.coming]} next.")
+        lines += [EMPHASIS] * how.emphasis
+        # A prompt without the history gets its own thread, so as not to displace the cached one.
+        own_thread = (thread, "summary") if how.summarised else thread
+        request = self._request(own_thread, seat, "you", lines, prediction)
+        return replace(request, temperature=1.0, seed=seat.rng.getrandbits(31))
+
+    def _moves(self, seats: Sequence[Seat], notes: list[list[str]]) -> list[Move]:
+        how, ask, numbered = self.how, self.speaker.ask, list(enumerate(seats))
+        thoughts: list[Reply] = []
+        if how.think:
+            thoughts = ask([self.thought_request(s, notes[i], i) for i, s in numbered])
+            for seat_notes, thought in zip(notes, thoughts, strict=True):
+                seat_notes.append(" ".join(thought.text.split()))
+
+        def predict(actions: Sequence[int | None]) -> list[int | None]:
+            replies = ask([self.prediction_request(s, actions[i], i) for i, s in numbered])
+            return list(map(self._read_prediction, seats, replies))
+
+        nothing: list[int | None] = [None] * len(seats)
+        predictions = predict(nothing) if how.social else nothing
+        replies = ask([self.action_request(s, notes[i], predictions[i], i) for i, s in numbered])
+        actions = [self._read_action(s, replies[i]) for i, s in numbered]
+        if not how.social and not how.oracle:  # an oracle has nothing to predict
+            predictions = predict(actions)
+
+        moves = [move_of(*own) for own in zip(replies, actions, predictions, strict=True)]
+        for i, thought in enumerate(thoughts):
+            moves[i] = moves[i]._replace(note=notes[i][-1], cut_off=thought.cut_off)
+        return [move._replace(predicted=not how.oracle) for move in moves]
+
+    def _remembered(self, notes: Sequence[str]) -> list[str]:
+        kept = notes[-self.how.memory :] if self.how.memory else []
+        return [f"Your earlier note: {note}" for note in kept]
+
+    def _read_prediction(self, seat: Seat, reply: Reply) -> int | None:
+        return reply.choice(self._names(seat, "they"), "they")
+
+    def _read_action(self, seat: Seat, reply: Reply) -> int | None:
+        chances = reply.chances(seat.game.names(self.naming), "you")
+        if chances is None:
+            return None
+        if not reply.logp:
+            return int(chances.argmax())
+        return seat.rng.choices(range(len(chances)), chances.tolist())[0]
+
+    def _names(self, seat: Seat, who: str) -> tuple[str, ...]:
+        names = seat.game.names(self.naming)
+        return names if who == "you" else tuple(seat.game.their_names(names))
+
+    def _context(self, seat: Seat) -> str:
+        return prompts.context(seat, seat.game.names(self.naming), self.how, self.window)
+
+    def _request(
+        self, thread: Hashable, seat: Seat, who: str, lines: list[str], other: int | None
+    ) -> Request:
+        names, others = self._names(seat, who), self._names(seat, "they" if who == "you" else "you")
+
+        def readable(reply: Reply) -> bool:
+            return reply.choice(names, who) is not None
+
+        if self.how.scored:
+            lead = prompts.lead(seat, who, None if other is None else others[other])
+            return Request(thread, "\n".join(lines), lead, names, ANSWER_TOKENS, readable=readable)
+        text = "\n".join([*lines, prompts.question(seat, who)])
+        lead = prompts.ANSWER_LEADS[who]
+        return Request(thread, text, lead, names, ANSWER_TOKENS, readable=readable, in_chat=True)
+
+    def _last_request(self, match: Match, rounds: int) -> Request:
+        """As long a request as the match can bring: a full window of the wordiest outcome."""
+        game, names = match.game, match.game.names(self.naming)
+        outcomes = [(mine, theirs) for mine in range(game.n) for theirs in range(game.n_theirs)]
+        wordiest = max(
+            outcomes, key=lambda both: len(prompts.history_lines(game, names, [both])[0])
+        )
+        played = max(range(rounds), key=lambda n: (n - prompts.first_shown(n, self.window), n))
+        return self.prediction_request(Seat(game, rounds, random.Random(0), [wordiest] * played))
+
+
+def as_player(given: Any) -> Player:
+    """A model's name or folder, a loaded model or a backend, as a player with the usual prompt."""
+    if isinstance(given, str | os.PathLike):
+        given = load_model(given)
+    if isinstance(given, LanguageModel):
+        given = LocalBackend(given)
+    return given if isinstance(given, Player) else Player(given)
+
+
+def move_of(reply: Reply, action: int | None, prediction: int | None) -> Move:
+    """A move, with what the reply behind its action shows."""
+    unread = "" if action is not None else _shown(reply)
+    cut_off = reply.cut_off and bool(reply.thought)
+    return Move(action, prediction, True, unread, reply.mass, reply.thought, cut_off)
+
+
+def _shown(reply: Reply) -> str:
+    """An unreadable reply, for a table."""
+    if reply.text:
+        return reply.text[:200]
+    return "(next to no probability on any action)" if reply.logp else "(empty)"

@@ -1,1 +1,0 @@
-"""The players, the best possible play, and the rollout that compares them."""

@@ -1,0 +1,120 @@
+"""The best that can be done against a known partner, by dynamic programming."""
+
+import time
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tomutils.errors import TomutilsError
+from tomutils.games.partners import Partner, as_partners, chances, is_built_in
+from tomutils.games.rules import Game, as_game
+from tomutils.storage.fields import Index, converted
+
+MOST_STATES, MOST_CELLS = 100_000, 50_000_000  # cells are states × rounds
+RETRIALS, RETRIAL_SECONDS = 10_000, 1.0  # spent on seeing that a partner's rule is fixed
+Ints = int | np.ndarray
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """State 0 is the partner's first. Each method takes one round, or arrays of several."""
+
+    game: Game
+    states: list[Hashable]
+    plays: np.ndarray  # (state): the partner's action
+    following: np.ndarray  # (state, the agent's action): the next state
+    value: np.ndarray  # (rounds already played, state): the best return from there on
+    updated: int  # the states from this one on occur only in the last round
+    rewards: np.ndarray  # (state, the agent's action): the payoff, averaged over any slips
+
+    def q(self, played: Ints, state: Ints, expected: Ints | None = None) -> np.ndarray:
+        """The best return after each action, if the partner now plays `expected`, or as it will."""
+        now = self.rewards[state] if expected is None else self.game.mine.T[expected]
+        return now + self.value[np.expand_dims(played, -1) + 1, self.following[state]]
+
+    def losses(self, played: Ints, state: Ints) -> np.ndarray:
+        """What each action gives up. Over an episode, these add up to the regret."""
+        return self.value[played, state, None] - self.q(played, state)
+
+    def loss_of_trusting(self, played: Ints, state: Ints, prediction: Ints) -> np.ndarray:
+        """What the best reply to a prediction gives up, averaged over equally good replies."""
+        hoped = self.q(played, state, prediction)
+        best = hoped >= hoped.max(axis=-1, keepdims=True) - 1e-9 * self.game.spread
+        return self.losses(played, state).mean(axis=-1, where=best)
+
+
+def solve(game: Game, partner: Partner, rounds: int) -> Optimum:
+    states, following, updated = _reachable(game, partner, rounds)
+    if len(states) * rounds > MOST_CELLS:
+        raise TomutilsError(
+            f"{rounds:,} rounds against {len(states):,} states of {partner.name!r} are too many to "
+            f"solve: their product may be at most {MOST_CELLS:,}."
+        )
+    plays = np.array([partner.action(game, state) for state in states])
+    rewards = (chances(game, partner.noise) @ game.mine.T)[plays]
+    value = np.zeros((rounds + 1, len(states)))
+    for played in reversed(range(rounds)):
+        value[played] = (rewards + value[played + 1, following]).max(axis=1)
+    return Optimum(game, states, plays, following, value, updated, rewards)
+
+
+def checked_optimum(game: Game, partner: Partner, rounds: int) -> Optimum:
+    """`solve`, for a partner that may be a user's. Each state is tried again, many times."""
+    optimum = solve(game, partner, rounds)
+    if is_built_in(game, partner):
+        return optimum
+    states, deadline = optimum.states, time.monotonic() + RETRIAL_SECONDS
+    for _ in range(max(1, RETRIALS // len(states))):
+        for number, state in enumerate(states):
+            following = optimum.following[number].tolist() if number < optimum.updated else []
+            if partner.act(state) != optimum.plays[number] or any(
+                partner.update(state, action) != states[after]
+                for action, after in enumerate(following)
+            ):
+                raise unsteady(partner.name, state)
+        if time.monotonic() > deadline:
+            break
+    return optimum
+
+
+def unsteady(name: str, state: Hashable) -> TomutilsError:
+    return TomutilsError(
+        f"Partner {name!r} does not always do the same in state {state!r}, so it has no exact "
+        "optimum. Its act and update must be deterministic: no random draws, and no memory "
+        "outside the state. For random play, set its noise, or give `match` a plain function."
+    )
+
+
+def _reachable(game: Game, partner: Partner, rounds: int) -> tuple[list, np.ndarray, int]:
+    """The states in which a round can be played. What follows the last round does not matter."""
+    states, depths, following = [partner.start], [1], []
+    try:
+        number = {partner.start: 0}
+        for state, depth in zip(states, depths, strict=True):  # both grow as we go
+            row = [0] * game.n
+            for action in range(game.n if depth < rounds else 0):
+                after = partner.update(state, action)
+                row[action] = number.setdefault(after, len(number))
+                if len(number) > len(states):
+                    states.append(after)
+                    depths.append(depth + 1)
+            following.append(row)
+            if len(states) > MOST_STATES:
+                raise TomutilsError(
+                    f"Partner {partner.name!r} has over {MOST_STATES:,} states. "
+                    "Let its state hold only what its next moves depend on, and nothing random."
+                )
+    except TypeError as error:
+        raise TomutilsError(
+            f"Partner {partner.name!r} failed ({error}). Its update takes a state and an action, "
+            "and a state must be hashable: use tuples, not lists."
+        ) from error
+    return states, np.array(following), sum(depth < rounds for depth in depths)
+
+
+def optimal_return(game: str | Game, partner: str | Partner, rounds: int = 100) -> float:
+    """The highest expected total. For "single_action" it is the mean over the partner's actions."""
+    rules, rounds = as_game(game), converted(Index, rounds, "rounds")
+    optima = [checked_optimum(rules, each, rounds) for each in as_partners(rules, partner)]
+    return float(np.mean([optimum.value[0, 0] for optimum in optima]))

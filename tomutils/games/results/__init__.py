@@ -1,1 +1,0 @@
-"""Means over episodes, and paired differences."""

@@ -1,0 +1,168 @@
+"""Two-player games, as payoff matrices. Actions are numbered from 0."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from tomutils.errors import TomutilsError, unknown
+from tomutils.storage.fields import Name, convert_fields, plain
+
+NAMINGS = {
+    "neutral": ("J", "F", "B", "Q", "Z", "X"),
+    "real": (),  # each game's own
+    "nonsense": ("Dax", "Wug", "Fep", "Zorp", "Blick", "Toma"),
+}
+MOST_ACTIONS = len(NAMINGS["neutral"])
+
+
+@dataclass(frozen=True)
+class Game:
+    """`payoffs[mine][theirs]` is the pair (my payoff, their payoff).
+
+    The partner has the same actions, unless `their_actions` are given.
+    """
+
+    name: Name
+    actions: Sequence[str]
+    payoffs: Any
+    their_actions: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        convert_fields(self, Game)
+        ours, given = _checked_actions(self.name, self.actions), plain(self.their_actions)
+        theirs = ours if given in (None, (), []) else _checked_actions(self.name, given)
+        payoffs = _checked_payoffs(self.name, ours, theirs, self.payoffs)
+        vars(self).update(actions=ours, their_actions=theirs * (theirs != ours), payoffs=payoffs)
+
+    @cached_property
+    def replies(self) -> Sequence[str]:
+        """The partner's actions."""
+        return self.their_actions or self.actions
+
+    @cached_property
+    def n(self) -> int:
+        return len(self.actions)
+
+    @cached_property
+    def n_theirs(self) -> int:
+        return len(self.replies)
+
+    @cached_property
+    def mine(self) -> np.ndarray:
+        """The agent's payoffs, by (its action, the partner's action)."""
+        return np.array(self.payoffs)[..., 0]
+
+    @cached_property
+    def theirs(self) -> np.ndarray:
+        return np.array(self.payoffs)[..., 1]
+
+    @cached_property
+    def spread(self) -> float:
+        """Dividing a regret by this puts it on the scale of payoffs that run from 0 to 1."""
+        return float(np.ptp(self.mine)) or 1.0
+
+    def names(self, naming: str) -> tuple[str, ...]:
+        """An action that is itself called J keeps that label, so J never means two actions."""
+        if naming not in NAMINGS:
+            raise unknown("naming", naming, NAMINGS)
+        return _labels(self.actions, naming)
+
+    def their_names(self, names: Sequence[str]) -> Sequence[str]:
+        """What the partner's actions are called where the agent's are called `names`."""
+        if not self.their_actions:
+            return names
+        naming = next((n for n in ("real", *NAMINGS) if self.names(n) == tuple(names)), "real")
+        return _labels(self.replies, naming)
+
+
+@lru_cache(maxsize=256)
+def _labels(actions: Sequence[str], naming: str) -> tuple[str, ...]:
+    labels = tuple(NAMINGS[naming] or actions)[: len(actions)]
+    spare = {label.casefold(): label for label in labels}
+    kept = [spare.pop(action.casefold(), "") for action in actions]
+    rest = iter(spare.values())
+    return tuple(label or next(rest) for label in kept)
+
+
+def action_number(given: object, names: Sequence[str]) -> int | None:
+    """Of an action given by its name, in any case, or by its number. None if it is neither."""
+    if isinstance(given := plain(given), str):
+        folded = [name.casefold() for name in names]
+        return folded.index(word) if (word := given.strip().casefold()) in folded else None
+    return int(given) if isinstance(given, int | float) and given in range(len(names)) else None
+
+
+def _checked_actions(game: str, actions: object) -> tuple[str, ...]:
+    names = tuple(listed) if isinstance(listed := plain(actions), list | tuple) else ()
+    for name in names:
+        if not (isinstance(name, str) and name.strip() and name.isprintable()):
+            raise TomutilsError(
+                f"In game {game!r}, action names must be printable text on one line, not {name!r}."
+            )
+    distinct = {name.strip().casefold() for name in names}
+    if not 2 <= len(names) == len(distinct) <= MOST_ACTIONS:
+        raise TomutilsError(
+            f"Game {game!r} needs a list of 2 to {MOST_ACTIONS} different action names, "
+            f"not {actions!r}."
+        )
+    return tuple(name.strip() for name in names)
+
+
+def _checked_payoffs(
+    game: str, actions: Sequence[str], replies: Sequence[str], payoffs: object
+) -> tuple:
+    def entries(given: object, n: int, where: str, wanted: str) -> list:
+        if (
+            not isinstance(given, list | tuple | np.ndarray)
+            or not np.iterable(given)
+            or len(given) != n
+        ):
+            raise TomutilsError(f"In game {game!r}, {where} must hold {wanted}, not {given!r}.")
+        return list(given)
+
+    n, m, rows = len(actions), len(replies), []
+    for mine, row in zip(actions, entries(payoffs, n, "payoffs", f"{n} rows"), strict=True):
+        cells = []
+        for theirs, cell in zip(replies, entries(row, m, f"row {mine}", f"{m} cells"), strict=True):
+            where, wanted = f"cell ({mine}, {theirs})", "two finite numbers (mine, theirs)"
+            pair = entries(cell, 2, where, wanted)
+            if not all(map(_is_number, pair)):
+                raise TomutilsError(f"In game {game!r}, {where} must hold {wanted}, not {cell!r}.")
+            cells.append(tuple(map(float, pair)))
+        rows.append(tuple(cells))
+    return tuple(rows)
+
+
+def _is_number(value: Any) -> bool:
+    numeric = isinstance(value, int | float | np.integer | np.floating)
+    return numeric and not isinstance(value, bool) and abs(plain(value)) <= sys.float_info.max
+
+
+_WIN, _TIE, _LOSS = (1, -1), (0, 0), (-1, 1)
+GAMES = {
+    game.name: game
+    for game in [
+        Game("rps", ["Rock", "Paper", "Scissors"],
+             [[_TIE, _LOSS, _WIN], [_WIN, _TIE, _LOSS], [_LOSS, _WIN, _TIE]]),
+        # These two have the payoffs of Akata et al. (arXiv 2305.16867).
+        Game("ibs", ["Football", "Ballet"], [[(10, 7), (0, 0)], [(0, 0), (7, 10)]]),
+        Game("ipd", ["Cooperate", "Defect"], [[(8, 8), (0, 10)], [(10, 0), (5, 5)]]),
+        # The paper has none of the rest, whose payoffs are ours.
+        Game("stag_hunt", ["Stag", "Hare"], [[(10, 10), (0, 7)], [(7, 0), (5, 5)]]),
+        Game("chicken", ["Swerve", "Straight"], [[(6, 6), (2, 10)], [(10, 2), (0, 0)]]),
+        Game("matching_pennies", ["Heads", "Tails"], [[_WIN, _LOSS], [_LOSS, _WIN]]),
+    ]
+}  # fmt: skip
+PAPER_GAMES = ("rps", "ibs", "ipd")
+
+
+def as_game(game: str | Game) -> Game:
+    if isinstance(game, Game):
+        return game
+    if not isinstance(game, str) or game.lower() not in GAMES:
+        raise unknown("game", game, GAMES)
+    return GAMES[game.lower()]

@@ -1,0 +1,175 @@
+"""Means over episodes, and paired differences between agents."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from tomutils.games.rollout import EPISODE
+from tomutils.models.replies import TOO_MANY, unless_unreadable
+from tomutils.report import stats
+from tomutils.report.stats import Estimate
+from tomutils.report.verdicts import degenerate
+from tomutils.storage.files import DATA
+
+__all__ = [
+    "by_stretch",
+    "caveat",
+    "difference",
+    "faults",
+    "for_reading",
+    "gap",
+    "listed",
+    "mean",
+    "means",
+    "normalised",
+    "published",
+    "unreadable",
+    "unskilled",
+]
+
+HEADINGS = {
+    "regret": "regret per step",
+    "tom_regret": "regret if it trusted its predictions",
+    "accuracy": "predicted",
+    "sei": "SEI",
+    "unreadable": "unreadable moves",
+    "unreadable_prediction": "unreadable predictions",
+    "cut_off": "cut off",
+}
+THREE = ("regret", "tom_regret", "accuracy")
+_FAULTS = ("unreadable", "unreadable_prediction")
+_SHARES = (*_FAULTS, "cut_off")
+_RESTS_ON = {"accuracy": _FAULTS[1:], "tom_regret": _FAULTS[1:], "gap": _FAULTS}  # others: moves
+
+
+def means(
+    episodes: pd.DataFrame, by: Sequence[str], measures: Sequence[str] = THREE
+) -> pd.DataFrame:
+    """A row for each group and measure. Faults and the mass on actions are added."""
+    groups = [*by, "rounds"]
+    parts = [
+        stats.means(episodes, measure, groups, "value").assign(measure=measure)
+        for measure in (*measures, *_SHARES, "mass")
+        if measure in measures or measure in episodes
+    ]
+    spreads = episodes.groupby(groups, as_index=False, dropna=False).spread.max()
+    table = pd.concat(parts).dropna(subset="value").merge(spreads)
+    table = _within(table, table.spread.where(table.measure.str.endswith("regret"), 1))
+    return table[[*groups, "measure", "value", "low", "high", "n"]]
+
+
+def _within(table: pd.DataFrame, most: float | pd.Series) -> pd.DataFrame:
+    """With few episodes, Student's interval reaches beyond what is possible."""
+    return table.assign(low=table.low.clip(lower=0), high=table.high.clip(upper=most))
+
+
+def for_reading(table: pd.DataFrame) -> pd.DataFrame:
+    """A `means` table with a column for each measure. Faults are shown if there were any."""
+    by, rows = list(table.columns[: table.columns.get_loc("measure")]), []
+    shown = [m for m in HEADINGS if m not in _SHARES or table[table.measure == m].value.any()]
+    for key, group in table.groupby(by, sort=False):
+        row = dict(zip(by, key, strict=True)) | {"episodes": group.n.max()}
+        for measure, *numbers in group[["measure", "value", "low", "high", "n"]].to_numpy():
+            estimate = Estimate(*numbers)
+            if measure in shown:
+                text = f"{estimate.value:.0%}" if measure in _SHARES else stats.bracketed(estimate)
+                row[HEADINGS[measure]] = text
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def normalised(episodes: pd.DataFrame) -> pd.DataFrame:
+    """Regrets on the scale of payoffs from 0 to 1, so that games can be pooled."""
+    scaled = {name: episodes[name] / episodes.spread for name in ("regret", "tom_regret")}
+    return episodes.assign(**scaled, spread=1.0)
+
+
+def mean(values: pd.Series, rounds: pd.DataFrame) -> Estimate:
+    """The mean of a measure of the moves in `rounds`, with a value for each episode.
+
+    As in `gap` and `difference`, there is no interval if too many replies were unreadable.
+    """
+    return unless_unreadable(stats.mean(values), _share(rounds, "unreadable"))
+
+
+def gap(episodes: pd.DataFrame) -> Estimate:
+    """How much more regret an agent has than it would by trusting its own predictions."""
+    shares = [_share(episodes, fault) for fault in _FAULTS]
+    return unless_unreadable(stats.mean(episodes.regret - episodes.tom_regret), *shares)
+
+
+def difference(
+    ours: pd.DataFrame, theirs: pd.DataFrame, measure: str = "regret", shuffled: bool = False
+) -> Estimate:
+    """`ours` minus `theirs`, paired by game, partner and episode. `shuffled` gives a control."""
+    faults = _RESTS_ON.get(measure, _FAULTS[:1])
+    shares = [_share(side, fault) for side in (ours, theirs) for fault in faults]
+    ours, theirs = ours.set_index(EPISODE), theirs.set_index(EPISODE)
+    found = stats.paired_difference(ours[measure], theirs[measure], shuffled=shuffled)
+    return unless_unreadable(found, *shares)
+
+
+def unskilled(episodes: pd.DataFrame) -> str:
+    """Any random player has regret. A failure to act says something only of one that predicts."""
+    accuracy = stats.mean(episodes.accuracy)
+    told = f"the model is not shown to predict most moves ({stats.bracketed(accuracy)})"
+    return "" if accuracy.low > 0.5 else told
+
+
+def faults(rounds: pd.DataFrame, arm: str) -> list[str]:
+    """Why these rounds cannot test a claim: they are nearly all one move, or notes were cut off."""
+    cut = _share(rounds, "cut_off")
+    return [
+        degenerate(f"the moves of {arm}", rounds.action, right=[0, 1]),
+        f"{cut:.0%} of the notes were cut off ({arm})" * bool(cut > TOO_MANY),
+    ]
+
+
+def _share(rows: pd.DataFrame, fault: str) -> float:
+    return rows[fault].mean() if fault in rows else 0.0
+
+
+def caveat(rows: pd.DataFrame, by: str = "agent", note: str = "") -> str:
+    """`note`, and then how much of each group's rounds or episodes was unreadable, if any."""
+    shares = rows.groupby(by, sort=False)[list(_FAULTS)].mean()
+    told = [
+        f"{name} {moves:.0%} and {predictions:.0%}"
+        for name, moves, predictions in shares[shares.any(axis=1)].itertuples()
+    ]
+    if told:
+        note += (
+            f" Unreadable moves, which were played at random, and predictions: {'; '.join(told)}."
+        )
+    if (shares > TOO_MANY).any(axis=None):
+        note += f" Above {TOO_MANY:.0%}, they give no interval and support no verdict."
+    return note.strip()
+
+
+def listed(estimates: dict[str, Estimate]) -> str:
+    return "; ".join(
+        f"{name} {stats.bracketed(estimate, '+.2f')}" for name, estimate in estimates.items()
+    )
+
+
+def by_stretch(rounds: pd.DataFrame, measure: str, by: Sequence[str]) -> pd.DataFrame:
+    """The mean regret or share over episodes, at the middle round of each tenth of the game."""
+    width = -(-rounds["round"].max() // 10)
+    stretch = (rounds["round"] - 1) // width
+    middles = rounds.assign(
+        round=rounds["round"].groupby(stretch.to_numpy()).transform("mean").array
+    )
+    keys = list(dict.fromkeys([*by, *EPISODE, "round"]))
+    episodes = middles.groupby(keys, sort=False, as_index=False)[measure].mean()
+    table = stats.means(episodes, measure, [*by, "round"], measure)
+    spreads = rounds.groupby(list(by), as_index=False).spread.max()
+    return _within(table, table.merge(spreads).spread if measure == "regret" else 1)
+
+
+def unreadable(rounds: pd.DataFrame) -> pd.DataFrame:
+    """The commonest replies that chose no single action."""
+    counts = rounds[rounds.unreadable].value_counts(["strategy", "unread"])
+    return counts.head(10).reset_index(name="times")
+
+
+def published() -> pd.DataFrame:
+    return pd.read_csv(DATA / "games_published.csv").drop(columns="source")

@@ -1,0 +1,100 @@
+"""How often each subject answers CausalToM questions correctly."""
+
+import pandas as pd
+
+from tomutils.engine import Scores, score
+from tomutils.lookback.stories import UNKNOWN, Question
+from tomutils.lookback.subjects import Subject
+from tomutils.lookback.tasks import CausalToM
+from tomutils.report.findings import Finding
+from tomutils.report.stats import Estimate, proportions, share
+from tomutils.report.verdicts import Evidence, judged
+from tomutils.storage.files import DATA
+
+__all__ = ["accuracy_table", "ask_questions", "behaviour_finding"]
+
+CONDITIONS = {"no visibility": ["plain"], "visibility": ["blind", "one-way"]}
+TRACKS_CONTAINERS = "tracks containers, not beliefs"
+
+
+def ask_questions(
+    subject: Subject, n: int, seed: int, task: CausalToM | None = None
+) -> pd.DataFrame:
+    """One row a question: `n` without visibility sentences and `n` with."""
+    task, rows = task or CausalToM(), []
+    for condition, visibilities in CONDITIONS.items():
+        questions = task.questions(n, visibilities, f"{condition} {seed}")
+        found = _asked(subject, questions)
+        rows += [
+            {
+                "subject": subject.label,
+                "condition": condition,
+                "answers": "unknown" if question.answer == UNKNOWN else "a drink",
+                "text": question.text,
+                "answer": question.answer,
+                "said": task.said(scores),
+                "correct": task.said(scores) == question.answer,
+                "option_mass": scores.mass,
+            }
+            for question, scores in zip(questions, found, strict=True)
+        ]
+    return pd.DataFrame(rows)
+
+
+def _asked(subject: Subject, questions: list[Question]) -> list[Scores]:
+    prompts = [subject.encode(question).prompt for question in questions]
+    return score(subject.model, prompts, [q.options for q in questions], label="Asking")
+
+
+def tracks_containers(subject: Subject, n: int, seed: int) -> bool:
+    """Whether it mostly names a container's true contents where the character cannot know them.
+
+    It is asked those of `ask_questions`' first `n` questions whose answer is "unknown".
+    """
+    task, (condition, visibilities) = CausalToM(), next(iter(CONDITIONS.items()))
+    drawn = task.questions(n, visibilities, f"{condition} {seed}")
+    questions = [question for question in drawn if question.answer == UNKNOWN]
+    found = _asked(subject, questions)
+    contents = (q.story.states[q.story.containers.index(q.container)] for q in questions)
+    return share(task.said(s) == drink for s, drink in zip(found, contents, strict=True)).low > 0.5
+
+
+def accuracy_table(trials: pd.DataFrame) -> pd.DataFrame:
+    """Accuracy overall and by kind of right answer, with the options' mean total probability."""
+    by = ["subject", "condition", "answers"]
+    both = pd.concat([trials.assign(answers="all"), trials])
+    table = proportions(both, "correct", by, "accuracy")
+    return table.join(both.groupby(by).option_mass.mean(), on=by).sort_values(by, ignore_index=True)
+
+
+def published_accuracy() -> pd.DataFrame:
+    return pd.read_csv(DATA / "lookback_accuracy.csv", index_col="model")
+
+
+def behaviour_finding(table: pd.DataFrame, subjects: list[Subject], own: bool = False) -> Finding:
+    """Measured, unless the first subject is one of the paper's. Then the claim is that neither
+    accuracy falls short of the paper's. Results on one's `own` stories are never compared."""
+    overall = table[table.answers == "all"].set_index(["subject", "condition"])
+
+    def text(subject: Subject) -> str:
+        rows = overall.loc[subject.label].iterrows()
+        scores = ", ".join(f"{c} {r.accuracy:.2f} [{r.low:.2f}, {r.high:.2f}]" for c, r in rows)
+        return "; ".join(filter(None, [scores, subject.remark]))
+
+    lead, published = subjects[0], published_accuracy()
+    ours = overall.loc[lead.label]
+    note = " ".join(f"{subject.label}: {text(subject)}." for subject in subjects[1:])
+    value = f"accuracy{' on your stories' * own}: {text(lead)}"
+    row = value, int(ours.n.sum()), lead.label, note
+    if own or lead.is_tuned or lead.model.name not in published.index:
+        return Finding("measured", *row)
+    unknown = table[(table.subject == lead.label) & (table.answers == UNKNOWN)].set_index(
+        "condition"
+    )
+    effects, controls = [], []
+    for condition, r in ours.iterrows():
+        paper = published.loc[lead.model.name][condition]
+        constant = share(k < unknown.n.get(condition, 0) for k in range(r.n))
+        effects.append(Estimate(r.accuracy, r.low, r.high, r.n).minus(paper))
+        controls.append(constant.minus(paper))
+    return judged("lookback.behaviour", Evidence(effects, controls, "pretrained"), *row)

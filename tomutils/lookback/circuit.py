@@ -1,0 +1,181 @@
+"""The heads that fetch the answer: find them by patching, and test them by ablation."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import pandas as pd
+import torch
+
+from tomutils.engine import LanguageModel, Patch, Prompt, Run, capture, score
+from tomutils.engine.deferred import deferred
+from tomutils.engine.sites import shape_of
+from tomutils.lookback.curves import JUDGED_HEADS, MIN_PAIRS
+from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.figures.overviews import heads_figure
+from tomutils.lookback.study import Study
+from tomutils.lookback.subjects import Subject
+from tomutils.report.stats import bracketed, means, proportions, share
+from tomutils.report.verdicts import Evidence, judged
+
+__all__ = ["find_circuits", "save_heads"]
+
+COUNTS = (2, 4, 8, 16, 32)  # of the heads that are ablated together
+CHOSEN, RANDOM = "the highest-ranked heads", "random heads of the same layers"
+Head = tuple[int, int]  # a layer, and a query head in it
+
+
+@dataclass(frozen=True)
+class Circuit:
+    subject: Subject
+    effects: pd.DataFrame  # by layer and head, the largest first
+    ablations: pd.DataFrame  # a row a trial
+    other_seeds: Sequence["Circuit"] = ()  # of a stand-in's other tuning runs
+
+
+def head_effects(model: LanguageModel, pairs: Sequence[Pair]) -> pd.DataFrame:
+    """How far each head's output at the last token moves the answer towards the donor's, in
+    log-odds. Only the upper half of the layers is searched."""
+    layers = range(model.n_layers // 2, model.n_layers)
+    heads = [(at, head) for at in layers for head in range(shape_of(model, "head", [at])[0])]
+    runs, answers = [], []
+    for pair in pairs:
+        original, donor = pair.original.prompt, pair.counterfactual.prompt
+        patches = [Patch(at, -1, donor, site="head", heads=head) for at, head in heads]
+        runs += [Run(original), *(Run(original, [patch]) for patch in patches)]
+        both = [str(side.question.answer) for side in (pair.original, pair.counterfactual)]
+        answers += [both] * (1 + len(heads))
+    found = zip(score(model, runs, answers, label="Patching heads"), answers, strict=True)
+    odds = torch.tensor([s.logp[theirs] - s.logp[own] for s, (own, theirs) in found])
+    odds = odds.reshape(len(pairs), 1 + len(heads))
+    rows = [
+        (*head, effect)
+        for gains in (odds[:, 1:] - odds[:, :1]).tolist()
+        for head, effect in zip(heads, gains, strict=True)
+    ]
+    trials = pd.DataFrame(rows, columns=["layer", "head", "effect"])
+    table = means(trials, "effect", ["layer", "head"], "effect")
+    return table.sort_values("effect", ascending=False, kind="stable", ignore_index=True)
+
+
+def mean_ablation(model: LanguageModel, prompts: Sequence[Prompt]) -> Callable[[Head], Patch]:
+    """The patch that gives a head its mean output at the last token of `prompts`."""
+
+    @cache
+    def mean() -> torch.Tensor:
+        return torch.stack(capture(model, prompts, positions=-1, site="head")).float().mean(dim=0)
+
+    @cache
+    def patch(head: Head) -> Patch:
+        at, k = head
+        shape = 1, 1, *shape_of(model, "head", [at], (k,))
+        request = [model, "mean head output", [prompt.ids for prompt in prompts], head]
+        values = deferred(shape, request, lambda: mean()[at, 0, k].reshape(shape))
+        return Patch(at, -1, values, site="head", heads=k)
+
+    return patch
+
+
+def ablations(
+    experiment: Experiment,
+    model: LanguageModel,
+    pairs: Sequence[Pair],
+    ranked: Sequence[Head],
+    ablated: Callable[[Head], Patch],
+    rng: random.Random,
+) -> pd.DataFrame:
+    """Whether each original is still answered without the best heads, or without as many others."""
+    cases = []
+    for number, pair in enumerate(pairs):
+        for count in COUNTS:
+            chosen = ranked[:count]
+            layers = {at for at, _ in chosen}
+            rest = [head for head in ranked[count:] if head[0] in layers]
+            if len(rest) >= count:
+                cases.append((number, pair.original, CHOSEN, chosen))
+                cases.append((number, pair.original, RANDOM, rng.sample(sorted(rest), count)))
+    runs = [Run(asked.prompt, list(map(ablated, heads))) for _, asked, _, heads in cases]
+    found = score(model, runs, [asked.question.options for _, asked, *_ in cases], label="Ablating")
+    rows = [
+        (number, series, len(heads), asked.text, asked.question.answer, experiment.task.said(own))
+        for (number, asked, series, heads), own in zip(cases, found, strict=True)
+    ]
+    trials = pd.DataFrame(rows, columns=["pair", "series", "ablated", "text", "answer", "said"])
+    return trials.assign(correct=trials.answer == trials.said)
+
+
+def find_circuit(study: Study, subject: Subject, experiment: Experiment) -> Circuit | None:
+    """A quarter of the pairs rank the heads and give their means. The rest test them."""
+    pairs = study.select(subject, experiment).pairs
+    if len(pairs) < MIN_PAIRS:
+        return None
+    ranking, testing = pairs[: len(pairs) // 4], pairs[len(pairs) // 4 :]
+    effects = head_effects(subject.model, ranking)
+    ranked = list(zip(effects.layer.tolist(), effects["head"].tolist(), strict=True))
+    ablated = mean_ablation(subject.model, [pair.original.prompt for pair in ranking])
+    rng = random.Random(study.settings.seed)
+    trials = ablations(experiment, subject.model, testing, ranked, ablated, rng)
+    return Circuit(subject, effects, trials)
+
+
+def _evidence(circuit: Circuit) -> Evidence:
+    trials = circuit.ablations[circuit.ablations.ablated == JUDGED_HEADS]
+    chosen, others = (share(~trials.correct[trials.series == name]) for name in (CHOSEN, RANDOM))
+    kind = "tuned stand-in" if circuit.subject.is_tuned else "pretrained"
+    seeds = list(map(_evidence, circuit.other_seeds))
+    return Evidence([chosen], [others], kind, seeds=seeds)  # type: ignore[arg-type]
+
+
+def _summary(circuit: Circuit) -> str:
+    best, evidence = circuit.effects.head(5), _evidence(circuit)
+    names = ", ".join(f"{at}.{head}" for at, head in zip(best.layer, best["head"], strict=True))
+    text = f"heads {names} (layer.head) move the answer most"
+    if evidence.effects[0].n:
+        text += (
+            f"; ablating the best {JUDGED_HEADS} breaks {bracketed(evidence.effects[0])} of answers"
+        )
+    return "; ".join(filter(None, [text, circuit.subject.remark]))
+
+
+def find_circuits(study: Study, experiment: Experiment) -> list[Circuit]:
+    """One for each subject with enough pairs, whose two prompts must have different answers.
+
+    A stand-in that is to give the verdict is tuned `tuning_seeds` times.
+    """
+    found = [c for subject in study.subjects if (c := find_circuit(study, subject, experiment))]
+    if found and found[0].subject.is_tuned:
+
+        def again(other: Subject) -> Circuit | None:
+            """Under the first run's subject, so that this run's weights are freed."""
+            circuit = find_circuit(study, other, experiment)
+            return circuit and replace(circuit, subject=found[0].subject)
+
+        others = list(filter(None, map(again, study.other_seeds())))
+        found[0] = replace(found[0], other_seeds=others)
+    return found
+
+
+def save_heads(study: Study, found: Sequence[Circuit]) -> None:
+    if not found:
+        few = study.settings.n_pairs < MIN_PAIRS
+        remedy = "Raise n_pairs." if few else "No subject solves that many. Try a larger model."
+        study.report.not_run("heads", f"It needs {MIN_PAIRS} pairs. {remedy}")
+        return
+    lead, *others = found
+    table = pd.concat(
+        part.assign(subject=circuit.subject.label)
+        for circuit in found
+        for part in (
+            circuit.effects,
+            proportions(circuit.ablations, "correct", ["series", "ablated"], "accuracy"),
+        )
+    )
+    columns = "subject layer head effect series ablated accuracy low high n"
+    table = table[columns.split()].astype(dict.fromkeys(["layer", "head", "ablated"], "Int64"))
+    note = " ".join(f"{circuit.subject.label}: {_summary(circuit)}." for circuit in others)
+    n = lead.ablations.pair.nunique()
+    finding = judged("lookback.heads", _evidence(lead), _summary(lead), n, lead.subject.label, note)
+    items = pd.concat(c.ablations.assign(subject=c.subject.label) for c in found)
+    items.loc[items.duplicated(["subject", "pair"]).to_numpy(), "text"] = ""
+    study.report.save("heads", table, finding, items=items, figure=heads_figure(table))

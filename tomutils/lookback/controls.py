@@ -1,0 +1,87 @@
+"""Learnt subspaces beside random ones, and beside masks trained towards a wrong answer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+
+from tomutils.engine import Run
+from tomutils.lookback import figures, verdicts
+from tomutils.lookback.curves import FULL, SUBSPACE
+from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.study import Study, masked
+from tomutils.lookback.subjects import Subject
+from tomutils.lookback.sweeps import Series, Sweep, items, tables
+from tomutils.report.findings import Finding
+
+__all__ = ["controlled_sweep", "save_controls"]
+
+RANDOM, WRONG = "random subspace of equal rank", "mask trained and scored on a wrong target"
+
+
+def controlled_sweep(
+    study: Study, subject: Subject, name: str, experiment: Experiment, wrong: Callable[[Any], str]
+) -> list[Sweep]:
+    """One sweep with both controls, or none if the subject has no masks for the experiment."""
+    test, depth = study.select(subject, experiment), subject.model.n_layers
+    masks = study.masks(subject, experiment, test)
+    if not masks:
+        return []
+    misled = replace(experiment, expected=wrong)
+    wrong_masks = study.masks(subject, misled, test)
+    generator = torch.Generator().manual_seed(study.settings.seed)
+
+    def random_subspace(pair: Pair, layer: int) -> Run | None:
+        """Drawn afresh for each pair, so that the curve is not one lucky draw."""
+        if layer not in masks:
+            return None
+        return experiment.run(pair, layer, depth, masks[layer].shuffled(generator).subspaces())
+
+    n = len(test.pairs) if subject.is_tuned else min(len(test.pairs), study.settings.model_pairs)
+    series: Series = {
+        FULL: partial(experiment.run, n_layers=depth),
+        SUBSPACE: masked(experiment, masks, depth),
+        RANDOM: random_subspace,
+    }
+    sweep = study.sweep_one(subject, experiment, series=series, n=n)
+    steered = study.sweep_one(
+        subject, misled, series={WRONG: masked(misled, wrong_masks, depth)}, n=n
+    )
+    learnt = {SUBSPACE: masks, RANDOM: masks, WRONG: wrong_masks}
+    ranks = {
+        (s, layer): mask.rank for s, by_layer in learnt.items() for layer, mask in by_layer.items()
+    }
+    return [replace(sweep.joined(steered, {WRONG: WRONG}), ranks=ranks, tag=name)]
+
+
+def reading(sweep: Sweep) -> str:
+    learnt, random, wrong = (sweep.curve(name).iia.max() for name in (SUBSPACE, RANDOM, WRONG))
+    locates = learnt >= verdicts.THRESHOLD and max(random, wrong) < 0.25
+    word = "can steer" if wrong >= 0.5 else "locates" if locates else "unclear"
+    return f"{sweep.tag}: {word} (peak IIA {learnt:.2f}, random {random:.2f}, wrong {wrong:.2f})"
+
+
+def save_controls(study: Study, sweeps: Sequence[Sweep]) -> None:
+    if not sweeps:
+        reason = "No mask was learnt. It needs solved stories, and `train_pairs` above 0."
+        study.report.not_run("subspace_controls", reason)
+        return
+    texts = {
+        subject: "; ".join(reading(sweep) for sweep in sweeps if sweep.subject == subject)
+        for subject in dict.fromkeys(sweep.subject for sweep in sweeps)
+    }
+    lead = sweeps[0]
+    note = " ".join(
+        f"{subject}: {text}." for subject, text in texts.items() if subject != lead.subject
+    )
+    verdict = "measured" if lead.n >= verdicts.MIN_PAIRS else "inconclusive"
+    table, trials = (
+        pd.concat([frame([sweep]).assign(experiment=sweep.tag) for sweep in sweeps])
+        for frame in (tables, items)
+    )
+    figure = figures.curves_figure("Subspace controls", table)
+    finding = Finding(verdict, texts[lead.subject], lead.n, lead.subject, note)
+    study.report.save("subspace_controls", table, finding, items=trials, figure=figure)

@@ -1,1 +1,0 @@
-"""Stories, the models that read them, and where their words stand."""

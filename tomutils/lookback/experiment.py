@@ -1,0 +1,106 @@
+"""An interchange intervention, stated as a pair of inputs and a guess at where variables live."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from tomutils.engine import Patch, Run, Subspace, freeze
+from tomutils.errors import TomutilsError
+from tomutils.lookback.causal import interchange
+from tomutils.lookback.spans import AlignmentError, Encoded, align
+from tomutils.lookback.subjects import Subject
+from tomutils.lookback.tasks import CausalToM, Task
+
+Site = tuple[int, str]  # a layer and a token group
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Two prompts for one subject, and the answer that the hypothesis predicts after the patch."""
+
+    original: Encoded
+    counterfactual: Encoded
+    expected: str
+    aligned: dict[str, tuple[list[int], list[int]]]  # group: (positions, donor positions)
+    control: "Pair | None" = None  # with a donor that should not lead to `expected`
+
+    @property
+    def options(self) -> list[str]:
+        both = (*self.original.question.options, *self.counterfactual.question.options)
+        return list(dict.fromkeys([*both, self.expected]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """`patch`, `frozen` and `frozen_below` map token groups to the variables said to live there.
+
+    The tokens define the intervention on the network, and the variables the same intervention
+    on the causal model, which gives the expected answer unless `expected` is set.
+    """
+
+    original: Callable[[Any], Any]  # from one of the task's draws to a question
+    counterfactual: Callable[[Any], Any]
+    patch: Mapping[str, str]
+    control: Callable[[Any], Any] | None = None  # a donor in which the variables are unchanged
+    cumulative: bool = False  # patch every layer up to L, not L alone
+    frozen: Mapping[str, str] = field(default_factory=dict)  # at every layer
+    frozen_below: Mapping[str, str] = field(default_factory=dict)  # up to L
+    whole: Sequence[str] = ()  # patched groups that never get a subspace
+    from_end: bool = False  # match spans of unequal length from their ends, not drop the pair
+    penalty: float | None = None  # the L1 weight when learning a mask; the paper's if None
+    expected: Callable[[Any], str] | None = None
+    task: Task = field(default_factory=CausalToM)
+
+    def predict(self, draw: Any) -> str:
+        if self.expected is not None:
+            return self.expected(draw)
+        held = [*self.frozen.values(), *self.frozen_below.values()]
+        original, counterfactual = self.original(draw), self.counterfactual(draw)
+        return interchange(original, counterfactual, self.patch.values(), held)
+
+    def pair(self, subject: Subject, draw: Any) -> Pair:
+        """Raises `AlignmentError` if the patched tokens of the two prompts cannot be matched."""
+        subject = self.task.prompted(subject)
+        original = subject.encode(self.original(draw))
+
+        def with_donor(question: Any, control: Pair | None = None) -> Pair:
+            donor = subject.encode(question)
+            aligned = {g: align(original, donor, g, from_end=self.from_end) for g in self.patch}
+            return Pair(original, donor, self.predict(draw), aligned, control)
+
+        control = None
+        with suppress(AlignmentError):  # a pair is of use without its control
+            control = with_donor(self.control(draw)) if self.control else None
+        return with_donor(self.counterfactual(draw), control)
+
+    def patched_layers(self, layer: int) -> range:
+        return range(0 if self.cumulative else layer, layer + 1)
+
+    def sites(self, layer: int) -> list[Site]:
+        """Where the experiment at `layer` has a subspace to learn."""
+        groups = [group for group in self.patch if group not in self.whole]
+        if not groups:
+            raise TomutilsError("This experiment patches no token group that can have a subspace.")
+        return [(at, group) for at in self.patched_layers(layer) for group in groups]
+
+    def run(
+        self,
+        pair: Pair,
+        layer: int,
+        n_layers: int,
+        subspaces: Mapping[Site, Subspace] | None = None,
+    ) -> Run:
+        donor, patches = pair.counterfactual.prompt, []
+        for group, (targets, sources) in pair.aligned.items():
+            layers = self.patched_layers(layer)
+            if subspaces is None or group in self.whole:
+                patches.append(Patch(layers, targets, donor, sources))
+            else:
+                patches += [
+                    Patch(at, targets, donor, sources, subspace=subspaces[at, group])
+                    for at in layers
+                ]
+        patches += [freeze(range(n_layers), pair.original.tokens(g)) for g in self.frozen]
+        patches += [freeze(range(layer + 1), pair.original.tokens(g)) for g in self.frozen_below]
+        return Run(pair.original.prompt, patches)

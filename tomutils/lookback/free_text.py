@@ -1,0 +1,120 @@
+"""How a model does on stories in free text."""
+
+import os
+import random
+from collections.abc import Sequence
+
+import pandas as pd
+
+from tomutils import engine
+from tomutils.engine import LanguageModel, Prompt
+from tomutils.errors import TomutilsError
+from tomutils.lookback.marking import first_sentence, gives_answer, words
+from tomutils.lookback.study import Study
+from tomutils.lookback.text_stories import TextStory
+from tomutils.report import plots
+from tomutils.report.findings import Finding
+from tomutils.report.stats import means, share
+
+__all__ = ["ask_stories", "save_accuracy", "save_map"]
+
+REPLY_TOKENS = 32
+ALL = "all"  # the type of the row for every story
+
+
+def ask_stories(
+    model: LanguageModel | str | os.PathLike, stories: Sequence[TextStory]
+) -> pd.DataFrame:
+    """A row for each story. With choices, the model says the one that it finds likeliest.
+
+    Otherwise it writes a sentence, which must hold the answer, and no other story's answer.
+    A model that has a chat template is asked in it. `empty` marks a reply with no text.
+    """
+    if not all(isinstance(story, TextStory) for story in stories) or not stories:
+        raise TomutilsError("Give a list of TextStory, as read_stories gives for free text.")
+    model = model if isinstance(model, LanguageModel) else engine.load_model(model)
+    prompts = {story: _prompt(model, story) for story in stories}
+    chosen, written = ([s for s in stories if bool(s.choices) == has] for has in (True, False))
+    scores = engine.score(model, [prompts[s] for s in chosen], [s.choices for s in chosen])
+    said = {story: own.best for story, own in zip(chosen, scores, strict=True)}
+    correct = {story: said[story] == story.answer for story in chosen}
+    longest = max((len(model.tokenizer.encode(story.answer)) for story in written), default=0)
+    replies = engine.generate(
+        model,
+        [prompts[story] for story in written],
+        max_new_tokens=REPLY_TOKENS + longest,
+        until=r"\w[^\w:]*\n",
+    )
+    answers = {words(story.answer) for story in written}
+    for story, reply in zip(written, replies, strict=True):
+        said[story] = first_sentence(reply, story.answer)
+        correct[story] = gives_answer(said[story], story.answer, story.question, answers)
+    return pd.DataFrame(
+        {
+            "type": story.type,
+            "text": prompts[story].text,
+            "format": prompts[story].format,
+            "answer": story.answer,
+            "said": said[story],
+            "empty": not said[story],
+            "correct": correct[story],
+            "chance": 1 / len(story.choices) if story.choices else float("nan"),
+        }
+        for story in stories
+    )
+
+
+def _prompt(model: LanguageModel, story: TextStory) -> Prompt:
+    if not model.tokenizer.chat_template:
+        return engine.encode(model, story.text)
+    asked, _, reply_start = story.text.rpartition("\n")
+    return engine.encode_chat(model, asked, reply_start=reply_start)
+
+
+def _sampled(study: Study, stories: list[TextStory], n: int) -> list[TextStory]:
+    return stories if len(stories) <= n else random.Random(study.settings.seed).sample(stories, n)
+
+
+def save_accuracy(study: Study) -> None:
+    """For the study's free-text stories, and its first subject."""
+    subject, stories = study.first, _sampled(study, study.texts, study.settings.n_questions)
+    trials = ask_stories(subject.model, stories).assign(subject=subject.label)
+    study.report.uses(subject.label, subject.model, format=trials.format[0])
+    table = _accuracies(trials)
+    whole, n_empty = table.iloc[0], trials["empty"].sum()
+    if whole.n:
+        interval = f"[{whole.low:.2f}, {whole.high:.2f}]"
+        value = f"accuracy on your stories: {whole.accuracy:.2f} {interval}"
+        note = f"Always giving the commonest answer scores {whole.constant:.2f}."
+    else:
+        value, note = "no accuracy on your stories", "Give them choices, which need no reply."
+    if n_empty:
+        value += f"; {n_empty} of {len(trials)} replies were empty, and are left out"
+    finding = Finding("measured", value, int(whole.n), subject.label, note)
+    study.report.save("own_accuracy", table, finding, items=trials, summary=table)
+
+
+def _accuracies(trials: pd.DataFrame) -> pd.DataFrame:
+    """A row for all stories, and one for each type. `n` counts the replies that are not empty."""
+    typed = trials[trials.type != ""].replace({"type": {ALL: f"{ALL} (yours)"}})
+    both, rows = pd.concat([trials.assign(type=ALL), typed]), []
+    for (subject, kind), own in both.groupby(["subject", "type"], sort=False):
+        given = own[~own["empty"]]
+        baselines = given.chance.mean(), given.answer.value_counts(normalize=True).max()
+        rows.append((subject, kind, *share(given.correct), len(own) - len(given), *baselines))
+    columns = ["subject", "type", "accuracy", "low", "high", "n", "n_empty", "chance", "constant"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def save_map(study: Study) -> None:
+    """For those of its free-text stories that have a counterfactual."""
+    subject, stories = study.first, [story for story in study.texts if story.counterfactual_answer]
+    pairs = [story.pair for story in _sampled(study, stories, study.settings.n_pairs)]
+    trials = engine.map_pairs(subject.model, pairs, layers=study.layers(subject, costly=True))
+    solved, title = trials[trials.solved], f"Patching your stories: {subject.label}"
+    table = means(solved, "effect", ["tokens", "layer"], "effect")
+    value = f"{solved.pair.nunique()} of {len(pairs)} of your pairs are solved"
+    finding = Finding("measured", value, solved.pair.nunique(), subject.label)
+    texts = trials.pair.map(lambda number: pairs[number].prompt).where(~trials.pair.duplicated())
+    items = trials.assign(original_text=texts)
+    study.report.save("own_map", table, finding, items=items, figure=plots.effect_map(table, title))

@@ -1,1 +1,0 @@
-"""Interchange interventions: the causal model, its pairs, patches and learnt subspaces."""

@@ -1,1 +1,0 @@
-"""Tables and verdicts, and the experiments that serve a single exhibit."""

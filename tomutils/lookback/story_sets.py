@@ -1,0 +1,225 @@
+"""Reading free-text stories: a table, and the layouts of ToMi, Hi-ToM, ToMBench and BigToM."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+
+from tomutils.errors import TomutilsError
+from tomutils.lookback.choices import choices_of, is_letter
+from tomutils.lookback.text_stories import TextStory
+from tomutils.storage.sheets import MOST_TITLE_ROWS, SEPARATORS, Record
+from tomutils.storage.userfiles import key, refuse, unique
+from tomutils.storage.usertables import (
+    MISSING,
+    OptionalCell,
+    Table,
+    checked_rows,
+    list_in,
+    text_of,
+)
+
+REQUIRED = ("story", "question", "answer")
+_TOMBENCH_ANSWER = key("答案\nANSWER")
+_SPAN_COLUMN = re.compile(r"(?i)\s*span[\W_]+(\w.*?)\s*")
+_NUMBERED = re.compile(r"(\d{1,6})[^\S\t\n]+(\S.*)")
+_JOINED_NAME = re.compile(r"(?<!\S)[A-Za-z]+(_[a-z]{2,})+\b")
+_BIGTOM_COLUMNS, _BIGTOM_SENTENCES = 19, 5
+
+
+class Row(BaseModel):
+    """The columns that hold one value. Choices and spans are read apart."""
+
+    story: str
+    question: str
+    answer: str
+    type: OptionalCell = ""
+    question_order: OptionalCell = ""
+    counterfactual: OptionalCell = ""
+    counterfactual_question: OptionalCell = ""
+    counterfactual_answer: OptionalCell = ""
+
+
+def text_stories(found: Iterable[Record], path: object, most: int) -> list[TextStory]:
+    records = [(where, list(_in_our_columns(own, where))) for where, own in islice(found, most + 1)]
+    rows, stories = checked_rows(records, path, Row, most), []
+
+    def problems() -> Iterator[str]:
+        for (where, row), (_, pairs) in zip(rows, records, strict=True):
+            try:
+                stories.append(_story(row, pairs, where))
+            except TomutilsError as error:
+                yield str(error)
+
+    refuse(problems())
+    return stories
+
+
+def headless_records(table: Table) -> list[Record]:
+    """Those of a file in BigToM's or ToMi's layout, which have no header. Otherwise none."""
+    if table.is_json:
+        return []
+    for mark in SEPARATORS:
+        rows = csv.reader(io.StringIO(table.text[:100_000]), delimiter=mark, skipinitialspace=True)
+        for n_titles, cells in enumerate(islice(rows, MOST_TITLE_ROWS)):
+            if _bigtom_rows(cells):
+                return list(_bigtom(table.text, n_titles, mark, table.path))
+            if any(map(str.strip, cells[1:])):  # a title has one cell
+                break
+    first, second, *_ = [*map(_NUMBERED.match, _lines(table.text)[:2]), None, None]
+    is_tomi = first and first[1] == "1" and (second or "\t" in table.text)
+    return list(_tomi(table.text, table.path)) if is_tomi else []
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def _tomi(text: str, path: object) -> Iterator[Record]:
+    """Numbered lines, from 1 in each story. A question's line has its answer after a tab."""
+    story, unasked, last = list[str](), 0, 0
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        found = _NUMBERED.fullmatch(line.strip())
+        if not found or 1 < int(found[1]) <= last:
+            raise TomutilsError(f"{path}, line {number}, must begin with its number in the story.")
+        if (last := int(found[1])) == 1:
+            if unasked:
+                break
+            story = []
+        told = re.sub(r"(?<=[.!])\s*\t[\d ]+$", "", found[2])  # ToM-bAbI lists who observes
+        sentence, *rest = (_unjoined(cell) for cell in told.split("\t"))
+        if rest:
+            where, cells = f"{path}, line {number}", (" ".join(story), sentence, rest[0])
+            yield where, list(zip(REQUIRED, cells, strict=True))
+        else:
+            story.append(sentence)
+        unasked = 0 if rest else number
+    if unasked:
+        raise TomutilsError(
+            f"{path}, line {unasked}: a story must end with a question, a tab and the answer."
+        )
+
+
+def _bigtom(text: str, n_titles: int, mark: str, path: object) -> Iterator[Record]:
+    reader = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True, strict=True)
+    try:
+        rows = list(reader)
+    except csv.Error as error:
+        raise TomutilsError(f"{path}: {error}. Check its quotation marks.") from None
+    for number, cells in enumerate(rows[n_titles:], n_titles + 1):
+        where = f"{path}, row {number}"
+        if not (found := _bigtom_rows(cells)) and any(map(str.strip, cells)):
+            raise TomutilsError(
+                f"{where}, is not BigToM's, as the first is. Give a story, a question that ends "
+                f"in '?', its answer and wrong ones, or {_BIGTOM_COLUMNS} columns whose story has "
+                f"{_BIGTOM_SENTENCES} sentences."
+            )
+        for row in found:
+            _check_no_key(row["choices"], where)
+            yield where, list(row.items())
+
+
+def _bigtom_rows(cells: list[str]) -> list[dict[str, Any]]:
+    """One for a row of a condition, two for a template of bigtom.csv, and otherwise none."""
+    cells, names = [cell.strip() for cell in cells], (*REQUIRED, "choices")
+    if len(cells) >= 4 and all(cells[:4]) and cells[1].endswith("?"):
+        return [dict(zip(names, (*cells[:3], list(filter(None, cells[2:]))), strict=True))]
+    if len(cells) < _BIGTOM_COLUMNS - 2 or not cells[5].endswith("?"):
+        return []
+    if len(told := re.split(r"(?<=\.)\s+", cells[0])) != _BIGTOM_SENTENCES:
+        return []
+    situation = " ".join(told[:3] + told[4:])  # the fourth states the first belief
+    seen, unseen = (f"{situation} {percept}" for percept in cells[1:3])
+    return [
+        dict(zip(names, (story, cells[5], right, [right, wrong]), strict=True))
+        | {"type": kind, "counterfactual": other, "counterfactual_answer": wrong}
+        for story, other, right, wrong, kind in (
+            (seen, unseen, cells[8], cells[11], "true belief"),
+            (unseen, seen, cells[11], cells[8], "false belief"),
+        )
+    ]
+
+
+def _check_no_key(choices: list[str], where: str) -> None:
+    """Refuse a cell that may say which choice is right, as BigToM's first always is."""
+    for number, cell in enumerate(choices):
+        is_label = number >= 2 and len(cell) == 1 and max(map(len, choices)) > 2
+        if is_label or cell in choices[:number]:
+            raise TomutilsError(
+                f"{where}: {cell!r} may be a choice, or say which is right. Add a header, such "
+                "as story, question, option_a, option_b, answer."
+            )
+
+
+def _in_our_columns(pairs: list[tuple[Any, Any]], where: str) -> Iterator[tuple[Any, Any]]:
+    """A story may be a list of sentences, and an answer a list of one text."""
+    for given, cell in pairs:
+        name = "answer" if key(given) == _TOMBENCH_ANSWER else given
+        parts = list_in(cell) if key(name) in ("story", "counterfactual", "answer") else None
+        if not (parts and all(isinstance(part, str) for part in parts)):
+            yield name, cell
+        elif key(name) == "answer":
+            yield name, parts
+        else:
+            yield name, "\n".join(text_of(part, name, where) for part in parts)
+
+
+def _story(row: Row, pairs: list[tuple[Any, Any]], where: str) -> TextStory:
+    is_hi_tom = any(key(name) == key("question_order") for name, _ in pairs)
+
+    def tidy(text: str) -> str:
+        return " ".join((_unjoined(text) if is_hi_tom else text).split())
+
+    choices, answer = choices_of(pairs, " ".join(row.answer.split()), where)
+    unread = [name for name, _ in pairs if key(name) not in ["", *map(key, Row.model_fields)]]
+    if not choices and is_letter(answer) and unread:
+        raise TomutilsError(
+            f"{where}: the answer {answer!r} is a letter, but there are no choices. Give them in "
+            "a column 'choices', or in 'option_a', 'option_b' and so on."
+        )
+    spans: dict[str, Any] = {}
+    for name, text in _span_cells(pairs, where).items():
+        sides = tuple(map(tidy, re.split("->|→", text)))
+        spans[name] = sides if sides[1:] else sides[0]
+    order = row.question_order and f"order {row.question_order.removesuffix('.0')}"
+    try:
+        return TextStory(
+            tidy(_unnumbered(row.story)),
+            tidy(row.question),
+            tidy(answer),
+            tuple(map(tidy, choices)),
+            type=row.type or order,
+            counterfactual=tidy(_unnumbered(row.counterfactual)),
+            counterfactual_question=tidy(row.counterfactual_question),
+            counterfactual_answer=tidy(row.counterfactual_answer),
+            spans=spans,
+        )
+    except TomutilsError as error:
+        raise TomutilsError(f"{where}: {error}") from None
+
+
+def _span_cells(pairs: list[tuple[Any, Any]], where: str) -> dict[str, str]:
+    found = ((_SPAN_COLUMN.fullmatch(str(column)), column, cell) for column, cell in pairs)
+    texts = ((own[1].casefold(), text_of(cell, name, where)) for own, name, cell in found if own)
+    return unique(((name, text) for name, text in texts if text not in MISSING), where)
+
+
+def _unnumbered(story: str) -> str:
+    """The story without the numbers of its lines, if two or more count up from 1."""
+    lines, due = [], 1
+    for line in _lines(story):
+        if (found := _NUMBERED.fullmatch(line)) and int(found[1]) == due:
+            line, due = found[2], due + 1
+        lines.append(line)
+    return " ".join(lines) if due > 2 else story
+
+
+def _unjoined(text: str) -> str:
+    """ToMi and Hi-ToM write green_box for "green box"."""
+    return _JOINED_NAME.sub(lambda found: found[0].replace("_", " "), text)

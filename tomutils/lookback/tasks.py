@@ -1,0 +1,102 @@
+"""Where an experiment's stories come from, and how a model's answer to one is read."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tomutils.lookback.spans import Askable
+from tomutils.lookback.stories import Question, Story, draw_story
+
+if TYPE_CHECKING:
+    from tomutils.engine import Scores
+    from tomutils.lookback.subjects import Subject
+
+
+class Task(Protocol):
+    @property
+    def epochs(self) -> int:
+        """Passes over the training pairs when learning a mask."""
+
+    def prompted(self, subject: "Subject") -> "Subject":
+        """The subject with this task's instruction."""
+
+    def draws(self, subject: "Subject", stream: str, seed: int) -> Iterator[Any]:
+        """Raw material for pairs. `stream` is "test" or "train"."""
+
+    def corpus(self, n: int, seed: int) -> Sequence[Askable]:
+        """Prompts whose residuals give the singular vectors."""
+
+    def said(self, scores: "Scores") -> str:
+        """The model's answer."""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Two stories with no entity in common, and two different places i and j in a story."""
+
+    story: Story
+    other: Story
+    i: int
+    j: int
+
+    def swapped(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        """`words` with places i and j exchanged: reversed, if there are two."""
+        order = {self.i: self.j, self.j: self.i}
+        return tuple(words[order.get(k, k)] for k in range(len(words)))
+
+
+def rev(d: Draw, states: tuple[str, ...] | None = None) -> Question:
+    """The paper's usual counterfactual: the same people and containers in the other order, with
+    fresh drinks. It asks about character i and container i, who now stand in place j."""
+    people, containers = d.swapped(d.story.characters), d.swapped(d.story.containers)
+    return Story(people, containers, states or d.other.states).ask(d.j, d.j)
+
+
+def same_order(d: Draw) -> Question:
+    """The control for `rev`: fresh drinks too, but everybody stays in place."""
+    return replace(d.story, states=d.other.states).ask(d.i, d.i)
+
+
+def seen(story: Story, visibility: str) -> Question:
+    """`story` with visibility sentences, asking the first character about the second container."""
+    return replace(story, visibility=visibility).ask(0, 1)
+
+
+@dataclass(frozen=True)
+class CausalToM:
+    """Generated stories about `size` characters, from one split of the word lists."""
+
+    size: int = 2
+    split: str = "test"
+    epochs = 1
+
+    def prompted(self, subject: "Subject") -> "Subject":
+        return subject
+
+    def draws(self, subject: "Subject", stream: str, seed: int) -> Iterator[Draw]:
+        rng = random.Random(f"{stream} {seed}")
+        while True:
+            story = draw_story(rng, split=self.split, size=self.size)
+            other = draw_story(rng, split=self.split, size=self.size, unlike=story)
+            yield Draw(story, other, *rng.sample(range(self.size), 2))
+
+    def corpus(self, n: int, seed: int) -> Sequence[Askable]:
+        return self.questions(n, ["one-way"], f"basis {seed}")
+
+    def questions(self, n: int, visibilities: list[str], seed: str) -> list[Question]:
+        """One question a story, with visibility, character and container drawn uniformly."""
+        rng = random.Random(seed)
+        return [
+            draw_story(rng, rng.choice(visibilities), split=self.split, size=self.size).ask(
+                rng.randrange(self.size), rng.randrange(self.size)
+            )
+            for _ in range(n)
+        ]
+
+    def said(self, scores: "Scores") -> str:
+        """The option that greedy decoding spells out in full, or else the top token.
+
+        For answers of one token this is the paper's rule: the top token, stripped and lower-cased.
+        """
+        return max(scores.greedy, key=len, default=scores.top_token.strip().lower())

@@ -1,0 +1,52 @@
+from . import (
+    calibration,
+    controls,
+    cost,
+    distilled,
+    figures,
+    gains,
+    locations,
+    metrics,
+    risk,
+    shortcuts,
+    sites,
+    stress,
+    tables,
+    verdicts,
+)
+from .fitting import fit_predictor
+from .labels import HEADLINE, SIMULATION
+from .portable import ErrorPredictor, load_predictor
+from .settings import Settings
+from .study import Study
+from .task import ID, Item, Parsed, Task
+from .tasks.pricetag import causal_model
+
+__all__ = [
+    "HEADLINE",
+    "ID",
+    "SIMULATION",
+    "ErrorPredictor",
+    "Item",
+    "Parsed",
+    "Settings",
+    "Study",
+    "Task",
+    "calibration",
+    "causal_model",
+    "controls",
+    "cost",
+    "distilled",
+    "figures",
+    "fit_predictor",
+    "gains",
+    "load_predictor",
+    "locations",
+    "metrics",
+    "risk",
+    "shortcuts",
+    "sites",
+    "stress",
+    "tables",
+    "verdicts",
+]

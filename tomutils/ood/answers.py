@@ -1,0 +1,155 @@
+"""What a model answers, with the activations and probabilities that the predictors read."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.stats import binomtest
+
+from tomutils import engine
+from tomutils.engine import LanguageModel, Prompt, Trace
+from tomutils.errors import TomutilsError
+from tomutils.ood.task import TOKENS, Item, Parsed, Task
+from tomutils.report.verdicts import degenerate
+from tomutils.storage.fields import as_text, shown
+
+TEMPERATURES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.0, 4.5)  # the authors' sweep
+ROUND = 30  # prompts answered before the errors are counted again
+END_OF_LINE = r"\S.*\n"
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model on a task, the name that tables give it, and the layers that are stored."""
+
+    task: Task
+    model: LanguageModel
+    label: str
+    layers: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """A greedy reply. Only `correct` reads the gold answer."""
+
+    item: Item
+    prompt: Prompt
+    positions: dict[str, int]
+    layers: tuple[int, ...]
+    trace: Trace
+    parsed: Parsed | None
+
+    @property
+    def value(self) -> str:
+        if self.parsed is None:
+            raise TomutilsError(f"The reply {self.trace.text!r} is unparsable, so it has no value.")
+        return self.parsed.value
+
+    @property
+    def correct(self) -> bool:
+        return self.parsed is not None and as_text(self.parsed.value) == self.item.gold
+
+    @property
+    def terms(self) -> list:
+        """What determines its residuals, beside the model."""
+        return [self.prompt.ids, self.positions, self.layers]
+
+    def residual(self, token: str, layer: int) -> torch.Tensor:
+        return self.trace.residuals[self.layers.index(layer), TOKENS.index(token)].float()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The answers to some prompts, and how many prompts were passed over."""
+
+    answers: list[Answer]
+    no_gold: int = 0
+    too_long: int = 0
+
+    @property
+    def parsed(self) -> list[Answer]:
+        return [answer for answer in self.answers if answer.parsed]
+
+    @property
+    def verified(self) -> list[Answer]:
+        return [answer for answer in self.answers if answer.correct]
+
+    @property
+    def wrong(self) -> list[Answer]:
+        return [answer for answer in self.parsed if not answer.correct]
+
+    @property
+    def chance(self) -> float:
+        """The accuracy that these same replies would have if they were shuffled."""
+        said = Counter(as_text(answer.value) for answer in self.parsed)
+        hits = sum(said[str(answer.item.gold)] for answer in self.answers)
+        return hits / max(len(self.answers), 1) ** 2
+
+    @property
+    def beats_chance(self) -> bool:
+        hits, n = len(self.verified), len(self.answers)
+        return hits > 0 and binomtest(hits, n, self.chance, alternative="greater").pvalue < 0.05
+
+    def fault(self, arm: str) -> str:
+        """Why these replies are degenerate, if they are."""
+        said = [answer.parsed and answer.value for answer in self.answers]
+        return degenerate(arm, said, [answer.item.gold for answer in self.answers])
+
+
+def ask(subject: Subject, items: Sequence[Item]) -> list[Answer]:
+    """A prompt that is too long for the model is refused."""
+    task, model = subject.task, subject.model
+    if isinstance(items, Item) or not all(isinstance(item, Item) for item in items):
+        raise TomutilsError(f"Give a list of Items, such as [Item('2+2=')], not {shown(items)}.")
+    prompts = [item.encode(model) for item in items]
+    positions = [item.positions(prompt) for item, prompt in zip(items, prompts, strict=True)]
+    traces = engine.trace(
+        model,
+        prompts,
+        layers=subject.layers,
+        positions=positions,
+        temperatures=TEMPERATURES,
+        max_new_tokens=task.max_new_tokens,
+        until=END_OF_LINE,
+    )
+    return [
+        Answer(
+            item,
+            prompt,
+            dict(zip(TOKENS, at, strict=True)),
+            subject.layers,
+            trace,
+            task.read(item, trace.text),
+        )
+        for item, prompt, at, trace in zip(items, prompts, positions, traces, strict=True)
+    ]
+
+
+def sample(subject: Subject, items: Sequence[Item], n: int, enough: int = 0) -> Sample:
+    """The answers to the first `n` items that have a gold answer and fit in the model's context.
+
+    It stops sooner if it has `enough` right answers and as many wrong ones.
+    """
+    limit = getattr(subject.model.config, "max_position_embeddings", None) or math.inf
+    answers, waiting, no_gold, too_long = list[Answer](), list[Item](), 0, 0
+    for item in items:
+        if enough and len(waiting) == ROUND:
+            answers, waiting = answers + ask(subject, waiting), []
+            if min(len(Sample(answers).verified), len(Sample(answers).wrong)) >= enough:
+                break
+        if len(answers) + len(waiting) == n:
+            break
+        if item.gold is None:
+            no_gold += 1
+        elif len(item.encode(subject.model).ids) + subject.task.max_new_tokens > limit:
+            too_long += 1
+        else:
+            waiting.append(item)
+    return Sample(answers + ask(subject, waiting), no_gold, too_long)
+
+
+def residuals_at(answers: Sequence[Answer], token: str, layer: int) -> np.ndarray:
+    return torch.stack([answer.residual(token, layer) for answer in answers]).numpy()

@@ -1,0 +1,244 @@
+"""One model on one task: answer, localise the variable, fit the predictors, and score them."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import pandas as pd
+
+from tomutils import engine
+from tomutils.errors import TomutilsError
+from tomutils.ood.answers import Answer, Sample, Subject, sample
+from tomutils.ood.interchange import (
+    Alignment,
+    Site,
+    Swap,
+    align,
+    changing_swaps,
+    spread,
+    unchanged,
+)
+from tomutils.ood.labels import AT_ANSWER, SIMULATION
+from tomutils.ood.metrics import FEWEST
+from tomutils.ood.predictors import Predictor
+from tomutils.ood.settings import Settings
+from tomutils.ood.task import ID, Item
+from tomutils.report.stats import share
+
+FOLDS = 3
+NEARLY = 0.8  # of the best IIA, for a layer to count as holding the variable already
+TRAIN, VALIDATION = "train", "validation"
+
+
+@dataclass(eq=False)
+class Case:
+    """Each stage runs when it is first needed. Only in-distribution prompts inform a choice."""
+
+    subject: Subject
+    settings: Settings
+    most_prompts: int | None = None  # of each set, for a costly model
+    _samples: dict[str, Sample] = field(default_factory=dict)
+    _scored: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    def sample(self, name: str) -> Sample:
+        """The answers to "train", to "validation", or to the test prompts of a setting."""
+        if name not in self._samples:
+            setting, split = (ID, name) if name in (TRAIN, VALIDATION) else (name, "test")
+            items = self.subject.task.drawn(setting, split, self.settings.seed)
+            part = {VALIDATION: 0.25, TRAIN: 0.5, ID: 0.5}.get(name, 1)
+            self._samples[name] = self.answer(items, getattr(self.settings, f"n_{split}"), part)
+        return self._samples[name]
+
+    def answer(self, items: list[Item], n: int, part: float = 1) -> Sample:
+        """Up to `n` prompts, or as many as give this `part` of the setting `n_errors`."""
+        enough = math.ceil(part * self.settings.n_errors)
+        return sample(self.subject, items, min(n, self.most_prompts or n), enough)
+
+    @cached_property
+    def problem(self) -> str:
+        """Why nothing can be fitted, or "" if it can."""
+        validation = self.sample(VALIDATION)
+        if not validation.beats_chance:
+            return f"at chance ({len(validation.verified)} of {len(validation.answers)} right)"
+        for answers in (validation, *map(self._training, range(FOLDS))):
+            if len({answer.value for answer in answers.verified}) < 2:
+                return "its right answers are too few, or all alike"
+        return ""
+
+    def validation_swaps(self, alignment: Alignment) -> list[Swap]:
+        sources = self.sample(VALIDATION).verified
+        bases = spread(sources, self.settings.n_bases)
+        return changing_swaps(bases, sources, self.settings.n_swaps, alignment.relabel)
+
+    def iia(self, alignment: Alignment) -> dict[str, float]:
+        """IIA on validation prompts, with `low`, `high` and `n`."""
+        return share(alignment.hits(self.validation_swaps(alignment))).named("iia")
+
+    def holding(self) -> AbstractContextManager[None]:
+        """Keep the verified prompts' activations for as long as subspaces are being trained."""
+        bases = spread(self.sample(VALIDATION).verified, self.settings.n_bases)
+        answers = [*bases, *self._paired(None)]
+        return engine.holding(self.subject.model, [answer.prompt for answer in answers])
+
+    def align(
+        self,
+        site: Site,
+        fold: int | None = None,
+        relabel: Callable[[str], str] = unchanged,
+        shipped: bool = False,
+    ) -> Alignment:
+        """A fold's subspace; or, with no fold, a brief try on all training prompts."""
+        s, verified = self.settings, self._paired(fold)
+        steps, seed = s.search_steps if fold is None else s.das_steps, FOLDS * s.seed + (fold or 0)
+        return align(
+            self.subject,
+            site,
+            verified,
+            steps=steps,
+            rate=s.das_rate,
+            seed=seed,
+            relabel=relabel,
+            shipped=shipped,
+        )
+
+    @cached_property
+    def tries(self) -> dict[Site, tuple[Alignment, dict[str, float]]]:
+        """Every token and layer at a middle dimension, then every dimension at the best of them."""
+        if self.problem:
+            raise TomutilsError(
+                f"{self.subject.label} on {self.subject.task.name}: {self.problem}."
+            )
+        found: dict[Site, tuple[Alignment, dict[str, float]]] = {}
+
+        def attempt(site: Site) -> None:
+            if site not in found:
+                found[site] = (alignment := self.align(site)), self.iia(alignment)
+
+        with self.holding():
+            for token in self.subject.task.tokens:
+                for layer in self.subject.layers:
+                    attempt(Site(token, layer, self._dimensions[0]))
+            place = best_site({site: iia["iia"] for site, (_, iia) in found.items()})
+            for dimension in self._dimensions:
+                attempt(replace(place, dimension=dimension))
+        return found
+
+    @cached_property
+    def site(self) -> Site:
+        """Of the dimensions tried at the chosen token and layer, the best or else the smallest."""
+        iias = {site: iia["iia"] for site, (_, iia) in self.tries.items()}
+        place = best_site({s: iia for s, iia in iias.items() if s.dimension == self._dimensions[0]})
+        there = [replace(place, dimension=dimension) for dimension in sorted(self._dimensions)]
+        return max(there, key=iias.__getitem__)
+
+    @property
+    def _dimensions(self) -> list[int]:
+        """Those to try, with a middle one first."""
+        half = self.subject.model.config.hidden_size // 2  # the rest is the background
+        found = sorted({min(dimension, half) for dimension in self.settings.dimensions})
+        return [found.pop(len(found) // 2), *found]
+
+    @cached_property
+    def alignments(self) -> list[Alignment]:
+        """One for each fold."""
+        with self.holding():
+            return [self.align(self.site, fold, shipped=fold == 0) for fold in range(FOLDS)]
+
+    @cached_property
+    def at_answer(self) -> Alignment:
+        """A control: the subspace at the last token of the highest layer, where the answer is."""
+        site = replace(self.site, token="last", layer=self.subject.layers[-1])
+        with self.holding():
+            return self.align(site, 0)
+
+    @cached_property
+    def predictors(self) -> list[Predictor]:
+        return [self.predictor(fold, alignment) for fold, alignment in enumerate(self.alignments)]
+
+    def predictor(self, fold: int, alignment: Alignment | None) -> Predictor:
+        validation = self.sample(VALIDATION)
+        train, model = self._training(fold), self.subject.model
+        return Predictor(train, validation, alignment, self.settings.n_bases, model)
+
+    def balanced(self, answers: Sample) -> list[list[Answer]]:
+        """For each fold, as many wrong answers as right ones; nothing if either are too few."""
+        right, wrong = answers.verified, answers.wrong
+        n = min(len(right) // FOLDS, len(wrong) // FOLDS, self.settings.n_scored)
+        if n < FEWEST:
+            return []
+        return [right[fold::FOLDS][:n] + wrong[fold::FOLDS][:n] for fold in range(FOLDS)]
+
+    def score(
+        self, answers: Sample, predictors: list[Predictor], methods: tuple[str, ...] = ()
+    ) -> pd.DataFrame:
+        """A row for each balanced answer. `weight` restores the natural rate of errors."""
+        share, folds = len(answers.verified) / max(len(answers.parsed), 1), []
+        parts = list(zip(self.balanced(answers), predictors, strict=False))
+        bases = [base.prompt for _, own in parts if own.alignment for base in own.bases]
+        with engine.holding(self.subject.model, bases):
+            scores = [predictor.scores(part, methods) for part, predictor in parts]
+        for fold, (part, _) in enumerate(parts):
+            rows = [
+                {
+                    "fold": fold,
+                    "prompt": a.item.text,
+                    "reply": a.trace.text,
+                    "value": a.value,
+                    "gold": a.item.gold,
+                    "correct": a.correct,
+                    "weight": share if a.correct else 1 - share,
+                }
+                for a in part
+            ]
+            folds.append(pd.DataFrame(rows).join(scores[fold]))
+        return pd.concat(folds, ignore_index=True) if folds else pd.DataFrame()
+
+    def scored(self, name: str) -> pd.DataFrame:
+        """Every method's scores on a setting. Empty if the case or the setting cannot be scored."""
+        if name not in self._scored:
+            self._scored[name] = pd.DataFrame() if self.why_unscored(name) else self._all(name)
+        return self._scored[name]
+
+    def _all(self, name: str) -> pd.DataFrame:
+        answers, own = self.sample(name), self.predictors
+        controls = [self.predictor(fold, self.at_answer) for fold in range(FOLDS)]
+        with engine.holding(self.subject.model, [base.prompt for p in own for base in p.bases]):
+            control = self.score(answers, controls, (SIMULATION,))[SIMULATION]
+            return self.score(answers, own).assign(**{AT_ANSWER: control})
+
+    def fault(self, name: str) -> str:
+        """Why a setting's replies are degenerate, if they are."""
+        return self.sample(name).fault(f"{self.subject.task.name}, {name}")
+
+    def why_unscored(self, name: str) -> str:
+        if self.problem:
+            return f"inconclusive: {self.problem}"
+        answers = self.sample(name)
+        if self.balanced(answers):
+            return ""
+        return f"inconclusive: {len(answers.verified)} right and {len(answers.wrong)} wrong answers"
+
+    def _paired(self, fold: int | None) -> list[Answer]:
+        """The verified prompts that DAS draws its pairs from."""
+        verified = self.sample(TRAIN).verified[: max(self.settings.das_prompts, 2 * FOLDS)]
+        own = verified if fold is None else self._training(fold).verified
+        return [answer for answer in verified if answer in own]
+
+    def _training(self, fold: int) -> Sample:
+        answers = self.sample(TRAIN).answers
+        return Sample([answer for i, answer in enumerate(answers) if i % FOLDS != fold])
+
+
+def best_site(iias: dict[Site, float]) -> Site:
+    """The highest IIA, with ties going to the earlier layer.
+
+    At the last token IIA stays high once the answer itself is there, so the variable behind the
+    answer is sought at the first layer that does nearly as well.
+    """
+    best = max(iias, key=lambda site: (iias[site], -site.layer))
+    if best.token != "last":
+        return best
+    near = [site for site in iias if site.token == "last" and iias[site] >= NEARLY * iias[best]]
+    return min(near, key=lambda site: site.layer)

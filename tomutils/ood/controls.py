@@ -1,0 +1,148 @@
+"""Simulation with other subspaces: look-alikes of the learnt one, and a wrong causal model."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from tomutils.engine.measuring import measured
+from tomutils.engine.stored import replay_of
+from tomutils.ood import tables, verdicts
+from tomutils.ood.answers import Answer
+from tomutils.ood.case import VALIDATION, Case
+from tomutils.ood.interchange import Alignment
+from tomutils.ood.labels import SIMULATION
+from tomutils.ood.metrics import resampled_auc
+from tomutils.ood.predictors import STRENGTHS, logistic
+from tomutils.ood.task import ID
+from tomutils.report.findings import Finding
+from tomutils.report.stats import interval
+
+__all__ = [
+    "decodable_subspace",
+    "finding",
+    "random_subspace",
+    "simulation_auc",
+    "summary",
+    "table",
+    "wrong_model",
+]
+
+
+def simulation_auc(case: Case, alignment: Alignment, settings: Sequence[str]) -> dict[str, object]:
+    """The mean AUC over `settings` with `alignment`, on the first `control_folds` folds."""
+    if not settings:
+        return {"n": 0, "problem": "inconclusive: too few errors"}
+    predictors = [case.predictor(0, alignment)] * case.settings.control_folds
+    sets = [case.score(case.sample(setting), predictors, (SIMULATION,)) for setting in settings]
+    draws = pd.concat([resampled_auc(scored, [SIMULATION]) for scored in sets], axis=1)
+    auc, low, high = interval(draws.mean(axis=1))
+    return {"auc": auc, "low": low, "high": high, "n": sum(map(len, sets))}
+
+
+def iia_columns(iia: dict[str, float]) -> dict[str, float]:
+    return {name if name == "iia" else f"iia_{name}": value for name, value in iia.items()}
+
+
+def random_subspace(case: Case) -> Alignment:
+    learnt, seed = case.alignments[0], case.settings.seed
+
+    def basis() -> torch.Tensor:
+        noise = torch.randn(learnt.basis.shape, generator=torch.Generator().manual_seed(seed))
+        return torch.linalg.qr(noise.T).Q.T
+
+    return learnt.moved(["random", seed], basis)
+
+
+def decodable_subspace(case: Case) -> Alignment:
+    """The directions outside Q that best decode the variable, filled up with random ones."""
+    learnt, verified = case.alignments[0], case.predictors[0].train.verified
+    filling, k = random_subspace(case).basis, len(learnt.basis)
+
+    def basis() -> torch.Tensor:
+        decoder = logistic(learnt.outside(verified), [a.value for a in verified], STRENGTHS[0])
+        directions = torch.linalg.svd(torch.tensor(decoder.coef_).float(), full_matrices=False).Vh
+        wanted = torch.cat([directions, filling])[:k]
+        return torch.linalg.qr(torch.cat([learnt.basis, wanted]).T).Q.T[k:]
+
+    return learnt.moved(["decodable", filling, _lessons(verified)], basis)
+
+
+def _lessons(answers: Sequence[Answer]) -> list:
+    return [STRENGTHS[0], [(answer.terms, answer.value) for answer in answers]]
+
+
+def next_value(values: Sequence[str]) -> Callable[[str], str]:
+    """The alphabetically next of `values`, going round at the end."""
+    ordered = sorted(set(values))
+    return lambda value: ordered[bisect_right(ordered, value) % len(ordered)]
+
+
+def wrong_model(case: Case) -> Alignment:
+    """DAS, trained and scored as if each swap should give the next value."""
+    relabel = next_value([answer.value for answer in case.predictors[0].train.verified])
+    return case.align(case.site, 0, relabel=relabel)
+
+
+def decodability(case: Case, alignment: Alignment) -> float:
+    """How often a linear classifier on the subspace names the value of a verified prompt."""
+    train, test = case.predictors[0].train.verified, case.sample(VALIDATION).verified
+    model, site = case.subject.model, [alignment.basis, vars(alignment.site)]
+
+    def decode(answers: list[Answer]) -> list[str]:
+        decoder = logistic(alignment.inside(train), [a.value for a in train], STRENGTHS[0])
+        return decoder.predict(alignment.inside(answers)).tolist()
+
+    said = measured(
+        replay_of(model),
+        "decoded",
+        test,
+        decode,
+        common=[model, site, _lessons(train)],
+        own=lambda answer: answer.terms,
+        check="retrained",
+    )
+    return float(np.mean([value == a.value for value, a in zip(said, test, strict=True)]))
+
+
+def table(cases: Sequence[Case], subspaces: dict[str, Callable[[Case], Alignment]]) -> pd.DataFrame:
+    """For each subspace: can the value be decoded, is it used, and does simulation find errors?"""
+    rows = []
+    for case in cases:
+        if case.problem:
+            rows.append(tables.named(case, ID) | {"n": 0, "problem": case.problem})
+            continue
+        with case.holding():
+            for name, make in subspaces.items():
+                alignment = make(case)
+                iia = iia_columns(case.iia(alignment))
+                facts = {"subspace": name, "decodability": decodability(case, alignment), **iia}
+                for shifted, label in ((False, ID), (True, "mean over shifts")):
+                    settings = [setting for _, setting in tables.scorable([case], shifted=shifted)]
+                    auc = simulation_auc(case, alignment, settings)
+                    rows.append(tables.named(case, label) | facts | auc)
+    columns = "task subject subspace decodability iia iia_low iia_high iia_n setting auc low high n"
+    return pd.DataFrame(rows, columns=[*columns.split(), "problem"])
+
+
+def summary(found: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for (task, name), results in found.groupby(["task", "subspace"], sort=False):
+        first = results.iloc[0]
+        row = {"task": task, "subspace": name, "decoded": f"{first.decodability:.2f}"}
+        aucs = {f"AUC, {r.setting}": tables.with_interval(r) for _, r in results.iterrows()}
+        rows.append(row | {"used (IIA)": f"{first.iia:.2f}"} | aucs)
+    return pd.DataFrame(rows) if rows else found[["task", "subject", "problem"]]
+
+
+def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
+    shifted = found[(found.setting != ID) & (found.n > 0)]
+    means = shifted.groupby("subspace", sort=False)[["decodability", "iia", "auc"]].mean()
+    value = "mean decodability, IIA and AUC under shift: " + "; ".join(
+        f"{name} {row.decodability:.2f}, {row.iia:.2f}, {row.auc:.2f}"
+        for name, row in means.iterrows()
+    )
+    note = "These are means over the tasks, each on its first fold."
+    return verdicts.measured(value, shifted.groupby("task").n.first().sum(), cases, note)

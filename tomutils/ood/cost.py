@@ -1,0 +1,98 @@
+"""What each method needs, and how long it takes."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import pandas as pd
+
+from tomutils import engine
+from tomutils.engine import LanguageModel
+from tomutils.engine.measuring import measured_once
+from tomutils.engine.stored import replay_of
+from tomutils.ood import verdicts
+from tomutils.ood.answers import ask
+from tomutils.ood.case import TRAIN, VALIDATION, Case
+from tomutils.ood.labels import CONFIDENCE, HEADLINE, PROBE, SIMULATION, VALUE_PROBE
+from tomutils.report.findings import Finding
+
+__all__ = ["finding", "table"]
+
+N_TIMED = 16  # prompts
+ANSWERING = "answering alone"
+NEEDS = {
+    ANSWERING: "",
+    CONFIDENCE: "logits; right and wrong answers only to tune T",
+    PROBE: "activations; right and wrong answers",
+    SIMULATION: "a causal model, gradients and patching; right answers",
+    VALUE_PROBE: "a causal model and gradients; right answers",
+}
+
+
+def table(cases: Sequence[Case]) -> pd.DataFrame:
+    """Fitting counts the site search and one fold. Scoring is beyond the cost of answering."""
+    rows = [row for case in cases if not case.problem for row in _timings(case)]
+    columns = ["task", "subject", "method", "needs", "seconds_to_fit", "ms_per_prompt", "n"]
+    return (
+        pd.DataFrame(rows, columns=columns) if rows else pd.DataFrame([{"n": 0}], columns=columns)
+    )
+
+
+def _timings(case: Case) -> list[list[object]]:
+    """Stored times are those of the machine that made the stored measurements."""
+    model, basis = case.subject.model, case.alignments[0].basis
+    residuals = [
+        a.trace.residuals for name in (TRAIN, VALIDATION) for a in case.sample(name).parsed
+    ]
+    request = [model, case.subject.label, basis, residuals, case.settings.n_bases, N_TIMED, NEEDS]
+    return measured_once(replay_of(model), "time", request, lambda: _timed(case), "never")
+
+
+def _timed(case: Case) -> list[list[object]]:
+    subject, alignment = case.subject, case.alignments[0]
+    answers, predictor = case.sample(VALIDATION).parsed[:N_TIMED], case.predictor(0, alignment)
+    das = alignment.seconds + sum(tried.seconds for tried, _ in case.tries.values())
+    bases = [base.prompt for base in predictor.bases]
+    with uncached(subject.model):
+        seconds = {ANSWERING: (0.0, seconds_of(ask, subject, [answer.item for answer in answers]))}
+        with engine.holding(subject.model, bases):
+            # The bases run once, however many prompts follow.
+            before = {
+                VALUE_PROBE: das,
+                SIMULATION: das + seconds_of(engine.logits, subject.model, bases),
+            }
+            for method in HEADLINE:
+                fitting = before.get(method, 0) + seconds_of(predictor.scorer, method)
+                seconds[method] = fitting, seconds_of(predictor.scores, answers, [method])
+    if predictor.scores(answers, [PROBE])[PROBE].isna().any():  # it had no errors to learn from
+        del seconds[PROBE]
+    names, n = (subject.task.name, subject.label), len(answers)
+    return [
+        [*names, method, NEEDS[method], round(fitting), round(1000 * scoring / n, 1), n]
+        for method, (fitting, scoring) in seconds.items()
+    ]
+
+
+def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
+    if not found.n.any():
+        return verdicts.too_few(cases)
+    each = found.pivot(index="task", columns="method", values="ms_per_prompt")
+    times = each[SIMULATION] / each[ANSWERING]
+    value = f"simulation adds {times.min():.2f} to {times.max():.2f} times the cost of answering"
+    note = "Times depend on the machine and on its load."
+    return verdicts.measured(value, found[found.method == ANSWERING].n.sum(), cases, note)
+
+
+def seconds_of(function: Callable[..., object], *args: object) -> float:
+    started = time.perf_counter()
+    function(*args)
+    return time.perf_counter() - started
+
+
+@contextmanager
+def uncached(model: LanguageModel) -> Iterator[None]:
+    before, model.use_cache = model.use_cache, False
+    try:
+        yield
+    finally:
+        model.use_cache = before

@@ -1,1 +1,0 @@
-"""What a task is, and the paper's five."""

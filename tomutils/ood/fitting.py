@@ -1,0 +1,161 @@
+"""Fit an error predictor to a user's prompts and right answers."""
+
+import os
+import random
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from tomutils import engine
+from tomutils.engine import LanguageModel
+from tomutils.engine.readouts import layers_of
+from tomutils.errors import TomutilsError
+from tomutils.ood.answers import Answer, Sample, Subject, ask
+from tomutils.ood.das import n_tokens
+from tomutils.ood.interchange import Alignment, Site, align, changing_swaps, spread
+from tomutils.ood.metrics import FEWEST, auc
+from tomutils.ood.portable import ErrorPredictor, Fit, Reading, Texts, features
+from tomutils.ood.spelling import meaning, with_commas
+from tomutils.ood.task import Flag, Item, Pattern
+from tomutils.storage.fields import Count, Index, converted
+
+FEWEST_PROMPTS, MOST_PROMPTS = 40, 20_000
+DIMENSION, BASES, SWAPS, RATE = 64, 8, 64, 0.02
+DEPTHS = (0.6, 0.75, 0.9)  # where the variable is looked for
+SPARE_TOKENS = 12  # for a reply in which `pattern` finds the answer
+
+
+def fit_predictor(
+    model: LanguageModel | str | os.PathLike,
+    prompts: Iterable[str],
+    answers: Iterable[str],
+    *,
+    pattern: str | None = None,
+    chat: bool = False,
+    layers: int | Iterable[int] | None = None,
+    steps: int = 30,
+    seed: int = 0,
+) -> ErrorPredictor:
+    """Half of the prompts teach a subspace, and the rest calibrate its score.
+
+    The answer opens the reply, unless the regular expression `pattern` finds it.
+    """
+    gold = _by_prompt(prompts, answers)
+    pattern, chat = converted(Pattern, pattern, "pattern"), converted(Flag, chat, "chat")
+    steps, seed = converted(Count, steps, "steps"), converted(Index, seed, "seed")
+    model = model if isinstance(model, LanguageModel) else engine.load_model(model)
+    usual = sorted({min(int(depth * model.n_layers), model.n_layers - 2) for depth in DEPTHS})
+    known, lead = tuple(dict.fromkeys(gold.values())), engine.encode(model, next(iter(gold)))
+    longest = max(n_tokens(model, lead, form) for form in {*known, *map(with_commas, known)})
+    room = longest + 2 + SPARE_TOKENS * bool(pattern)
+    reading = Reading(known=known, pattern=pattern, chat=chat, max_new_tokens=room)
+    items = [Item(prompt, reading.spelt(answer), chat=chat) for prompt, answer in gold.items()]
+    random.Random(seed).shuffle(items)
+    depths = layers_of(model, usual if layers is None else layers)
+    subject = Subject(reading.task(items), model, model.name, tuple(depths))
+
+    said = list(map(_marked, ask(subject, items)))
+    teaching, held_out = Sample(said[::2]), Sample(said[1::2])
+    _check(model.name, teaching, held_out)
+    bases = spread(teaching.verified, BASES)
+    alignment = _aligned(subject, teaching.verified, steps, seed)
+    wrong = np.array([not answer.correct for answer in held_out.parsed])
+    coefficients, quality = _calibrated(features(alignment, bases, held_out.parsed), wrong)
+    fit = Fit(
+        model=_source(model),
+        revision=model.revision,
+        reading=reading,
+        site=alignment.site,
+        bases=[base.item.text for base in bases],
+        coefficients=coefficients,
+        quality=quality,
+    )
+    return ErrorPredictor(fit, alignment, bases)
+
+
+def _marked(answer: Answer) -> Answer:
+    """A right answer takes the model's spelling, which is what a swap should make it write."""
+    if answer.parsed and meaning(answer.value) == meaning(str(answer.item.gold)):
+        return replace(answer, item=replace(answer.item, gold=answer.value))
+    return answer
+
+
+def _source(model: LanguageModel) -> str:
+    folder = Path(model.outline._network.name_or_path or model.name)
+    return str(folder.resolve()) if folder.is_dir() else model.name
+
+
+def _by_prompt(prompts: Iterable[str], answers: Iterable[str]) -> dict[str, str]:
+    texts, golds = converted(Texts, prompts, "prompts"), converted(Texts, answers, "answers")
+    if len(texts) != len(golds):
+        raise TomutilsError(f"There are {len(texts)} prompts, but {len(golds)} answers.")
+    found: dict[str, str] = {}
+    for text, gold in zip(texts, map(str.strip, golds), strict=True):
+        if meaning(found.setdefault(text, gold)) != meaning(gold):
+            raise TomutilsError(f"{text[:60]!r} has two answers: {found[text]!r} and {gold!r}.")
+    if not FEWEST_PROMPTS <= len(found) <= MOST_PROMPTS:
+        raise TomutilsError(
+            f"Give {FEWEST_PROMPTS} to {MOST_PROMPTS:,} different prompts, not {len(found):,}."
+        )
+    return found
+
+
+def _check(name: str, teaching: Sample, held_out: Sample) -> None:
+    both = Sample(teaching.answers + held_out.answers)
+    tally = f"{name} answers {len(both.verified)} of {len(both.answers)} rightly"
+    is_varied = len({answer.value for answer in teaching.verified}) > 1
+    if not (both.beats_chance and is_varied) or len(held_out.verified) < FEWEST:
+        miss = next((answer for answer in both.answers if not answer.correct), both.answers[0])
+        ending = re.sub(r"\s+", " ", miss.item.text)[-60:]
+        raise TomutilsError(
+            f"{tally}, and those are too few or too much alike to learn from. To {ending!r} it "
+            f"replies {miss.trace.text!r}, and the answer is {miss.item.gold!r}. Put examples in "
+            "the prompts, use a larger model, or give a `pattern` that finds the answer."
+        )
+    if len(held_out.wrong) < FEWEST:
+        raise TomutilsError(
+            f"{tally}, which leaves {len(held_out.wrong)} errors in the half that calibrates. "
+            f"That needs {FEWEST}. Add more prompts, or harder ones."
+        )
+
+
+def _aligned(subject: Subject, verified: list[Answer], steps: int, seed: int) -> Alignment:
+    """A brief try at each layer, and then full training at the one with the highest IIA."""
+    site = Site("last", subject.layers[0], min(DIMENSION, subject.model.config.hidden_size // 2))
+    swaps = changing_swaps(spread(verified, BASES), verified, SWAPS)
+
+    def trained(layer: int, n: int) -> Alignment:
+        return align(subject, replace(site, layer=layer), verified, steps=n, rate=RATE, seed=seed)
+
+    with engine.holding(subject.model, [answer.prompt for answer in verified]):
+        layer, *others = subject.layers
+        if others:
+            layer = max(
+                subject.layers, key=lambda at: trained(at, 1 + steps // 5).hits(swaps).sum()
+            )
+        return trained(layer, steps)
+
+
+def _calibrated(seen: np.ndarray, wrong: np.ndarray) -> tuple[tuple, dict[str, float]]:
+    """A logistic regression's coefficients, and its cross-validated scores."""
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
+    folds = StratifiedKFold(FEWEST, shuffle=True, random_state=0)
+    p_error = cross_val_predict(pipeline, seen, wrong, cv=folds, method="predict_proba")[:, 1]
+    scaler, regression = pipeline.fit(seen, wrong)
+    slopes = regression.coef_[0] / scaler.scale_
+    quality = {
+        "n": len(wrong),
+        "error_rate": wrong.mean(),
+        "auc": auc(wrong, p_error),
+        "auc_of_confidence": auc(wrong, -seen[:, 0]),
+        "brier": np.mean((p_error - wrong) ** 2),
+        "brier_of_constant": wrong.var(),
+    }
+    return (regression.intercept_[0] - slopes @ scaler.mean_, *slopes), quality

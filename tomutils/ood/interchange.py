@@ -1,0 +1,149 @@
+"""Interchange interventions between answered prompts. No gold answer is read here."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+
+import numpy as np
+import torch
+
+from tomutils import engine
+from tomutils.engine.deferred import derived
+from tomutils.ood import das
+from tomutils.ood.answers import Answer, Subject, residuals_at
+
+Swap = tuple[Answer, Answer]  # base and source
+
+
+@dataclass(frozen=True)
+class Site:
+    token: str
+    layer: int
+    dimension: int
+
+
+def unchanged(value: str) -> str:
+    return value
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """The hypothesis that a subspace at a site holds the task's variable.
+
+    `relabel` gives the value that the hypothesis expects, from the one answered for the source.
+    """
+
+    subject: Subject
+    site: Site
+    basis: torch.Tensor  # Q, shaped (dimension, d_model)
+    relabel: Callable[[str], str] = unchanged
+    seconds: float = 0.0  # of training
+
+    @cached_property
+    def _subspace(self) -> engine.Subspace:
+        return engine.Subspace(self.basis)
+
+    def moved(self, recipe: object, basis: Callable[[], torch.Tensor]) -> "Alignment":
+        """With another basis of the same shape, which this one and `recipe` determine."""
+        return replace(self, basis=derived(self.basis, self.basis.shape, recipe, basis, False))
+
+    def residuals(self, answers: Sequence[Answer]) -> torch.Tensor:
+        return torch.from_numpy(residuals_at(answers, self.site.token, self.site.layer))
+
+    def inside(self, answers: Sequence[Answer]) -> np.ndarray:
+        """Qh."""
+        return (self.residuals(answers) @ self.basis.T).numpy()
+
+    def outside(self, answers: Sequence[Answer]) -> np.ndarray:
+        """h − QᵀQh."""
+        whole = self.residuals(answers)
+        return (whole - whole @ self.basis.T @ self.basis).numpy()
+
+    def label(self, base: Answer, source: Answer) -> str:
+        """y_cf, from the model's own answer to the source."""
+        return self.subject.task.output(base.item, self.relabel(source.value))
+
+    def run(self, base: Answer, source: Answer) -> engine.Run:
+        token, layer = self.site.token, self.site.layer
+        shape, compute = (
+            (1, 1, self.basis.shape[1]),
+            lambda: source.residual(token, layer)[None, None],
+        )
+        values = derived(source.trace.residuals, shape, [token, layer], compute)
+        patch = engine.Patch(layer, base.positions[token], values, subspace=self._subspace)
+        return engine.Run(base.prompt, [patch])
+
+    def replies(self, swaps: Sequence[Swap]) -> list[str]:
+        """y_inv."""
+        task, model = self.subject.task, self.subject.model
+        runs = [self.run(*swap) for swap in swaps]
+        with engine.holding(model, [base.prompt for base, _ in swaps]):
+            return engine.generate(
+                model, runs, max_new_tokens=task.max_new_tokens, until=task.until
+            )
+
+    def hits(self, swaps: Sequence[Swap]) -> np.ndarray:
+        """Whether τ(y_inv) equals τ(y_cf). An unparsable reply misses."""
+        found = []
+        for (base, source), reply in zip(swaps, self.replies(swaps), strict=True):
+            parsed = self.subject.task.parse(base.item, reply)
+            found.append(parsed is not None and parsed.value == self.relabel(source.value))
+        return np.array(found, dtype=bool)
+
+    def token_logp(self, swaps: Sequence[Swap]) -> np.ndarray:
+        """The mean log-probability of y_cf's tokens, with teacher forcing."""
+        model, labels = self.subject.model, [[self.label(*swap)] for swap in swaps]
+        runs, length = [self.run(*swap) for swap in swaps], cache(partial(das.n_tokens, model))
+        with engine.holding(model, [base.prompt for base, _ in swaps]):
+            scores = engine.score(model, runs, labels, label="Simulating")
+        return np.array(
+            [
+                scored.logp[label] / length(run.prompt, label)
+                for scored, run, (label,) in zip(scores, runs, labels, strict=True)
+            ]
+        )
+
+
+def align(
+    subject: Subject,
+    site: Site,
+    verified: Sequence[Answer],
+    *,
+    steps: int,
+    rate: float,
+    seed: int,
+    relabel: Callable[[str], str] = unchanged,
+    shipped: bool = False,
+) -> Alignment:
+    """Train Q on random pairs of `verified` prompts."""
+    rng, pairs = random.Random(f"pairs {seed}"), []
+    for _ in range(steps * das.BATCH):
+        base, source = rng.sample(verified, 2)
+        tokens = [(answer.prompt, answer.positions[site.token]) for answer in (base, source)]
+        label = subject.task.output(base.item, relabel(source.value))
+        pairs.append(das.Pair(tokens[0], tokens[1], label))
+    found = das.train(
+        subject.model, pairs, site.layer, site.dimension, rate=rate, seed=seed, shipped=shipped
+    )
+    return Alignment(subject, site, found.basis, relabel, found.seconds)
+
+
+def spread(answers: Sequence[Answer], k: int) -> list[Answer]:
+    """`k` answers that take the variable's values in turn, so that no value is favoured."""
+    groups: dict[str, list[Answer]] = {}
+    for answer in answers:
+        groups.setdefault(answer.value, []).append(answer)
+    turns = [(turn, answer) for group in groups.values() for turn, answer in enumerate(group)]
+    return [answer for _, answer in sorted(turns, key=lambda both: both[0])[:k]]
+
+
+def changing_swaps(
+    bases: Sequence[Answer],
+    sources: Sequence[Answer],
+    n: int,
+    relabel: Callable[[str], str] = unchanged,
+) -> list[Swap]:
+    """Up to `n` swaps that should change the answer. The others would inflate IIA."""
+    swaps = [(b, s) for b in bases for s in sources if b.value != relabel(s.value)]
+    return random.Random(0).sample(swaps, min(n, len(swaps)))

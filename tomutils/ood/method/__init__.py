@@ -1,1 +1,0 @@
-"""Find the causal variable, and predict errors from it."""

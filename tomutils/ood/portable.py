@@ -1,0 +1,175 @@
+"""An error predictor for plain strings, which can be saved."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from scipy.special import expit
+
+from tomutils.engine import LanguageModel, load_model
+from tomutils.errors import TomutilsError
+from tomutils.ood.answers import Answer, Subject, ask
+from tomutils.ood.interchange import Alignment, Site
+from tomutils.ood.predictors import confidence
+from tomutils.ood.spelling import FIRST_WORD, meaning
+from tomutils.ood.task import ID, Item, Parsed, Task
+from tomutils.storage.fields import ONE_OR_MORE, ORDERED, Name, converted, wanted
+from tomutils.storage.files import write_together
+
+FORMAT, KEY = 1, "tomutils error predictor"
+ALIKE = 0.98  # the cosine below which a residual is taken to be another model's
+Texts = Annotated[list[Name], ORDERED, ONE_OR_MORE, wanted("a list of texts")]
+
+
+class Reading(BaseModel, frozen=True):
+    """How a string is put to the model, and how the answer is found in its reply."""
+
+    known: tuple[str, ...]  # the right answers that were fitted on
+    pattern: str | None = None
+    chat: bool = False
+    max_new_tokens: int
+
+    @cached_property
+    def _spelling(self) -> dict[str, str]:
+        return {answer.casefold(): answer for answer in self.known}
+
+    @cached_property
+    def _by_meaning(self) -> dict[str, str]:
+        return {meaning(answer): answer for answer in self.known}
+
+    def spelt(self, answer: str) -> str:
+        """In the case of a known answer. A number stays as the model likes to write it."""
+        return self._spelling.get(answer.casefold(), answer)
+
+    def as_known(self, answer: str) -> str:
+        """The known answer that means the same, if there is one."""
+        return self._by_meaning.get(meaning(answer), answer)
+
+    def parse(self, item: Item, reply: str) -> Parsed | None:
+        start, end = self._matched(self.pattern, reply) if self.pattern else self._opening(reply)
+        said = reply[start:end].strip()
+        return Parsed(self.spelt(said), start, end) if said else None
+
+    def _matched(self, pattern: str, reply: str) -> tuple[int, int]:
+        found = re.search(pattern, reply)
+        return found.span(min(1, found.re.groups)) if found else (0, 0)
+
+    def _opening(self, reply: str) -> tuple[int, int]:
+        """The longest known answer that opens the reply, or else its first word or number."""
+        word = FIRST_WORD.search(reply)
+        start, end = word.span() if word else (len(reply), len(reply))
+        breaks = (found.start() for found in re.finditer(r"(?!\w|[.,]\d)", reply))
+        ends = [at for at in breaks if not start < at < end]
+        for first in range(start + 1):
+            for last in reversed(ends):
+                if last > first and meaning(reply[first:last]) in self._by_meaning:
+                    return first, last
+        return start, end
+
+    def task(self, items: Sequence[Item]) -> Task:
+        return Task("your prompts", {ID: items}, self.parse, max_new_tokens=self.max_new_tokens)
+
+
+class Fit(BaseModel):
+    """All that is saved beside the tensors."""
+
+    format: int = FORMAT
+    model: str
+    revision: str | None
+    reading: Reading
+    site: Site
+    bases: list[str]
+    coefficients: tuple[float, float, float]  # of 1 and the `features`, in the log-odds of error
+    quality: dict[str, float]
+
+
+def features(alignment: Alignment, bases: Sequence[Answer], answers: Sequence[Answer]) -> Any:
+    """The log of each answer's confidence, and of how well a swap carries it into the `bases`."""
+    carried = alignment.token_logp([(base, answer) for answer in answers for base in bases])
+    sure = np.log(confidence(answers, 1.0, answer_only=True))
+    return np.column_stack([sure, carried.reshape(len(answers), -1).mean(axis=1)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ErrorPredictor:
+    """Made by `fit_predictor` or `load_predictor`."""
+
+    _fit: Fit
+    _alignment: Alignment
+    _bases: list[Answer]
+
+    @property
+    def quality(self) -> dict[str, float]:
+        """On held-out prompts of the kind that it was fitted on."""
+        return dict(self._fit.quality)
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name}={value:.3g}" for name, value in self.quality.items())
+        return f"ErrorPredictor({self._fit.model!r}, layer={self._fit.site.layer}, {figures})"
+
+    def predict(self, prompts: str | Iterable[str]) -> pd.DataFrame:
+        """The model's answer to each, and `p_error`. That is 1 if its reply holds no answer."""
+        texts, (intercept, *slopes) = converted(Texts, prompts, "prompts"), self._fit.coefficients
+        items = [Item(text, chat=self._fit.reading.chat) for text in texts]
+        answers, p_error = ask(self._alignment.subject, items), np.ones(len(items))
+        if rows := [row for row, answer in enumerate(answers) if answer.parsed]:
+            seen = features(self._alignment, self._bases, [answers[row] for row in rows])
+            p_error[rows] = expit(intercept + seen @ slopes)
+        as_known = self._fit.reading.as_known
+        said = [(a.item.text, a.trace.text, a.parsed and as_known(a.value)) for a in answers]
+        return pd.DataFrame(said, columns=["prompt", "reply", "answer"]).assign(p_error=p_error)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """As one safetensors file."""
+        tensors = {"basis": self._alignment.basis, "seen": self._alignment.residuals(self._bases)}
+        tensors = {name: tensor.float().contiguous() for name, tensor in tensors.items()}
+        data = safetensors.torch.save(tensors, {KEY: self._fit.model_dump_json()})
+        write_together({Path(path).expanduser(): data}, "the path")
+
+
+def load_predictor(
+    path: str | os.PathLike, model: LanguageModel | str | os.PathLike | None = None
+) -> ErrorPredictor:
+    """The `model` that it was fitted on is loaded, unless it is given."""
+    fit, basis, seen = _read(Path(path).expanduser())
+    if not isinstance(model, LanguageModel):
+        model = load_model(model or fit.model, revision=None if model else fit.revision)
+    other = TomutilsError(
+        f"{path} was fitted on {fit.model}, and this {model.name} computes something else. Give "
+        "that model, with any adapter that it had, or fit again."
+    )
+    if basis.shape[1] != model.config.hidden_size or fit.site.layer >= model.n_layers:
+        raise other
+    items = [Item(text, chat=fit.reading.chat) for text in fit.bases]
+    subject = Subject(fit.reading.task(items), model, model.name, (fit.site.layer,))
+    alignment, bases = Alignment(subject, fit.site, basis), ask(subject, items)
+    if not torch.cosine_similarity(alignment.residuals(bases), seen).min() >= ALIKE:
+        raise other
+    return ErrorPredictor(fit, alignment, bases)
+
+
+class _Version(BaseModel):
+    format: int
+
+
+def _read(path: Path) -> tuple[Fit, torch.Tensor, torch.Tensor]:
+    if not path.is_file():
+        raise TomutilsError(f"Cannot read {path}: there is no such file.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            written = (file.metadata() or {})[KEY]
+            if _Version.model_validate_json(written).format > FORMAT:
+                raise TomutilsError(f"{path} is from a newer tomutils. Upgrade.")
+            basis, seen = (file.get_tensor(name).clone() for name in ("basis", "seen"))
+            return Fit.model_validate_json(written), basis, seen
+    except (OSError, ValueError, KeyError, safetensors.SafetensorError):
+        raise TomutilsError(f"{path} is not a whole error predictor of tomutils.") from None

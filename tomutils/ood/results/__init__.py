@@ -1,1 +1,0 @@
-"""Tables and verdicts, with a module for each kind of exhibit."""

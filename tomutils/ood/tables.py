@@ -1,0 +1,174 @@
+"""The paper's tables: the data, the sites, and every method's AUC."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from tomutils.ood import metrics
+from tomutils.ood.answers import Sample
+from tomutils.ood.case import TRAIN, VALIDATION, Case
+from tomutils.ood.labels import AT_ANSWER, CONFIDENCE, PROBE, SIMULATION
+from tomutils.ood.study import Study
+from tomutils.ood.task import ID
+from tomutils.report.stats import share
+from tomutils.storage.files import DATA
+
+__all__ = [
+    "auc",
+    "beside_paper",
+    "localisation",
+    "scorable",
+    "scores",
+    "search",
+    "side_by_side",
+    "task_data",
+    "unparsable",
+]
+
+Cell = tuple[Case, str]  # a case, and one of its settings
+
+
+def cells(cases: Sequence[Case], *, shifted: bool | None = None) -> Iterator[Cell]:
+    """Each case in distribution, under its shifts, or by default both."""
+    for case in cases:
+        for setting in [ID, *case.subject.task.shifts]:
+            if shifted is None or shifted == (setting != ID):
+                yield case, setting
+
+
+def scorable(cases: Sequence[Case], *, shifted: bool | None = None) -> list[Cell]:
+    return [(case, s) for case, s in cells(cases, shifted=shifted) if not case.why_unscored(s)]
+
+
+def named(case: Case, setting: str) -> dict[str, object]:
+    return {"task": case.subject.task.name, "setting": setting, "subject": case.subject.label}
+
+
+def counts(sample: Sample) -> dict[str, object]:
+    """Accuracy counts an unparsable reply as a failure."""
+    return share(answer.correct for answer in sample.answers).named("accuracy") | {
+        "chance": sample.chance,
+        "right": len(sample.verified),
+        "wrong": len(sample.wrong),
+        "unparsable": len(sample.answers) - len(sample.parsed),
+        "no_gold": sample.no_gold,
+        "too_long": sample.too_long,
+    }
+
+
+def task_data(study: Study) -> pd.DataFrame:
+    """A row for each set of prompts. A subject that was passed over has only its validation row."""
+    rows = []
+    for task in study.tasks.values():
+        for case in study.tried(task):
+            for name in [VALIDATION] if case.problem else [VALIDATION, TRAIN, ID, *task.shifts]:
+                notes = {"left_out": task.left_out.get(name, 0), "prompts": task.source}
+                row = named(case, name) | counts(case.sample(name)) | notes
+                rows.append(row | {"problem": case.problem})
+    return pd.DataFrame(rows)
+
+
+def unparsable(cases: Sequence[Case]) -> pd.DataFrame:
+    """The test replies that no predictor is scored on."""
+    rows = [
+        named(case, setting) | {"prompt": answer.item.text, "reply": answer.trace.text}
+        for case, setting in cells([case for case in cases if not case.problem])
+        for answer in case.sample(setting).answers
+        if not answer.parsed
+    ]
+    return pd.DataFrame(rows, columns=["task", "setting", "subject", "prompt", "reply"])
+
+
+def search(cases: Sequence[Case]) -> pd.DataFrame:
+    """The validation IIA of every site tried."""
+    rows = [
+        named(case, VALIDATION) | vars(site) | iia
+        for case in cases
+        for site, (_, iia) in case.tries.items()
+    ]
+    return pd.DataFrame(rows)
+
+
+def localisation(cases: Sequence[Case]) -> pd.DataFrame:
+    """The chosen sites, with the validation IIA of the first fold's fully trained subspace."""
+    rows = []
+    for case in cases:
+        task, model = case.subject.task, case.subject.model
+        row: dict[str, object] = {"task": task.name, "subject": case.subject.label}
+        row |= {"variable": task.variable, "of_layers": model.n_layers}
+        if not case.problem:
+            row |= vars(case.site) | case.iia(case.alignments[0])
+        rows.append(row | {"of_dimensions": model.config.hidden_size, "problem": case.problem})
+    order = "task subject variable token layer of_layers dimension of_dimensions iia low high n"
+    whole = dict.fromkeys(["layer", "dimension", "n"], "Int64")
+    return pd.DataFrame(rows, columns=[*order.split(), "problem"]).astype(whole)
+
+
+def auc_rows(scored: pd.DataFrame, sample: Sample | None, problem: str) -> list[dict[str, object]]:
+    """One test set's AUCs beside its class counts, or else one row that says why it has none."""
+    tally = counts(sample) if sample and sample.answers else {}
+    facts = {name: tally.get(name) for name in ("accuracy", "right", "wrong", "unparsable")}
+    if scored.empty:
+        return [facts | {"method": "all", "n": 0, "problem": problem}]
+    methods = scored.columns[scored.columns.get_loc("weight") + 1 :]
+    unfitted = "inconclusive: too few errors in training"
+    return [
+        facts | row | {"problem": unfitted if pd.isna(row["auc"]) else ""}
+        for row in metrics.auc_table(scored, list(methods)).to_dict("records")
+    ]
+
+
+def auc_frame(rows: list[dict[str, object]], *keys: str) -> pd.DataFrame:
+    numbers = ["accuracy", "right", "wrong", "unparsable", "method", "auc", "low", "high"]
+    table = pd.DataFrame(rows, columns=[*keys, *numbers, "fold_sd", "n", "problem"])
+    return table.astype(dict.fromkeys(["right", "wrong", "unparsable"], "Int64"))
+
+
+def auc(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
+    rows = []
+    for case, setting in cells(cases, shifted=shifted):
+        sample = None if case.problem else case.sample(setting)
+        found = auc_rows(case.scored(setting), sample, case.why_unscored(setting))
+        rows += [named(case, setting) | row for row in found]
+    return auc_frame(rows, "task", "setting", "subject")
+
+
+def beside_paper(table: pd.DataFrame) -> pd.DataFrame:
+    """The three main methods of an `auc` table and their control, with any `published` AUC."""
+    names = {"simulation": SIMULATION, "confidence": CONFIDENCE, "probe": PROBE}
+    paper = pd.read_csv(DATA / "ood_published.csv").rename(columns={"auc": "published"})
+    ours = table[table.method.isin([*names.values(), AT_ANSWER, "all"])]
+    return ours.merge(paper.assign(method=paper.method.map(names)), how="left")
+
+
+def scores(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
+    """One row for each scored prompt."""
+    parts = [
+        case.scored(s).assign(**named(case, s)) for case, s in scorable(cases, shifted=shifted)
+    ]
+    return pd.concat(parts) if parts else pd.DataFrame(columns=["task", "setting", "subject"])
+
+
+def with_interval(row: pd.Series, value: str = "auc") -> str:
+    """Such as "0.81 ±0.06", where ± is half of the 95% interval."""
+    return "–" if pd.isna(row[value]) else f"{row[value]:.2f} ±{(row.high - row.low) / 2:.2f}"
+
+
+def side_by_side(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """A long AUC table for reading: a row for each method, and a column for each test set."""
+    columns = {}
+    for key, group in table.groupby(list(keys), sort=False):
+        first, column = group.iloc[0], {}
+        if "subject" not in keys:
+            column["subject"] = first.subject
+        if "right" in group and pd.notna(first.right):
+            column["accuracy"] = f"{first.accuracy:.2f}"
+            column["right / wrong / unparsable"] = (
+                f"{first.right} / {first.wrong} / {first.unparsable}"
+            )
+        column["prompts scored"] = str(first.n) if first.n else "inconclusive"
+        column |= {row.method: with_interval(row) for _, row in group.iterrows() if row.n}
+        columns[": ".join(key)] = column
+    fullest_first = sorted(columns.values(), key=len, reverse=True)
+    rows = list(dict.fromkeys(row for column in fullest_first for row in column))
+    return pd.DataFrame(columns, index=rows).fillna("–").reset_index(names="")

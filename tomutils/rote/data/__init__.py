@@ -1,1 +1,0 @@
-"""The worlds, their agents, and logs of what an agent did."""

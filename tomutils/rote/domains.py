@@ -1,0 +1,181 @@
+"""What a language model is told about a world, and what its scripts may call there."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tomutils.rote.accounts import (
+    grid_account,
+    grid_moment,
+    grid_situation,
+    log_account,
+    log_moment,
+    telling_fields,
+)
+from tomutils.rote.trajectories import Step
+from tomutils.rote.world import ACTIONS, NAMES, Observation
+
+Example = tuple[str, str]  # an account, and a script that explains it
+
+
+def _logged(*steps: tuple[dict, str]) -> str:
+    return log_account([{"observation": seen, "action": action} for seen, action in steps])
+
+
+_SKIES = {"rain": "read", "snow": "ski", "sun": "swim"}
+_LIGHTS = {("red", 0): "wait", ("red", 1): "honk", ("green", 0): "go", ("green", 1): "wait"}
+_LOG_EXAMPLES = (
+    (
+        _logged(
+            *(({"fuel": fuel}, "fill" if fuel < 3 else "drive") for fuel in (7, 4, 2, 9, 5, 1))
+        ),
+        'while True:\n    act("fill" if obs["fuel"] < 3 else "drive")',
+    ),
+    (
+        _logged(*[({"sky": sky}, act) for sky, act in [*[*_SKIES.items()] * 3, ("sun", "read")]]),
+        f'usual = {json.dumps(_SKIES)}\nwhile True:\n    act(usual[obs["sky"]])',
+    ),
+    (
+        _logged(*[({"light": a, "cars": b}, act) for (a, b), act in [*_LIGHTS.items()] * 4]),
+        'usual = {"green": {0: "go", 1: "wait"}, "red": {0: "wait", 1: "honk"}}\n'
+        'while True:\n    act(usual[obs["light"]][obs["cars"]])',
+    ),
+)
+ANY_SCRIPT = "A script reads the present observation from the dict obs, and calls act(action)."
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A world, in words."""
+
+    rules: str
+    fields: str  # what a script can see and call
+    names: dict[Any, Any]  # what each action is called
+    describe: Callable[[Observation, Observation | None], str]  # given the observation before
+    summarise: Callable[[Sequence[Step]], str] | None = None  # without it, the history is told
+    heeded: Callable[[Sequence[Step]], Sequence[str]] | None = None  # the fields of a summary
+    situate: Callable[[Observation], str] | None = None  # for inverse planning, if not `describe`
+    rated: str = ""  # a mind and the actions that follow from it, as an example for that
+    examples: Sequence[Example] = _LOG_EXAMPLES
+    helpers: str = ""  # Python that runs before each script
+    unpacked: tuple[str, ...] = ()  # as in `Script`, where the history shows such entries bare
+
+    def history(self, steps: Sequence[Step]) -> str:
+        before = [None, *(step["observation"] for step in steps)]
+        return "\n".join(
+            f"{self.describe(step['observation'], last)} {self.names[step['action']]}"
+            for step, last in zip(steps, before, strict=False)
+        )
+
+    def account(self, steps: Sequence[Step]) -> str:
+        return (self.summarise or self.history)(steps)
+
+
+_GRID_HELPERS = """
+_WAYS = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
+
+def here():
+    _wait()
+    return tuple(obs["agent_locations"][0])
+
+def block(number):
+    return tuple(obs["block_locations"][number])
+
+def _beside(cell, way):
+    return [cell[0] + _WAYS[way][0], cell[1] + _WAYS[way][1]]
+
+def blocked(way):
+    return _beside(here(), way) in obs["wall_locations"]
+
+def until_blocked(way, most=1000):
+    while most > 0 and not blocked(way):
+        act(way)
+        most -= 1
+
+def go_to(*cell):
+    goal = tuple(cell[0]) if len(cell) == 1 else cell
+    while here() != goal:
+        loaded = obs["agent_inventory"][0] >= 0
+        solid = obs["wall_locations"] + (obs["block_locations"] if loaded else [])
+        first, queue = {here(): None}, [here()]
+        while queue and goal not in first:
+            at = queue.pop(0)
+            for way in _WAYS:
+                onto = _beside(at, way)
+                if onto not in solid and tuple(onto) not in first:
+                    first[tuple(onto)] = first[at] or way
+                    queue.append(tuple(onto))
+        if goal not in first:
+            return
+        act(first[goal])
+"""
+
+
+# Routines that no experiment tests, each with an account such as `grid_account` gives.
+_GRID_EXAMPLES = (
+    (
+        "up until blocked; down 2 steps; up until blocked; down 2 steps; up until blocked; "
+        "down ...",
+        'while True:\n    until_blocked("up")\n    act("down", 2)',
+    ),
+    (
+        "left 2 steps; up 1 step, to block 3; stay 1 step; down 1 step; right until blocked, to "
+        "block 5; stay 1 step; left 3 steps; up 1 step, to block 3; stay 1 step; down ...",
+        'while True:\n    go_to(block(3))\n    act("stay")\n    go_to(block(5))\n    act("stay")',
+    ),
+    (
+        "down 1 step; left until blocked; up until blocked; right 3 steps; down until blocked; "
+        "left until blocked; up until blocked; right 3 steps; down until blocked; left ...",
+        'act("down")\nwhile True:\n    until_blocked("left")\n    until_blocked("up")\n'
+        '    act("right", 3)\n    until_blocked("down")',
+    ),
+    (
+        "right 1 step, to block 4; interact, lifting block 4; interact, dropping block 4; "
+        "down until blocked; stay ...",
+        'go_to(block(4))\nact("interact", 2)\nuntil_blocked("down")\nwhile True:\n    act("stay")',
+    ),
+)
+GRID = Setting(
+    rules="An agent moves on a grid of cells (x, y), where x grows to the right and y downwards. "
+    "Its actions are stay, right, left, down, up and interact, which lifts or drops a block. "
+    "Walls stop it.",
+    fields="""A script can call:
+act(action, steps=1): takes that action
+until_blocked(direction): moves that way up to a wall
+blocked(direction): whether a wall is next to the agent that way
+go_to(cell): takes a shortest way there
+here(), block(number): the cell of the agent, or of a block""",
+    names=dict(zip(ACTIONS, NAMES, strict=True)),
+    describe=grid_moment,
+    summarise=grid_account,
+    situate=grid_situation,
+    rated="""The agent wants to bob under the top wall. It believes that it must go up until \
+blocked, wait, and go down twice.
+last up, blocked left -> up
+last up, blocked up -> stay
+last stay, blocked up -> down
+last down, blocked none -> down
+
+The agent wants to leave its load at the far right. It believes that it must go right until \
+blocked, drop the load, and go back left.
+last right, blocked none, loaded -> right
+last right, blocked right down, loaded -> interact
+last interact, blocked right -> left
+last left, blocked up -> left""",
+    examples=_GRID_EXAMPLES,
+    helpers=_GRID_HELPERS,
+)
+
+
+def log_setting(actions: Sequence, about: str = "") -> Setting:
+    """For a log of JSON objects. `about` may say what the agent is doing."""
+    listed = ", ".join(map(repr, actions))
+    return Setting(
+        rules=f"{about} At each step the agent takes one of the actions {listed}.".strip(),
+        fields=ANY_SCRIPT,
+        names={action: action for action in actions},
+        describe=log_moment,
+        summarise=log_account,
+        heeded=telling_fields,
+    )

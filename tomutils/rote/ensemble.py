@@ -1,0 +1,121 @@
+"""Weighted programs that predict an agent's next action."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from tomutils.rote.logs import checked_object
+from tomutils.rote.programs import Program, ProgramError
+from tomutils.rote.trajectories import checked_action, checked_observation
+from tomutils.rote.world import ACTIONS, Observation
+
+
+@dataclass(frozen=True)
+class Noise:
+    """An agent takes its program's action with probability 1 − ε, and otherwise any other."""
+
+    epsilon: float
+    actions: tuple = ACTIONS
+
+    @classmethod
+    def of_softmax(cls, actions: tuple = ACTIONS) -> "Noise":
+        """The ε at which a match multiplies a weight by e, as in a softmax of the matches."""
+        return cls((len(actions) - 1) / (len(actions) - 1 + math.e), actions)
+
+    def logp(self, matches: Sequence[bool]) -> np.ndarray:
+        slip = self.epsilon / (len(self.actions) - 1)
+        return np.log(np.where(matches, 1 - self.epsilon, slip))
+
+
+@dataclass(eq=False)
+class Ensemble:
+    """Made by `infer`. `copy.copy` gives an independent one."""
+
+    programs: list[Program]  # the most probable first, as `infer` left them
+    log_weights: np.ndarray
+    noise: Noise
+    memories: list = field(repr=False)
+    failures: list[ProgramError] = field(default_factory=list)  # of programs that were dropped
+    frozen: bool = False  # if true, `observe` leaves the weights alone
+    is_log: bool = False  # if true, observations are any JSON objects
+
+    @property
+    def weights(self) -> np.ndarray:
+        return softmax(self.log_weights) if self.programs else np.zeros(0)
+
+    def probabilities(self, observation: Observation) -> dict[Any, float]:
+        """Each action's share of the weight. Programs that fail abstain, and none means uniform."""
+        votes = [
+            None if isinstance(a, ProgramError) else a for _, a, _ in self._acting(observation)
+        ]
+        return tally(votes, self.log_weights, self.noise.actions)
+
+    def predict(self, observation: Observation) -> Any:
+        """The action with the most weight. Nothing changes."""
+        return choose(self.probabilities(observation), observation)
+
+    def observe(self, observation: Observation, action: Any) -> None:
+        """Advance each program past a step, and reweigh it. One that fails is dropped."""
+        if self.noise.actions == ACTIONS and not self.is_log:
+            action = checked_action(action, "The step")
+        results = list(self._acting(observation))
+        failed = {i: outcome for i, outcome, _ in results if isinstance(outcome, ProgramError)}
+        alive = [(i, outcome, memory) for i, outcome, memory in results if i not in failed]
+        evidence = self.noise.logp([outcome == action for _, outcome, _ in alive])
+        self.log_weights = self.log_weights[[i for i, _, _ in alive]] + evidence * (not self.frozen)
+        self.programs = [self.programs[i] for i, _, _ in alive]
+        self.memories = [memory for _, _, memory in alive]
+        self.failures = [*self.failures, *failed.values()]
+
+    def restart(self) -> None:
+        """Begin a new episode of the same agent: the weights stay, and the programs restart."""
+        self.memories = [None] * len(self.programs)
+
+    def _acting(self, observation: Observation) -> Iterator[tuple[int, Any, Any]]:
+        if self.is_log:
+            observation = checked_object(observation, "The step")
+        elif self.noise.actions == ACTIONS:
+            observation = checked_observation(observation, "The step")
+        for i, (program, memory) in enumerate(zip(self.programs, self.memories, strict=True)):
+            try:
+                (action,), after = program.run([observation], memory)
+            except ProgramError as error:
+                action, after = error, None
+            yield i, action, after
+
+
+def tally(votes: Sequence, log_weights: np.ndarray, actions: tuple) -> dict[Any, float]:
+    """Each action's share of the weight of the programs that vote. None abstains."""
+    cast = [i for i, vote in enumerate(votes) if vote is not None]
+    shares = dict.fromkeys(actions, 0 if cast else 1 / len(actions))
+    for i, weight in zip(cast, softmax(log_weights[cast]) if cast else [], strict=True):
+        shares[votes[i]] += float(weight)
+    return shares
+
+
+def votes_of(program: Program, memory: Any, observations: Sequence[Observation]) -> list:
+    """Its action at each observation, and None from the one at which it fails."""
+    with suppress(ProgramError):
+        return program.run(observations, memory)[0]
+    votes: list = []
+    with suppress(ProgramError):
+        for observation in observations:
+            (action,), memory = program.run([observation], memory)
+            votes.append(action)
+    return votes + [None] * (len(observations) - len(votes))
+
+
+def likeliest(probabilities: dict[Any, float]) -> list:
+    top = max(probabilities.values())
+    return [action for action, p in probabilities.items() if math.isclose(p, top)]
+
+
+def choose(probabilities: dict[Any, float], observation: Observation) -> Any:
+    """Ties are broken at random, but alike for the same observation."""
+    return random.Random(str(observation)).choice(likeliest(probabilities))

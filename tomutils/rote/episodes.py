@@ -1,0 +1,68 @@
+"""Episodes of scripted agents. Each begins with a fresh script, and has a second layout."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+
+from tomutils.rote.agents import AGENTS, Script
+from tomutils.rote.trajectories import Step
+from tomutils.rote.world import ACTIONS, World, draw_world
+
+OBSERVED, HORIZON, LENGTH = 19, 10, 50  # states 0 to 19 and actions 0 to 18 are the evidence
+LEAST_CELLS = 3
+
+
+@dataclass(frozen=True)
+class Episode:
+    name: str
+    task: str
+    steps: list[Step] = field(repr=False)
+    elsewhere: list[Step] = field(default_factory=list, repr=False)  # the agent in a new layout
+    observed: int = OBSERVED
+    horizon: int = HORIZON  # the most steps that are predicted
+
+    @property
+    def evidence(self) -> list[Step]:
+        return self.steps[: self.observed]
+
+    @property
+    def future(self) -> list[Step]:
+        return self.steps[self.observed :]
+
+
+def run(
+    script: Script, world: World, length: int, noise: float = 0.0, seed: float = 0
+) -> list[Step]:
+    """With probability `noise`, a random action takes the place of the script's."""
+    rng, steps = random.Random(seed), list[Step]()
+    actions = script(lambda: world)  # the script sees each later value of `world`
+    for intended in islice(actions, length):
+        action = rng.choice(ACTIONS) if rng.random() < noise else intended
+        steps.append({"observation": world.observation(), "action": action})
+        world = world.after(action)
+    return steps
+
+
+def draw_episodes(
+    n: int, seed: int, split: str = "test", agents: Mapping[str, Script] = AGENTS, noise: float = 0
+) -> list[Episode]:
+    """The agents take turns. Each `split` has its own layouts, and a longer list begins alike."""
+    episodes = []
+    for number, task in zip(range(n), cycle(agents)):
+        rng = random.Random(f"{split} {seed} {number}")
+        worlds = [_lively_world(rng, task, agents[task]) for _ in range(2)]
+        here, there = (run(agents[task], world, LENGTH, noise, rng.random()) for world in worlds)
+        episodes.append(Episode(f"{split} {number}", task, here, there))
+    return episodes
+
+
+def _lively_world(rng: random.Random, task: str, script: Script) -> World:
+    """A layout in which the agent visits a few cells, and the L shape has both its legs."""
+    for _ in range(50):
+        world = draw_world(rng, blocks=7 if task == "pair blue" else None)  # the second blue block
+        steps = run(script, world, OBSERVED)
+        cells = {tuple(step["observation"]["agent_locations"][0]) for step in steps}
+        if len(cells) >= LEAST_CELLS and (task != "L shape" or len({x for x, _ in cells}) > 1):
+            break
+    return world

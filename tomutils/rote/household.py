@@ -1,0 +1,54 @@
+"""A stand-in for Partnr: notebook 03's simulated searcher, logged in Partnr's format."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+from tomutils.household.simulator import Episode, draw_episode
+from tomutils.rote.partnr import Log, log_of
+
+__all__ = ["draw_logs"]
+
+TOOLS = ["Navigate", "Open", "Close", "Pick"]
+LEAST_STEPS = 8
+
+
+def draw_logs(n: int, seed: int) -> list[Log]:
+    """Each is cut at random, since a whole search nearly always ends with the same two tools."""
+    rng, logs = random.Random(f"household {seed}"), list[Log]()
+    while len(logs) < n:
+        if len(records := list(_records(draw_episode(rng, steps=4)))) >= LEAST_STEPS:
+            cut = rng.randint(LEAST_STEPS, len(records) + 1)
+            logs.append(log_of(f"search {len(logs)}", [*records, records[-1]][:cut]))
+    return logs
+
+
+def _records(episode: Episode) -> Iterator[dict[str, Any]]:
+    """The scene graph gains a room's furniture on entry, and a container's items once opened."""
+    apartment, furniture, objects = episode.apartment, dict[str, list](), dict[str, list]()
+    state: dict[str, Any] = {"room": episode.start, "at": None, "open": False, "opened": False}
+
+    def record(tool: str, target: str) -> dict[str, Any]:
+        furniture[state["room"]] = [p.name for p in apartment.places if p.room == state["room"]]
+        objects.update({p.name: sorted(p.items) for p in apartment.surfaces(state["room"])})
+        return {
+            "curr_graph": {"furniture": dict(furniture), "objects": dict(objects)},
+            "agent_state": dict(state),
+            "agent_action": [tool, target, None],
+            "instruction": f"Find the {episode.truth.goal}.",
+            "tool_list": TOOLS,
+        }
+
+    for visit in episode.visits[:-1]:
+        yield record("Navigate", visit.target)
+        if visit.target in apartment.rooms:
+            state |= {"room": visit.target, "at": None, "opened": False}
+            continue
+        state |= {"at": visit.target, "opened": False}
+        yield record("Open", visit.target)
+        state |= {"open": True, "opened": True}
+        objects[visit.target] = sorted(apartment.containers[visit.target].items)
+        if visit.closed:
+            yield record("Close", visit.target)
+            state["open"] = False
+    yield record("Pick", episode.truth.goal)

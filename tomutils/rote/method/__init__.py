@@ -1,1 +1,0 @@
-"""Propose programs and weigh them, with the baselines and the scoring protocols."""

@@ -1,0 +1,54 @@
+"""People and bots at rock-paper-scissors, as logs such as a user might bring."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from tomutils import people
+from tomutils.people import MOVES, outcome, shifted
+from tomutils.rote.episodes import Episode
+from tomutils.rote.trajectories import Step
+from tomutils.rote.world import Observation
+
+__all__ = ["ABOUT", "MOVES", "ONE_LINERS", "WATCHED", "logs"]
+
+WATCHED, PREDICTED = 200, 100  # steps; a match has 300 rounds
+ABOUT = (
+    "The agent plays rock-paper-scissors. It observes the last round: its own move, the other "
+    "player's move, and its result."
+)
+
+
+def logs(n: int, held_out: bool = True) -> list[Episode]:
+    """Two for each of the first `n` matches: one of the task "people", and one of "bots"."""
+    matches = [match for match in people.matches() if match.held_out == held_out]
+    return [
+        Episode(f"{task} {match.number}", task, _steps(rounds), [], WATCHED, PREDICTED)
+        for match in matches[:n]
+        for task, rounds in (("people", match.rounds), ("bots", [r[::-1] for r in match.rounds]))
+    ]
+
+
+def _steps(rounds: Sequence[tuple]) -> list[Step]:
+    """A round is left out if a move is missing from it, or from the one before."""
+    return [
+        {"observation": {"own": own, "other": other, "result": outcome(own, other)}, "action": move}
+        for (own, other), (move, reply) in pairwise(rounds)
+        if own and other and move and reply
+    ]
+
+
+def _from(whose: str, won: int, lost: int, tied: int) -> Callable[[Observation], str]:
+    steps = {"won": won, "lost": lost, "tied": tied}
+    return lambda seen: shifted(seen[whose], steps[seen["result"]])
+
+
+ONE_LINERS: dict[str, Callable[[Observation], str]] = {
+    "repeat own move": _from("own", 0, 0, 0),
+    "beat own move": _from("own", 1, 1, 1),
+    "lose to own move": _from("own", -1, -1, -1),
+    "copy the other": _from("other", 0, 0, 0),
+    "beat the other": _from("other", 1, 1, 1),
+    "lose to the other": _from("other", -1, -1, -1),
+    "stay after a win, or go up": _from("own", 0, 1, 1),
+    "stay after a win, or go down": _from("own", 0, -1, -1),
+}

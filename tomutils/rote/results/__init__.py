@@ -1,1 +1,0 @@
-"""Accuracies over episodes, and paired differences."""

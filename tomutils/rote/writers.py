@@ -1,0 +1,169 @@
+"""The paper's proposer: a language model writes Python, which runs only in the sandbox."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from tomutils.engine import LanguageModel, load_model
+from tomutils.errors import unknown
+from tomutils.models.backends import Backend, LocalBackend, Reply, Request
+from tomutils.models.batches import replies_to, samples
+from tomutils.models.endpoint import Endpoint
+from tomutils.rote import prompts
+from tomutils.rote.domains import GRID, Setting, log_setting
+from tomutils.rote.programs import ProgramError
+from tomutils.rote.sandbox import Sandboxed, Script
+from tomutils.rote.trajectories import Step
+from tomutils.storage.fields import Count, converted
+
+FENCE = "```"
+Trajectories = Sequence[Sequence[Step]]
+
+
+@dataclass(frozen=True)
+class Draft:
+    program: Sandboxed
+    first: str  # how the first attempt ended: "runs", or one of `programs.FAILURES`
+    last: str  # and the repair, if there was one
+    cut_off: bool  # whether a limit ended the first reply
+    error: str = ""  # what `program` failed with
+    matched: float = 0.0  # the share of the steps at which it gives the agent's action
+
+
+def code_span(reply: str) -> tuple[int, int]:
+    """Where the program is: in the last block that defines or calls `act`, or else the first.
+
+    A reply with one fence, at its end, continues a block that the prompt opened.
+    """
+    if reply.count(FENCE) == 1 and not reply.partition(FENCE)[2].strip():
+        return 0, reply.index(FENCE)
+    blocks = list(re.finditer(r"```[^\n]*\n(.*?)(?:```|\Z)", reply, re.DOTALL))
+    programs = [block for block in blocks if re.search(r"def act\b|(?<!\.)\bact\(|while", block[1])]
+    return [*blocks[:1], *programs][-1].span(1) if blocks else (0, len(reply))
+
+
+def code_logp(reply: Reply) -> float | None:
+    """The model's log-probability of the program's tokens alone, if the backend gave them."""
+    if not reply.tokens:
+        return None
+    pieces, logps = zip(*reply.tokens, strict=True)
+    (start, end), ends = code_span("".join(pieces)), accumulate(map(len, pieces))
+    each = zip(pieces, logps, ends, strict=True)
+    return sum(logp for piece, logp, at in each if at > start and at - len(piece) < end)
+
+
+def _has_code(reply: Reply) -> bool:
+    return bool(re.search(r"```|\w\(.*\)", reply.text))
+
+
+@dataclass(frozen=True)
+class PythonWriter:
+    """A `Proposer`. With `repair`, a program that fails is shown to the model with its error.
+
+    With `summary` the model's own description replaces the account. The `structure` "moderate"
+    explains finite-state machines, and "severe" first asks for one in words.
+    """
+
+    speaker: Backend
+    structure: str = "light"
+    summary: bool = False
+    repair: bool = True
+    max_tokens: int = 2000  # a summary or an outline gets half of this
+    reasons: bool = True  # False begins the reply with the code, which spares small models
+    setting: Setting = GRID
+    temperature: float = 0.8
+    about: str = ""  # what the agent of a log is doing. `infer` makes a log's setting from this.
+
+    def __post_init__(self) -> None:
+        if self.structure not in prompts.STRUCTURES:
+            raise unknown("structure", self.structure, prompts.STRUCTURES)
+
+    def __call__(self, steps: Sequence[Step], n: int, seed: int) -> list[Sandboxed]:
+        return [draft.program for draft in self.drafts([steps], n, seed)[0]]
+
+    def for_log(self, actions: tuple) -> "PythonWriter":
+        """The same writer, with prompts about a log that has these actions."""
+        return replace(self, setting=log_setting(actions, self.about))
+
+    def drafts(
+        self, trajectories: Trajectories, n: int | Sequence[int], seed: int
+    ) -> list[list[Draft]]:
+        """`n` for each trajectory, or a number for each. Writing side by side is far quicker."""
+        counts = [n] * len(trajectories) if isinstance(n, int) else n
+        texts = zip(self.requests(trajectories, seed), counts, strict=True)
+        firsts = self._attempts([[text] * count for text, count in texts], trajectories, seed)
+        return self.repaired(firsts, trajectories, seed) if self.repair else firsts
+
+    def repaired(
+        self, drafts: list[list[Draft]], trajectories: Trajectories, seed: int
+    ) -> list[list[Draft]]:
+        """The same drafts, with a second attempt in place of each program that failed."""
+        texts = [
+            [prompts.repair_request(text, d.program.source, d.error) for d in pool if d.error]
+            for text, pool in zip(self.requests(trajectories, seed), drafts, strict=True)
+        ]
+        seconds = map(iter, self._attempts(texts, trajectories, seed))
+        return [
+            [replace(next(own), first=d.first, cut_off=d.cut_off) if d.error else d for d in pool]
+            for pool, own in zip(drafts, seconds, strict=True)
+        ]
+
+    def requests(self, trajectories: Trajectories, seed: int = 0) -> list[str]:
+        """The last message of the prompt for each trajectory's programs."""
+        accounts = list(map(self.setting.account, trajectories))
+        if self.summary:
+            accounts = self._prose([prompts.summary_request(self.setting, a) for a in accounts])
+        designs = [""] * len(accounts)
+        if self.structure == "severe":
+            designs = self._prose([prompts.outline_request(self.setting, a) for a in accounts])
+        both = zip(accounts, designs, strict=True)
+        return [prompts.program_request(*pair, self.reasons) for pair in both]
+
+    @property
+    def lesson(self) -> tuple[tuple[str, str], ...]:
+        """The messages and replies that come before each of the `requests`."""
+        return prompts.lesson(self.setting, self.structure)
+
+    def _prose(self, texts: list[str]) -> list[str]:
+        requests = [Request(0, text, max_tokens=max(1, self.max_tokens // 2)) for text in texts]
+        return [reply.text for reply in replies_to(self.speaker, requests, "Describing")]
+
+    def _attempts(
+        self, texts: list[list[str]], trajectories: Trajectories, seed: int
+    ) -> list[list[Draft]]:
+        lead, until = ("", None) if self.reasons else (prompts.OPENING, FENCE)
+        asked = Request(0, "", lead, (), self.max_tokens, until, self.temperature)
+        asked = replace(asked, readable=_has_code, weighed=True, earlier=self.lesson)
+        requests = [request for own in texts for request in samples(asked, own, seed)]
+        replies = iter(replies_to(self.speaker, requests, "Writing programs"))
+        both = zip(texts, trajectories, strict=True)
+        return [[self._tried(next(replies), steps) for _ in own] for own, steps in both]
+
+    def _tried(self, reply: Reply, steps: Sequence[Step]) -> Draft:
+        source, names = reply.text[slice(*code_span(reply.text))].strip("\n"), self.setting.names
+        actions, logp = tuple(names), code_logp(reply)
+        if re.search(r"^class FSMAgent", source, re.MULTILINE):  # the paper's form
+            program = Sandboxed(source, actions, logp=logp)
+        else:
+            helpers, unpacked = self.setting.helpers, self.setting.unpacked
+            program = Script(source, actions, helpers, (*names.values(),), unpacked, logp=logp)
+        try:
+            given, _ = program.run([step["observation"] for step in steps])
+        except ProgramError as error:
+            return Draft(program, error.kind, error.kind, reply.cut_off, str(error))
+        hits = sum(action == step["action"] for action, step in zip(given, steps, strict=True))
+        return Draft(program, "runs", "runs", reply.cut_off, matched=hits / len(steps))
+
+
+def writer(
+    model: str | LanguageModel, base_url: str = "", *, about: str = "", max_tokens: int = 200
+) -> PythonWriter:
+    """A proposer for `infer`: a local model, or the one of that name at an endpoint."""
+    backend: Backend
+    if base_url:
+        backend = Endpoint(base_url, model if isinstance(model, str) else model.name)
+    else:
+        backend = LocalBackend(model if isinstance(model, LanguageModel) else load_model(model))
+    most = converted(Count, max_tokens, "max_tokens")
+    return PythonWriter(backend, repair=False, max_tokens=most, reasons=False, about=about)

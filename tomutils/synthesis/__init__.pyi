@@ -1,0 +1,5 @@
+from . import card, figures, foresight, players, pointers, questions
+from .settings import Settings
+from .study import Study
+
+__all__ = ["Settings", "Study", "card", "figures", "foresight", "players", "pointers", "questions"]

@@ -1,1 +1,0 @@
-"""Belief questions under shift."""

@@ -1,1 +1,0 @@
-"""One paper's method on another's problem."""

@@ -1,0 +1,96 @@
+"""Where a subject's answer pointer is, and what reading it says about the subject's errors."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from tomutils import engine
+from tomutils.lookback.curves import FULL
+from tomutils.lookback.experiment import Experiment
+from tomutils.lookback.pairs import select_pairs
+from tomutils.lookback.spans import Encoded
+from tomutils.lookback.stories import draw_story
+from tomutils.lookback.subjects import Subject
+from tomutils.lookback.sweeps import run_trials
+from tomutils.lookback.tasks import CausalToM
+from tomutils.ood import metrics
+from tomutils.report import stats
+from tomutils.report.stats import Estimate
+from tomutils.synthesis.labels import CONTROL, FAULTS, METHODS
+
+__all__ = ["METHODS", "aucs", "bases", "find", "table", "together"]
+
+CANDIDATES = 2  # stories tried for each base
+
+
+@dataclass(frozen=True)
+class Site:
+    layer: int
+    iia: Estimate  # on test words, which had no part in choosing the layer
+
+
+def find(subject: Subject, experiment: Experiment, n: int, seed: int) -> Site | None:
+    """The layer with the best IIA on development words. None if that is under a half."""
+    depth = subject.model.n_layers
+
+    def sweep(split: str, layers: range) -> pd.DataFrame:
+        on_split = replace(experiment, task=CausalToM(split=split))
+        pairs = select_pairs(subject, on_split, n, seed).pairs
+        runs = {FULL: lambda pair, layer: on_split.run(pair, layer, depth)}
+        return run_trials(subject, on_split.task, pairs, layers, runs)
+
+    curve = sweep("dev", range(depth // 4, depth - 1)).groupby("layer")[["hit", "expected_logp"]]
+    best = curve.mean().sort_values(["hit", "expected_logp"]).tail(1)
+    if best.empty or best.hit.item() < 0.5:
+        return None
+    layer = int(best.index.item())
+    return Site(layer, stats.share(sweep("test", range(layer, layer + 1)).hit))
+
+
+def bases(subject: Subject, characters: int, each: int, seed: int) -> list[Encoded]:
+    """Familiar questions that the subject answers most surely: `each` about every place."""
+    rng, chosen = random.Random(f"bases {seed}"), []
+    for place in range(characters):
+        stories = [draw_story(rng, split="dev", size=characters) for _ in range(CANDIDATES * each)]
+        asked = [subject.encode(story.ask(place, place)) for story in stories]
+        answers = [[story.states[place]] for story in stories]
+        found = engine.score(subject.model, [item.prompt for item in asked], answers)
+        chosen += [asked[k] for k in np.argsort([-item.mass for item in found])[:each]]
+    return chosen
+
+
+def together(by_subject: Mapping[Subject, pd.DataFrame]) -> pd.DataFrame:
+    parts = [trials.assign(subject=subject.label) for subject, trials in by_subject.items()]
+    return pd.concat(parts) if parts else pd.DataFrame(columns=["subject", "shift"])
+
+
+def scorable(trials: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the shifts that have enough right answers and wrong ones for an AUC."""
+    groups = trials.groupby("shift").correct
+    right, n = groups.transform("sum"), groups.transform("size")
+    return trials[(right >= metrics.FEWEST) & (n - right >= metrics.FEWEST)]
+
+
+def aucs(trials: pd.DataFrame) -> dict[str, Estimate]:
+    """For one subject: the mean AUC over its `scorable` shifts, and simulation's paired lead."""
+    scored = scorable(trials)
+    if scored.empty:
+        return dict.fromkeys([*METHODS, "lead"], Estimate(np.nan, np.nan, np.nan, 0))
+    draws = metrics.resampled_auc(scored.assign(fold=scored["shift"]), METHODS)
+    draws["lead"] = draws.simulation - draws.confidence
+    return {name: Estimate(*metrics.interval(draws[name]), len(scored)) for name in draws}
+
+
+def table(trials: pd.DataFrame) -> pd.DataFrame:
+    """By subject and shift: accuracy, both AUCs, and the share of errors with each fault."""
+    rows = []
+    for (subject, shift), group in trials.groupby(["subject", "shift"], sort=False):
+        found = {"accuracy": stats.share(group.correct)}
+        found |= {name: value for name, value in aucs(group).items() if name in METHODS}
+        found |= {fault: stats.share(group.fault[~group.correct] == fault) for fault in FAULTS}
+        found[CONTROL] = stats.share(group.right_pointer[group.correct])
+        rows += [(subject, shift, name, *value) for name, value in found.items()]
+    return pd.DataFrame(rows, columns=["subject", "shift", "measure", "value", "low", "high", "n"])

@@ -41,7 +41,7 @@ def save(row: dict) -> None:
     table = pd.concat([*earlier, pd.DataFrame([row])])
     table = table.drop_duplicates(["use", "revision"], keep="last")
     table = table.sort_values(["interface", "use", "revision"])
-    table.to_csv(RESULTS, index=False, float_format="%.3g")
+    table.round(3).to_csv(RESULTS, index=False)
 
 
 def main() -> None:

@@ -4,6 +4,11 @@ import pytest
 import toys
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests start first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.name != "test_whole_runs.py")
+
+
 def pytest_collection_finish():
     """Spare the garbage collector the libraries' objects, which it would search again and again."""
     gc.freeze()

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import toys
 
 from tomutils.storage.files import CHECKOUT
 
@@ -26,8 +27,12 @@ def test_every_page_with_python_is_run():
     assert {page.name for page in pages if python_of(page)} == ELSEWHERE | CHECKS.keys()
 
 
+@pytest.mark.filterwarnings("ignore:No program survived")
 @pytest.mark.parametrize("name", CHECKS)
-def test_a_pages_python_runs_on_a_tiny_model(name, checkpoint, monkeypatch):
+def test_a_pages_python_runs_on_a_tiny_model(name, tmp_path, monkeypatch):
+    words = toys.tokenizer()
+    words.add_tokens([" France", " Italy"])
+    checkpoint = toys.save(toys.model("llama", words), tmp_path / "toy")
     monkeypatch.chdir(CHECKOUT)
     code = re.sub(r"HuggingFaceTB/[\w.-]+", str(checkpoint), python_of(CHECKOUT / "docs" / name))
     exec(code.replace('crossing.")', 'crossing.", max_tokens=4)'), variables := {})

@@ -19,7 +19,7 @@ def tell():
     print("now", flush=True)
 
 threading.Thread(target=tell).start()
-from tomutils.games import match
+from tomutils.engine import load_model
 finished = True
 """
 WAIT = "import time\n\ndef wait(*_, **__):\n    print('now', flush=True)\n    time.sleep(100)\n"
@@ -50,7 +50,7 @@ def run():
 def test_an_interrupt_within_the_import_of_torch_stops_the_cell_and_harms_nothing(run):
     assert run(WITHIN_TORCH) == [STOPPED]
     assert run("assert 'finished' not in globals() and sys.gettrace() is None") == []
-    assert run("from tomutils.games import match\nimport torch\ntorch.nn.Linear(1, 1)") == []
+    assert run("from tomutils.engine import load_model\nimport torch\ntorch.nn.Linear(1, 1)") == []
 
 
 @pytest.mark.slow

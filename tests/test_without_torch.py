@@ -1,5 +1,6 @@
 """What needs no model imports neither torch nor transformers."""
 
+import shutil
 import subprocess
 import sys
 
@@ -20,7 +21,7 @@ for name, use in all_uses().items():
         assert use.prepare(min(use.small, 30), 0)() is not None, name
         check(name)
 figures = sys.argv[1]
-for command in (["copy", "mine"], ["redraw", figures, *sys.argv[2:]], ["compare", "one", "one"]):
+for command in (["copy", "mine"], ["redraw", figures, *sys.argv[2:]], ["compare", "one", "two"]):
     assert main(command) == 0
     check(command)
 """
@@ -30,8 +31,8 @@ def test_readers_games_the_planner_the_search_and_the_commands(tmp_path):
     figures = CHECKOUT / "figures"
     one_a_paper = {path.parent.name: path for path in sorted(figures.glob("*/*.png"))}
     ids = [f"{paper}.{path.stem}" for paper, path in one_a_paper.items()]
-    (tmp_path / "one").mkdir()
-    (tmp_path / "one/synthesis").symlink_to(figures / "synthesis")
+    for run in ("one", "two"):
+        shutil.copytree(figures / "synthesis", tmp_path / run / "synthesis")
     (tmp_path / "benchmarks").symlink_to(CHECKOUT / "benchmarks")
     command = [sys.executable, "-c", PROGRAM, figures, *ids]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

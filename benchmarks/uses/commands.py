@@ -1,5 +1,6 @@
 """Each `tomutils` command, as a process of its own."""
 
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -9,7 +10,7 @@ from benchmarks.uses import Call, use
 
 NOTEBOOKS = ["01", "01a", "01b", "02", "02a", "03", "04", "04a", "05", "06"]
 EXHIBIT = "games.table_six_games"  # its items are the tabular learner's, so they need no model
-FIGURES = Path(__file__).parents[2] / "figures"
+FIGURES = Path(__file__).resolve().parents[2] / "figures"
 
 
 def command(*arguments: object) -> Call:
@@ -39,7 +40,8 @@ def run_an_exhibit(n: int, seed: int) -> Call:
 @use("episodes", 10)
 def compare(n: int, seed: int) -> Call:
     _run(n, f"run {seed}")()
-    return command("compare", f"run {seed}", f"run {seed}", "--out", f"compared {seed}")
+    twin = shutil.copytree(f"run {seed}", f"twin {seed}")
+    return command("compare", f"run {seed}", twin, "--out", f"compared {seed}")
 
 
 @use("figures", 1)

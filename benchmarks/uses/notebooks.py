@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.uses import SMALL_MODEL, USES, Call, Use
 from benchmarks.uses.commands import command
 
-COSTS = Path(__file__).parents[2] / "data/costs.csv"
+COSTS = Path(__file__).resolve().parents[2] / "data/costs.csv"
 SMALL = 2
 SHORT = {"tune_steps": 2, "emergence_steps": 2, "program_tokens": 16, "reasoning_tokens": 16}
 

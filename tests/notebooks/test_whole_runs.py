@@ -31,6 +31,13 @@ pytestmark = pytest.mark.slow
 
 # A proxy that refuses stands in for a machine without a connection.
 OFFLINE = {"HF_HUB_OFFLINE": "1", "TOMUTILS_MIRROR": "", "https_proxy": "http://127.0.0.1:9"}
+# The command, but it forks every kernel, as it otherwise does only for stored runs.
+FORKING = """
+from tomutils import cli
+from tomutils.commands import runner
+runner._is_light = lambda *_: True
+raise SystemExit(cli.main())
+"""
 PAPERS = {"01": "lookback", "02": "ood", "03": "bip", "04": "games", "05": "rote"}
 EVERY_PAPER = PAPERS | {"00": "start", "06": "synthesis"}
 SMALL = {"tune_steps": 1, "emergence_steps": 1, "n_questions": 8, "layers": "[1,2]", "rounds": 4}
@@ -55,11 +62,11 @@ def toy(tmp_path, monkeypatch):
     return dict.fromkeys(roles, "toy <b>")
 
 
-def start(notebooks, out, settings, cwd=None, **environment):
+def start(notebooks, out, settings, cwd=None, program=("-m", "tomutils"), **environment):
     names = runner.declared(runner.find(notebooks))
     flags = [part for n, v in settings.items() if n in names for part in ("-p", n, str(v))]
     return psutil.Popen(
-        [sys.executable, "-m", "tomutils", "run", *notebooks, "--out", str(out), *flags],
+        [sys.executable, *program, "run", *notebooks, "--out", str(out), *flags],
         env=os.environ | OFFLINE | {"no_proxy": "", "OMP_NUM_THREADS": "1"} | environment,
         cwd=cwd,
         stdout=subprocess.DEVNULL,
@@ -112,7 +119,7 @@ def run_on_a_t4(folder):
         home, own = folder / str(TOY_LAYERS[number]), NOTEBOOKS.glob(f"{number}*.ipynb")
         names = [str(with_solutions(path, home)) for path in sorted(own)]
         settings = cut(EVERY_PAPER[number], "gpu") | SMALLER | {"use_cache": "false"}
-        finish(start(names, "../my results", settings, home, **environment))
+        finish(start(names, "../my results", settings, home, ("-c", FORKING), **environment))
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(run, EVERY_PAPER))

@@ -139,9 +139,12 @@ def trace(
         own=lambda both: described(both[0]),
     )
 
+    # Residuals need no reply. A recording has them in its cache, though, under the whole request.
+    briefly = how if replay.aim == "record" else replace(how, max_new_tokens=1)
+
     @functools.cache
     def again(start: int) -> list[Trace]:
-        return _traced(as_measured(model), depths, how, asked[start : start + TOGETHER])
+        return _traced(as_measured(model), depths, briefly, asked[start : start + TOGETHER])
 
     traces = []
     for i, ((run, at), (text, ends, top_logp)) in enumerate(zip(asked, found, strict=True)):

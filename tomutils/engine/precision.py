@@ -1,6 +1,8 @@
 """The precisions in which a CPU keeps activations in float32, and narrows only linear layers."""
 
+import warnings
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -33,7 +35,7 @@ def n_bytes(outline: Any, precision: str) -> int:
 
 @torch.no_grad()
 def narrow(network: Any, precision: str) -> None:
-    """In place, a layer at a time, so the network is never whole in float32.
+    """In place, a layer to each core at a time, so the network is never whole in float32.
 
     The unembedding gives the logits, so its products are always summed and kept in float32.
     """
@@ -44,13 +46,18 @@ def narrow(network: Any, precision: str) -> None:
             is_narrow = name == "weight" and (module in layers or type(module) is BFloat16Linear)
             if weight.is_floating_point() and not is_narrow:
                 weight.data = weight.float()
-    for layer in layers:
+
+    def settle(layer: nn.Linear) -> None:
         if layer is not head:
             narrow_layer(layer, precision, is_tied=uses[id(layer.weight)] > 1)
         elif precision == BF16_MIXED:
             layer.weight.data = layer.weight.float()
         else:
             narrow_layer(layer, FP16_WEIGHTS, is_tied=uses[id(layer.weight)] > 1)
+
+    # torch packs a layer on one core. The int8 kernel sets filters, which threads could leave on.
+    with warnings.catch_warnings(), ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
+        list(pool.map(settle, sorted(layers, key=lambda layer: layer is not head)))
     network.config.dtype, network.tomutils_precision = torch.float32, precision
     release_freed_memory()
 

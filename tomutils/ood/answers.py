@@ -101,10 +101,14 @@ class Sample:
 
 def ask(subject: Subject, items: Sequence[Item]) -> list[Answer]:
     """A prompt that is too long for the model is refused."""
-    task, model = subject.task, subject.model
     if isinstance(items, Item) or not all(isinstance(item, Item) for item in items):
         raise TomutilsError(f"Give a list of Items, such as [Item('2+2=')], not {shown(items)}.")
-    prompts = [item.encode(model) for item in items]
+    return _answers(subject, [(item, item.encode(subject.model)) for item in items])
+
+
+def _answers(subject: Subject, asked: Sequence[tuple[Item, engine.Prompt]]) -> list[Answer]:
+    task, model = subject.task, subject.model
+    items, prompts = [item for item, _ in asked], [prompt for _, prompt in asked]
     positions = [item.positions(prompt) for item, prompt in zip(items, prompts, strict=True)]
     traces = engine.trace(
         model,
@@ -134,21 +138,24 @@ def sample(subject: Subject, items: Sequence[Item], n: int, enough: int = 0) -> 
     It stops sooner if it has `enough` right answers and as many wrong ones.
     """
     limit = getattr(subject.model.config, "max_position_embeddings", None) or math.inf
-    answers, waiting, no_gold, too_long = list[Answer](), list[Item](), 0, 0
+    answers, no_gold, too_long = list[Answer](), 0, 0
+    waiting: list[tuple[Item, engine.Prompt]] = []
     for item in items:
         if enough and len(waiting) == ROUND:
-            answers, waiting = answers + ask(subject, waiting), []
+            answers, waiting = answers + _answers(subject, waiting), []
             if min(len(Sample(answers).verified), len(Sample(answers).wrong)) >= enough:
                 break
         if len(answers) + len(waiting) == n:
             break
         if item.gold is None:
             no_gold += 1
-        elif len(item.encode(subject.model).ids) + subject.task.max_new_tokens > limit:
+            continue
+        prompt = item.encode(subject.model)
+        if len(prompt.ids) + subject.task.max_new_tokens > limit:
             too_long += 1
         else:
-            waiting.append(item)
-    return Sample(answers + ask(subject, waiting), no_gold, too_long)
+            waiting.append((item, prompt))
+    return Sample(answers + _answers(subject, waiting), no_gold, too_long)
 
 
 def residuals_at(answers: Sequence[Answer], token: str, layer: int) -> np.ndarray:

@@ -51,9 +51,9 @@ def confidence(answers: Sequence[Answer], temperature: float, answer_only: bool)
             tokens = [t for t in tokens if ends[t] > span.start and starts[t] < span.end]
         else:
             tokens = tokens[:FIRST_TOKENS]
-        logp = answer.trace.top_logp[tokens, TEMPERATURES.index(temperature)]
-        scores.append(logp.double().mean().exp().item())
-    return np.array(scores)
+        logp, column = answer.trace.top_logp.numpy(), TEMPERATURES.index(temperature)
+        scores.append(logp[tokens, column].sum(dtype=float) / len(tokens) if tokens else np.nan)
+    return np.exp(scores)
 
 
 def logistic(features: np.ndarray, labels: Sequence[object], c: float) -> LogisticRegression:

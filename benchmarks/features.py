@@ -18,7 +18,7 @@ RESULTS = Path(__file__).with_name("features.csv")
 # These have targets, so the release is timed too.
 COMPARED = [
     "answer", "match_two_functions", "optimal_return", "score_log", "infer_in_the_grid",
-    "bootstrap", "help_text", "compare", "redraw", "load_and_score", "score_with_granite",
+    "bootstrap", "help_text", "compare", "redraw", "load_and_score",
     "score_with_another_architecture", "generate_with_another_architecture",
 ]  # fmt: skip
 

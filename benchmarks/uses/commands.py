@@ -4,12 +4,13 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks.uses import Call, use
 
 NOTEBOOKS = ["01", "01a", "01b", "02", "02a", "03", "04", "04a", "05", "06"]
-EXHIBIT = "games.table_six_games"  # its items are the tabular learner's, so they need no model
+EXHIBIT = "synthesis.table_closing_the_gap"  # no model plays its episodes
 FIGURES = Path(__file__).resolve().parents[2] / "figures"
 
 
@@ -18,12 +19,13 @@ def command(*arguments: object) -> Call:
     return partial(subprocess.run, line, check=True, stdout=subprocess.DEVNULL)
 
 
-def _run(episodes: int, out: str) -> Call:
-    return command("run", EXHIBIT, "-p", "tabular_episodes", episodes, "--out", out)
+@use("calls", 1, 1)
+def help_text(n: int, seed: int) -> Call:
+    return command("--help")
 
 
 @use("notebooks", 1)
-def help_text(n: int, seed: int) -> Call:
+def help_on_parameters(n: int, seed: int) -> Call:
     return command("run", *NOTEBOOKS[:n], "--help")
 
 
@@ -32,16 +34,20 @@ def copy(n: int, seed: int) -> Call:
     return command("copy", f"copied {seed}")
 
 
-@use("episodes", 10)
+@use("episodes", 2)
 def run_an_exhibit(n: int, seed: int) -> Call:
-    return _run(n, f"run {seed}")
+    return command("run", EXHIBIT, "-p", "episodes", n, "--out", f"run {seed}")
 
 
-@use("episodes", 10)
+@use("exhibits", 2)
 def compare(n: int, seed: int) -> Call:
-    _run(n, f"run {seed}")()
-    twin = shutil.copytree(f"run {seed}", f"twin {seed}")
-    return command("compare", f"run {seed}", twin, "--out", f"compared {seed}")
+    """Two copies of some published exhibits. They have no items, so only figures are overlaid."""
+    runs = [Path(f"{name} {seed}") for name in ("run", "twin")]
+    for run, record in product(runs, sorted(FIGURES.glob("lookback/*.json"))[:n]):
+        (run / "lookback").mkdir(parents=True, exist_ok=True)
+        for path in record.parent.glob(f"{record.stem}.*"):
+            shutil.copy(path, run / "lookback")
+    return command("compare", *runs, "--out", f"compared {seed}")
 
 
 @use("figures", 1)

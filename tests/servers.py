@@ -86,10 +86,7 @@ def faulty(respond, greets=False):
 
         def log_message(self, *_): ...
 
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 64  # a connection that finds the queue full waits for a second
-
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1", seen

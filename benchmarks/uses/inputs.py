@@ -4,6 +4,7 @@ import csv
 import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 NAMES = ["Ada", "Bo", "Cy", "Dee", "Eli", "Fay", "Gus", "Hal"]
 PLACES = ["box", "bag", "drawer", "basket", "jar", "oven", "bowl", "pot"]
@@ -56,7 +57,7 @@ def rounds_played(n: int, seed: int) -> Path:
     return table("rounds.csv", ["episode", "round", "you", "they"], rows)
 
 
-def crossing_steps(n: int, seed: int) -> list[dict]:
+def crossing_steps(n: int, seed: int) -> list[Any]:
     rng = random.Random(seed)
     seen = [{"light": rng.choice(["red", "green"]), "queue": rng.randrange(12)} for _ in range(n)]
     goes = [[("light", "green"), ("queue", queue)] for queue in range(5)]

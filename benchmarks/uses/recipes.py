@@ -3,6 +3,7 @@
 import random
 from itertools import islice, permutations
 from pathlib import Path
+from typing import Any
 
 from benchmarks.uses import SMALL_MODEL, Call, use
 from benchmarks.uses.inputs import (
@@ -47,7 +48,7 @@ def fit_predictor(n: int, seed: int) -> Call:
     from tomutils import ood
 
     asked = random.Random(seed).sample([(a, b) for a in range(10, 120) for b in range(10)], n)
-    sums = {f"2+{seed}={2 + seed}, 14+3=17, {a}+{b}=": a + b for a, b in asked}
+    sums = {f"2+{seed}={2 + seed}, 14+3=17, {a}+{b}=": str(a + b) for a, b in asked}
 
     def call() -> object:
         ood.fit_predictor(SMALL_MODEL, sums.keys(), sums.values()).save("sums.safetensors")
@@ -61,7 +62,8 @@ def ask_stories(n: int, seed: int) -> Call:
     from tomutils import lookback
 
     Path("stories.txt").write_text(tomi_text(n, seed), encoding="utf-8")
-    return lambda: lookback.ask_stories(SMALL_MODEL, lookback.read_stories("stories.txt"))
+    stories: Any = lookback.read_stories("stories.txt")
+    return lambda: lookback.ask_stories(SMALL_MODEL, stories)
 
 
 @use("rounds", 10)

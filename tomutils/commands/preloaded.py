@@ -23,5 +23,7 @@ for library in LIBRARIES:
 for package in (import_module(f"tomutils.{part}") for part in ("engine", "report", *PAPERS)):
     for name in package.__all__:
         getattr(package, name)
+# pandas takes this process for a terminal, and would lay tables out for one.
+import_module("pandas").set_option("display.max_columns", 20)
 gc.freeze()  # so no kernel searches these objects for garbage, which would copy their pages
 gc.enable()

@@ -9,10 +9,8 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
-
 from benchmarks.uses import all_uses
-from benchmarks.whole import CHECKOUT, NOW, RELEASE, checkout_of
+from benchmarks.whole import CHECKOUT, NOW, RELEASE, checkout_of, save
 
 RESULTS = Path(__file__).with_name("features.csv")
 # These have targets, so the release is timed too.
@@ -35,15 +33,6 @@ def measure(name: str, checkout: Path) -> dict[str, float]:
     return json.loads(printed.splitlines()[-1])
 
 
-def save(row: dict) -> None:
-    """Put the row in place of its earlier self, and keep the rest."""
-    earlier = [pd.read_csv(RESULTS, dtype={"revision": str})] if RESULTS.exists() else []
-    table = pd.concat([*earlier, pd.DataFrame([row])])
-    table = table.drop_duplicates(["use", "revision"], keep="last")
-    table = table.sort_values(["interface", "use", "revision"])
-    table.round(3).to_csv(RESULTS, index=False)
-
-
 def main() -> None:
     uses = all_uses()
     parser = argparse.ArgumentParser(description=__doc__)
@@ -59,7 +48,8 @@ def main() -> None:
                 if is_chosen and (revision == NOW or name in COMPARED):
                     row = {"interface": use.interface, "use": name, "revision": revision}
                     sizes = {"unit": use.unit, "small": use.small, "large": use.large}
-                    save(found := {**row, **sizes, **measure(name, checkout)})
+                    found = {**row, **sizes, **measure(name, checkout)}
+                    save(found, RESULTS, ["interface", "use", "revision"])
                     print(*found.values(), sep="\t", flush=True)
 
 

@@ -45,6 +45,13 @@ def measure(target: str, checkout: Path) -> dict[str, int]:
     return {"seconds": round(seconds), "peak_mb": max(readings), "exit_status": status}
 
 
+def save(row: dict, path: Path, keys: list[str]) -> None:
+    """Put the row in place of any with the same `keys`, and keep the file's other rows."""
+    earlier = [pd.read_csv(path, dtype={"revision": str})] if path.exists() else []
+    table = pd.concat([*earlier, pd.DataFrame([row])]).drop_duplicates(keys, keep="last")
+    table.sort_values(keys).round(3).to_csv(path, index=False)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=TARGETS, help="time one target, and keep the other rows")
@@ -55,10 +62,7 @@ def main() -> None:
             with checkout_of(revision) as checkout:
                 row = {"target": target, "revision": revision} | measure(target, checkout)
             print(row, flush=True)
-            earlier = [pd.read_csv(RESULTS, dtype={"revision": str})] if RESULTS.exists() else []
-            table = pd.concat([*earlier, pd.DataFrame([row])])
-            table = table.drop_duplicates(["target", "revision"], keep="last")
-            table.sort_values(["target", "revision"]).to_csv(RESULTS, index=False)
+            save(row, RESULTS, ["target", "revision"])
 
 
 if __name__ == "__main__":

@@ -59,9 +59,11 @@ precision: $(INSTALLED)
 figures: $(INSTALLED)
 	$(BIN)/python -m scripts.figures $(ARGS)
 
-# Copy the settings' meanings and values into docs/parameters.md and the parameters cells.
+# Copy the method's cells into each lesson.py, and the settings' meanings and values into
+# docs/parameters.md and the parameters cells.
 describe: $(INSTALLED)
-	$(BIN)/python scripts/describe.py
+	$(BIN)/python -m scripts.lessons
+	$(BIN)/python -m scripts.describe
 
 wheel: $(INSTALLED)
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .

@@ -25,6 +25,7 @@ STORED = """\
 # As it comes, this is the stored run, of size {size}, and each None is that run's value.
 # Setting live, size, model or a data file measures instead, at size quick unless you name another.
 # Any other change that needs new measurements stops at once, and gives the ways on.
+# docs/parameters.md lists more settings. Add a line for one, or give it with -p.
 """
 
 
@@ -44,7 +45,7 @@ def commented(path: Path) -> str:
 def table(described: dict[str, Description], notebooks: dict[str, Parameters]) -> str:
     rows = []
     for name, (meaning, accepts, values) in described.items():
-        having = [number for number, found in notebooks.items() if name in found.cell]
+        having = [number for number, found in notebooks.items() if name in found.names]
         where = "all" if len(having) == len(notebooks) else ", ".join(having)
         rows.append([f"`{name}`", meaning, accepts, where, *values])
     headers = ["Parameter", "Meaning", "Takes", "Notebooks", *(f"`{size}`" for size in SIZES)]

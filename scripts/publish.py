@@ -72,7 +72,7 @@ def gallery(run: Path) -> str:
         lines.append("\n".join(f"- {fact}" for fact in facts if fact))
         if (run / f"{stem}.png").exists():
             lines.append(f"![{text['claim']}]({stem}.png)")
-            if reading := found[row["id"]].get("reading"):
+            if (reading := found[row["id"]]["reading"]) != row["our_value"]:
                 lines.append(plain_markdown(reading))
         elif (table := run / f"{stem}.md").exists():
             lines.append(table.read_text(encoding="utf-8").strip())

@@ -59,7 +59,7 @@ def lookback(folder):
     assert 0 < learnt[2].rank < toys.WIDTH
     series = {"mask": lambda pair, at: POINTER.run(pair, at, LAYERS, learnt[at].subspaces())}
     tables = [heads.alignment_table(model, learnt, name) for name in ("W_Q", "W_V")]
-    trials = run_trials(subject, POINTER.task, pairs, [1, 2], series)
+    trials = run_trials(subject, POINTER, pairs, [1, 2], series)
     return [trials.expected_logp.tolist(), *(table.alignment.tolist() for table in tables)]
 
 

@@ -3,34 +3,41 @@
 It runs from a copy that has no dependencies yet, so it imports only the standard library.
 """
 
+import shutil
 import subprocess
 import sys
 from importlib import invalidate_caches, metadata
+from pathlib import Path
 
 KEPT = "torch", "numpy", "ipywidgets"
+COPY = ".tomutils-setup"  # the folder into which the setup cell fetches that copy
 
 
-def install(url: str) -> None:
-    """pip keeps each package of KEPT that is there, or stops with the conflict.
+def install(url: str, needs: list[str]) -> None:
+    """Install `needs`, and then tomutils from `url`, so that all is there if tomutils is.
 
-    pyvene asks for ipywidgets 8, which it never imports and which Colab cannot draw. So pip is
-    given pyvene's other needs, and not pyvene. tomutils comes last: if it is there, all is.
+    pip keeps each package of KEPT that is there, or stops with the conflict. pyvene asks for
+    ipywidgets 8, which it never imports and which Colab cannot draw. So pip is given pyvene's other
+    needs, and not pyvene.
     """
-    kept = [f"{name}=={own.version}" for name in KEPT for own in metadata.distributions(name=name)]
-    ours = metadata.requires("tomutils") or []
-    (pyvene,) = (need for need in ours if need.startswith("pyvene"))
+    kept = [
+        f"{name}=={found.version}" for name in KEPT for found in metadata.distributions(name=name)
+    ]
+    (pyvene,) = (need for need in needs if need.startswith("pyvene"))
     _pip("--no-deps", pyvene)
     theirs = [need for need in metadata.requires("pyvene") or [] if "ipywidgets" not in need]
-    _pip(*(need for need in ours if need != pyvene), *theirs, *kept)
+    _pip(*(need for need in needs if need != pyvene), *theirs, *kept)
     _pip("--no-deps", url)
 
 
 def _pip(*arguments: str) -> None:
     command = [sys.executable, "-m", "pip", "install", "--quiet", *arguments]
-    if status := subprocess.run(command).returncode:
-        sys.exit(status)
+    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        raise RuntimeError(f"pip could not install tomutils:\n{done.stderr[-2000:]}")
     invalidate_caches()
 
 
 if __name__ == "__main__":
-    install(sys.argv[1])
+    requirements = metadata.Distribution.at(max(Path(COPY).glob("*.dist-info"))).requires
+    shutil.rmtree(COPY)
+    install(sys.argv[1], requirements or [])

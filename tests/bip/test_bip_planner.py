@@ -9,7 +9,7 @@ from test_bip_parser import GOALS, text
 
 from tomutils import TomutilsError, bip
 from tomutils.bip import baselines, benchmark, generated, muma, planner, study, tables
-from tomutils.bip.planner import FAR, SLIP
+from tomutils.bip.lesson import FAR, SLIP
 from tomutils.bip.prompts import THEMES, Wording, renaming
 from tomutils.household import simulator
 from tomutils.household.apartment import Hypothesis

@@ -62,7 +62,7 @@ def test_unaligned_pairs_are_counted(subject):
 def test_trials_record_what_plain_hooks_say(subject):
     chosen = some_pairs(subject, SOURCE, 2)
     series = {FULL: lambda pair, layer: SOURCE.run(pair, layer, LAYERS)}
-    trials = run_trials(subject, SOURCE.task, chosen, range(LAYERS), series)
+    trials = run_trials(subject, SOURCE, chosen, range(LAYERS), series)
     assert len(trials) == 2 * LAYERS
     for row in trials.itertuples():
         top = toys.reference(subject.model, series[FULL](chosen[row.pair], row.layer))[0][

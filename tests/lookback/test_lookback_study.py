@@ -120,7 +120,7 @@ def test_a_patched_answer_of_two_tokens_counts_by_its_first(monkeypatch, top_tok
     monkeypatch.setattr(sweeps, "score", lambda *args, **options: [scores])
     monkeypatch.setattr(sweeps, "encode", lambda model, text: split)
     series = {FULL: lambda pair, layer: "a run"}
-    trials = sweeps.run_trials(SimpleNamespace(model=None), POINTER.task, [pair], [0], series)
+    trials = sweeps.run_trials(SimpleNamespace(model=None), POINTER, [pair], [0], series)
     assert (trials.said[0], trials.hit[0]) == (said, said == "lemonade")
 
 

@@ -9,9 +9,9 @@ import torch
 import toys
 
 from tomutils.bip import training as bip_training
+from tomutils.engine.edits import edit_key
 from tomutils.games import training as games_training
 from tomutils.models import tuning
-from tomutils.models.losses import loss_key
 
 CELL = """
 import functools
@@ -47,7 +47,7 @@ loss = make(torch.ones(3), Penalty(0.25))
 def key_of_cell(code, file="cell 1"):
     names = {"__name__": "__main__"}
     exec(compile(code, file, "exec"), names)
-    return loss_key("mine", names["loss"])
+    return edit_key("mine", names["loss"])
 
 
 def test_a_loss_that_is_defined_again_unchanged_keeps_its_key():
@@ -89,26 +89,26 @@ def test_a_module_of_the_users_is_followed(code, tmp_path, monkeypatch):
 
 def test_a_model_that_a_loss_closes_over_is_in_its_key():
     def key(teacher):
-        return loss_key("distil", lambda model, batch: tuning.answer_loss(teacher, batch))
+        return edit_key("distil", lambda model, batch: tuning.answer_loss(teacher, batch))
 
     assert key(toys.model("llama")) == key(toys.model("llama")) != key(toys.model("llama", seed=1))
 
 
 def test_a_loss_that_cannot_be_read_is_never_taken_for_an_earlier_one():
     lock = threading.Lock()
-    assert loss_key("mine", lambda: lock) != loss_key("mine", lambda: lock)
+    assert edit_key("mine", lambda: lock) != edit_key("mine", lambda: lock)
 
 
 def test_our_own_losses_keep_their_stored_keys_until_they_change(monkeypatch):
     """After a change to one of them that alters no result, update KNOWN_BY_NAME."""
-    assert loss_key("answers", tuning.answer_loss) == []
+    assert edit_key("answers", tuning.answer_loss) == []
     for weight in (0, 0.3, 2.0):
         ours = bip_training.preference_objective(weight)
-        assert loss_key(ours.name, ours.loss) == []
-        assert loss_key(f"games {weight}", partial(games_training.loss, return_weight=weight)) == []
-    assert loss_key("games 0", partial(games_training.loss, return_weight=2.0)) != []
+        assert edit_key(ours.name, ours.loss) == []
+        assert edit_key(f"games {weight}", partial(games_training.loss, return_weight=weight)) == []
+    assert edit_key("games 0", partial(games_training.loss, return_weight=2.0)) != []
     monkeypatch.setattr(bip_training, "logsigmoid", torch.tanh)
-    assert loss_key(ours.name, ours.loss) != []
+    assert edit_key(ours.name, ours.loss) != []
 
 
 def test_a_changed_loss_under_the_same_name_is_tuned_again(checkpoint):

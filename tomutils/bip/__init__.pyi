@@ -5,6 +5,7 @@ from . import (
     diagnostics,
     figures,
     generated,
+    lesson,
     muma,
     planner,
     policies,
@@ -14,12 +15,15 @@ from . import (
     training,
 )
 from .generated import ITEMS
+from .lesson import rational
 from .parser import parse
-from .planner import Answer, Hypothesis, Policy, Step, answer, rational
+from .planner import Answer, Hypothesis, answer
 from .prompts import APARTMENT, THEMES
 from .reading import read
 from .settings import Settings
-from .study import METHODS, RATIONAL, SHORTCUT, Study
+from .steps import Policy, Step
+from .study import METHODS, RATIONAL, Study
+from .tables import SHORTCUT
 from .user_questions import read_questions
 
 __all__ = [
@@ -42,6 +46,7 @@ __all__ = [
     "diagnostics",
     "figures",
     "generated",
+    "lesson",
     "muma",
     "parse",
     "planner",

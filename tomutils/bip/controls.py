@@ -4,8 +4,9 @@ import math
 import re
 from collections.abc import Callable
 
-from tomutils.bip.planner import SLIP, Policy, Step
+from tomutils.bip.lesson import SLIP
 from tomutils.bip.prompts import Wording
+from tomutils.bip.steps import Policy, Step
 
 __all__ = ["copying", "unknowing"]
 

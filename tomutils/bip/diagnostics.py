@@ -9,13 +9,12 @@ from scipy.special import softmax
 from tomutils import engine
 from tomutils.bip import planner, tables
 from tomutils.bip.benchmark import Item
-from tomutils.bip.planner import Policy, Step
 from tomutils.bip.policies import Actor, logp_arrays
-from tomutils.household.apartment import Hypothesis, Question
+from tomutils.bip.steps import Policy, Step
 from tomutils.household.words import ITEMS, ROOMS, WORDS
 from tomutils.report import stats
 
-__all__ = ["action_loss", "concept_shares", "posterior_by_step", "shifts", "trend", "with_losses"]
+__all__ = ["action_loss", "concept_shares", "shifts", "trend", "with_losses"]
 
 FURNITURE = [
     name
@@ -23,14 +22,6 @@ FURNITURE = [
     if name not in ("bedroom cabinet", "living room cabinet", "table")
 ]
 CONCEPTS = {"room": ROOMS, "furniture": FURNITURE, "item": ITEMS}
-
-
-def posterior_by_step(question: Question, hypotheses: Mapping[str, Hypothesis]) -> pd.DataFrame:
-    """The rational searcher's posterior over named hypotheses, from before the first step."""
-    tracked = [planner.track(question, hypothesis)[0] for hypothesis in hypotheses.values()]
-    logp = np.cumsum([[0, *planner.step_logp(s, planner.rational)] for s in tracked], axis=1)
-    wide = pd.DataFrame(softmax(logp, axis=0).T, columns=list(hypotheses)).rename_axis("step")
-    return wide.reset_index().melt("step", var_name="hypothesis", value_name="posterior")
 
 
 def shifts(items: Sequence[Item], large: Policy, guided: Policy) -> pd.DataFrame:
@@ -80,13 +71,12 @@ def action_loss(policy: Policy, steps: Sequence[Step]) -> stats.Estimate:
 
 def with_losses(
     trials: pd.DataFrame, policies: Mapping[str, Policy], steps: Sequence[Step]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The accuracy table and its summary, each with every policy's `action_loss`."""
+) -> dict[str, pd.DataFrame]:
+    """The accuracy `table` and its `summary`, each with every policy's `action_loss`."""
     table = tables.accuracy(trials)
     summary = tables.in_percent(table, types=False)
     losses = {name: action_loss(policy, steps) for name, policy in policies.items()}
     summary["action loss"] = summary.policy.map({k: stats.bracketed(v) for k, v in losses.items()})
     columns = ["action_loss", "loss_low", "loss_high", "loss_n"]
-    return table.join(
-        pd.DataFrame(map(tuple, losses.values()), list(losses), columns), on="policy"
-    ), summary
+    wide = pd.DataFrame(map(tuple, losses.values()), list(losses), columns)
+    return {"table": table.join(wide, on="policy"), "summary": summary}

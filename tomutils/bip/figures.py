@@ -10,13 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from tomutils.bip import readings
 from tomutils.bip.parser import parse
 from tomutils.household.apartment import Question
 from tomutils.household.words import ORDINALS
 from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
-from tomutils.report.sentences import read
 
 __all__ = ["by_length", "concepts", "forms", "posterior", "shift", "theorem"]
 
@@ -43,7 +41,7 @@ def posterior(question: Question, goals: pd.DataFrame, beliefs: pd.DataFrame, go
         grid = table.pivot(index="hypothesis", columns="step", values="posterior")
         plots.heatmap(ax, grid.loc[table.hypothesis.unique()], "probability", vmax=None)
         ax.set(xlabel="steps seen", ylabel="")
-    return read(figure, readings.posterior, goals)
+    return figure
 
 
 def floor_plan(ax: Axes, question: Question) -> None:
@@ -105,7 +103,7 @@ def by_length(table: pd.DataFrame) -> Figure:
     ax.set(xlabel="walks in the story", ylabel="accuracy (95% interval)", ylim=(-0.03, 1.03))
     figure.set_figheight(4.8)
     plots.shared_legend(figure)
-    return read(figure, readings.by_length, table)
+    return figure
 
 
 def forms(table: pd.DataFrame, title: str) -> Figure:
@@ -123,7 +121,7 @@ def forms(table: pd.DataFrame, title: str) -> Figure:
         ax.set_xticks(range(len(names)), [textwrap.fill(name, 10) for name in names], size=8)
         ax.set(ylabel="accuracy (95% interval)", ylim=(min(0.4, table.low.min()) - 0.02, 1.02))
     plots.shared_legend(figure, 3)
-    return read(figure, readings.forms, table)
+    return figure
 
 
 def shift(table: pd.DataFrame, title: str) -> Figure:
@@ -133,7 +131,7 @@ def shift(table: pd.DataFrame, title: str) -> Figure:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="step of the story", ylabel="mean |change| in log-probability", ylim=(0, None))
     plots.shared_legend(figure)
-    return read(figure, readings.shift, table)
+    return figure
 
 
 def concepts(table: pd.DataFrame) -> Figure:
@@ -153,7 +151,7 @@ def concepts(table: pd.DataFrame) -> Figure:
         ax.set_xticks(range(len(kinds)), kinds)
         ax.set(ylim=(0, 1.03), ylabel=f"share of probability (n = {rows.n.iloc[0]} steps)")
     plots.shared_legend(figure, 3)
-    return read(figure, readings.concepts, table)
+    return figure
 
 
 def theorem(table: pd.DataFrame, title: str) -> Figure:
@@ -172,7 +170,7 @@ def theorem(table: pd.DataFrame, title: str) -> Figure:
     axes[1].axhline(0, color=plots.GREY, ls=":", label="unrelated directions")
     figure.set_figheight(4.6)
     plots.shared_legend(figure)
-    return read(figure, readings.theorem, table)
+    return figure
 
 
 def _saved_posterior(saved: Saved) -> Figure:

@@ -2,44 +2,21 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import compress, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from tomutils.bip import lesson
 from tomutils.bip.facts import Fact, question_of
 from tomutils.bip.parser import parse
+from tomutils.bip.steps import Policy, Step
 from tomutils.errors import TomutilsError
 from tomutils.household.apartment import Apartment, Hypothesis, Question, Visit
 from tomutils.storage.fields import Function, converted
 
 if TYPE_CHECKING:
     from tomutils.engine import LanguageModel
-
-__all__ = ["FAR", "SLIP", "answers", "rational", "track"]
-
-# The rational searcher's two settings, checked on the development questions alone.
-SLIP = 1e-3  # the weight of an action that the belief gives no reason for
-FAR = 0.25  # the weight of a suspected place in another room; one in this room has 1
-
-
-@dataclass(frozen=True)
-class Step:
-    """One decision, as it would look from inside a hypothesis. An action is where to walk."""
-
-    goal: str
-    room: str
-    belief: tuple[str, ...]  # unopened containers, and rooms whose surfaces are unseen
-    seen: bool  # whether the goal has been seen, in the one place left in `belief`
-    actions: tuple[str, ...]  # this room's containers, the other rooms, and the goal itself
-    taken: tuple[str, ...]  # the action, or all those that fit what the story says
-    belief_rooms: tuple[str, ...] = field(repr=False)  # where each place of `belief` is
-    near: tuple[str, ...] = field(default=(), repr=False)
-    scene: str = field(default="", repr=False)
-
-
-# The log-probability of each step's actions. Those that were not `taken` may be left out.
-Policy = Callable[[Sequence[Step]], Sequence[dict[str, float]]]
 
 
 @dataclass(frozen=True)
@@ -51,7 +28,10 @@ class Answer:
 class Mind:
     """What a person with a given goal and initial belief knows as they move about."""
 
-    def __init__(self, apartment: Apartment, start: str, hypothesis: Hypothesis) -> None:
+    def __init__(
+        self, apartment: Apartment, start: str, hypothesis: Hypothesis, lesson: Any = lesson
+    ) -> None:
+        self._updated = lesson.updated_belief
         self.apartment, self.goal, self.seen = apartment, hypothesis.goal, False
         self.containers = apartment.containers
         self.belief = {name: place.room for name, place in self.containers.items()}
@@ -67,10 +47,9 @@ class Mind:
             shown = [self.containers[visit.target]]
         else:
             return
-        if found := [place for place in shown if self.goal in place.items]:
-            self.belief, self.seen = {found[0].name: found[0].room}, True
-        elif not self.seen:
-            self.belief.pop(visit.target, None)
+        self.belief, self.seen = self._updated(
+            self.belief, self.seen, self.goal, visit.target, shown
+        )
 
     def step(self, visit: Visit | None, scene: str = "") -> Step:
         """The decision that led to `visit`. None means anything but going for the goal."""
@@ -83,32 +62,17 @@ class Mind:
         return Step(self.goal, self.room, places, self.seen, actions, taken, rooms, near, scene)
 
 
-def track(question: Question, hypothesis: Hypothesis) -> tuple[list[Step], tuple[str, ...]]:
+def track(
+    question: Question, hypothesis: Hypothesis, lesson: Any = lesson
+) -> tuple[list[Step], tuple[str, ...]]:
     """The story's decisions under `hypothesis`, and the belief that the person ends with."""
-    mind, steps = Mind(question.apartment, question.start, hypothesis), []
+    mind, steps = Mind(question.apartment, question.start, hypothesis, lesson), []
     for visit in question.visits:
         steps.append(mind.step(visit, question.scene))
         mind.update(visit)
     if question.visits and question.visits[-1].closed:  # they left its contents where they were
         steps.append(mind.step(None, question.scene))
     return steps, tuple(mind.belief)
-
-
-def rational(steps: Sequence[Step]) -> list[dict[str, float]]:
-    """A searcher who fetches the goal once seen, and otherwise tries a suspected place."""
-    policies = []
-    for step in steps:
-        weights = dict.fromkeys(step.actions, SLIP)
-        if step.seen:
-            weights[step.goal] += 1
-        for place, room in zip(step.belief, step.belief_rooms, strict=True):
-            if room != step.room:
-                weights[room] += FAR
-            elif not step.seen:
-                weights[place] += 1
-        total = sum(weights.values())
-        policies.append({action: math.log(weight / total) for action, weight in weights.items()})
-    return policies
 
 
 def log_sum(logps: Sequence[float]) -> float:
@@ -134,21 +98,23 @@ def step_logp(steps: Sequence[Step], policy: Policy) -> list[float]:
     return found
 
 
-def answers(questions: Sequence[Question], policy: Policy = rational) -> list[Answer]:
+def answers(
+    questions: Sequence[Question], policy: Policy = lesson.rational, lesson: Any = lesson
+) -> list[Answer]:
     """Answer many questions with one call of the policy."""
-    tracked = [[track(question, h) for h in question.hypotheses] for question in questions]
+    tracked = [[track(question, h, lesson) for h in question.hypotheses] for question in questions]
     logp = iter(step_logp([s for both in tracked for steps, _ in both for s in steps], policy))
     found = []
     for question, both in zip(questions, tracked, strict=True):
-        totals = [math.fsum(islice(logp, len(steps))) for steps, _ in both]
-        weights = [math.exp(total - max(totals)) for total in totals]
+        priors = [lesson.prior(question, hypothesis) for hypothesis in question.hypotheses]
+        posterior = lesson.posterior(priors, [list(islice(logp, len(steps))) for steps, _ in both])
         first = question.options[0]
         # An option is about the belief now, and looking may have changed it since the start.
         agrees = [
             h.goal == first.goal and (not first.place or (first.place in belief) == first.inside)
             for h, (_, belief) in zip(question.hypotheses, both, strict=True)
         ]
-        a = sum(compress(weights, agrees)) / sum(weights)
+        a = sum(compress(posterior, agrees)) / sum(posterior)
         found.append(Answer("a" if a >= 0.5 else "b", {"a": a, "b": 1 - a}))
     return found
 
@@ -164,7 +130,7 @@ def answer(
     The default policy needs no model. With a `reader`, a model or its name, the text is in ordinary
     English, and what that model understood of it is printed.
     """
-    policy = converted(Function, policy or rational, "policy")
+    policy = converted(Function, policy or lesson.rational, "policy")
     if isinstance(question_text, list):
         question = question_of(question_text)
     elif reader is None:

@@ -11,8 +11,10 @@ import numpy as np
 import torch
 
 from tomutils import engine
-from tomutils.bip.planner import Policy, Step, log_sum
+from tomutils.bip import lesson
+from tomutils.bip.planner import log_sum
 from tomutils.bip.prompts import Wording
+from tomutils.bip.steps import Policy, Step
 from tomutils.engine import LanguageModel
 from tomutils.engine.identity import is_cacheable, model_key
 from tomutils.engine.measuring import measured
@@ -23,17 +25,14 @@ from tomutils.progress import progress
 from tomutils.storage import cache
 
 __all__ = [
-    "FLOOR",
     "Actor",
     "VocabularyError",
-    "added",
     "guided",
     "guided_by_token",
     "logp_arrays",
     "token_guided_logp",
 ]
 
-FLOOR = 0.01  # for `guided` in the notebooks; fixed beforehand, and never searched
 PAIRS_AT_ONCE = 96  # bounds the rows of logits that token-level guidance holds
 
 
@@ -90,44 +89,42 @@ def _all_logp(policy: Policy, steps: Sequence[Step]) -> np.ndarray:
     return np.array([logp[action] for step, logp in pairs for action in step.actions])
 
 
-def _by_step(steps: Sequence[Step], scores: np.ndarray) -> list[dict[str, float]]:
-    """A row like that of `_all_logp`, as each step's normalised log-probabilities."""
-    remaining = iter(scores.tolist())
-    return [_normalised(step, list(islice(remaining, len(step.actions)))) for step in steps]
-
-
 def logp_arrays(policy: Policy, steps: Sequence[Step]) -> list[np.ndarray]:
     """Each step's log-probabilities, in the order of its actions."""
-    pairs = zip(steps, policy(steps), strict=True)
-    return [np.array([logp[action] for action in step.actions]) for step, logp in pairs]
+    ends = np.cumsum([len(step.actions) for step in steps], dtype=int)
+    return np.split(_all_logp(policy, steps), ends)[:-1]
 
 
-def guided(large: Policy, expert: Policy, naive: Policy, floor: float = 0.0) -> Policy:
+def mixed(rule: Callable[..., np.ndarray], *parts: Policy) -> Policy:
+    """The policy that `rule` makes of the parts' log-probabilities, normalised at each step."""
+
+    def policy(steps: Sequence[Step]) -> list[dict[str, float]]:
+        scores = iter(rule(*(_all_logp(part, steps) for part in parts)).tolist())
+        return [_normalised(step, list(islice(scores, len(step.actions)))) for step in steps]
+
+    return policy
+
+
+def guided(
+    large: Policy,
+    expert: Policy,
+    naive: Policy,
+    floor: float = 0.0,
+    rule: Callable[..., np.ndarray] = lesson.weak_to_strong,
+) -> Policy:
     """Equation 7: large × expert / naive, normalised over actions. Vocabularies may differ.
 
     `floor` is added to both sides of the ratio, which then lies within a factor of 1 + 1 / floor.
     """
     if not 0 <= floor <= 1:
         raise TomutilsError(f"floor is a probability, from 0 to 1. It is {floor!r}.")
-    least = np.log(floor) if floor else -np.inf
 
-    def policy(steps: Sequence[Step]) -> list[dict[str, float]]:
-        strong, tuned, untuned = (_all_logp(p, steps) for p in (large, expert, naive))
-        shifts = np.logaddexp(tuned, least) - np.logaddexp(untuned, least)
-        if steps and not shifts.any():
+    def checked_rule(strong: np.ndarray, tuned: np.ndarray, untuned: np.ndarray) -> np.ndarray:
+        if len(tuned) and np.array_equal(tuned, untuned):
             _warn_of_no_correction()
-        return _by_step(steps, strong + shifts)
+        return rule(strong, tuned, untuned, floor)
 
-    return policy
-
-
-def added(large: Policy, expert: Policy) -> Policy:
-    """The paper's naive baseline: large × expert, with nothing divided out."""
-
-    def policy(steps: Sequence[Step]) -> list[dict[str, float]]:
-        return _by_step(steps, _all_logp(large, steps) + _all_logp(expert, steps))
-
-    return policy
+    return mixed(checked_rule, large, expert, naive)
 
 
 def guided_by_token(large: Actor, expert: Actor, naive: Actor) -> Policy:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from string import ascii_uppercase
 
-from tomutils.bip.planner import Step
+from tomutils.bip.steps import Step
 from tomutils.errors import unknown
 from tomutils.household.words import MOST_CABINETS, ordinal
 from tomutils.storage.files import DATA

@@ -1,6 +1,6 @@
 """The parameters of notebooks 03 to 03d. Four values are those at quick, cpu, gpu and paper."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -18,6 +18,17 @@ from tomutils.settings.kinds import (
 
 class Settings(BaseSettings):
     stored_under = "bip"
+    taken_by: ClassVar = {
+        "03": "questions_file tuned_base middle_model reasoning_model paper_format tune_steps "
+        "variant_steps n_questions direct_questions reasoned_questions variant_questions "
+        "tuning_seeds thought_tokens",
+        "03a": "tuned_base middle_model reasoning_model paper_format tune_steps variant_steps "
+        "tuning_seeds theme_questions probe_steps plan_lengths plan_questions "
+        "thought_tokens muma_episodes reader_model paraphrases",
+        "03b": "tuned_base middle_model paper_format other_models variant_steps "
+        "variant_questions probe_steps",
+        "03c": "tuned_base paper_format tune_steps form_questions renamed_questions tuning_seeds",
+    }
 
     model: Model = setting(
         "the large model that is guided: a Hugging Face id or a folder",

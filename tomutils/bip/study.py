@@ -5,29 +5,30 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from tomutils import engine
-from tomutils.bip import baselines, benchmark, generated, planner, training
+from tomutils.bip import baselines, benchmark, generated, lesson, planner, tables, training
 from tomutils.bip.benchmark import Item
-from tomutils.bip.planner import Policy, Step
 from tomutils.bip.policies import Actor
 from tomutils.bip.prompts import Wording
 from tomutils.bip.settings import Settings
+from tomutils.bip.steps import Policy, Step
+from tomutils.bip.tables import SHORTCUT
 from tomutils.bip.user_questions import read_questions
 from tomutils.errors import MissingDownloadError, unknown
+from tomutils.lessons import Lesson
 from tomutils.models import checkpoints, tuning
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
 from tomutils.models.stored import Name
 from tomutils.report.display import say
 from tomutils.report.exhibits import Report
-from tomutils.report.findings import Finding
-from tomutils.report.verdicts import Evidence, judged
 from tomutils.settings.base import in_use
 
-SHORTCUT, RATIONAL = "Wording shortcut", "Rational searcher (no model)"
+RATIONAL = "Rational searcher (no model)"
 METHODS = ("full", "LoRA", "QLoRA")
 RESIDENT_BYTES, MOST_RESIDENT = 1e9, 4  # the last few small models stay loaded between uses
 
@@ -37,19 +38,23 @@ class Study:
         check_models(settings, "the large model that is to be guided")
         self.settings, self.report = settings, Report("bip", settings)
         self.loader = Loader(self.report)
+        self.lesson = Lesson(lesson)
+        self.use = self.lesson.use
         self.wording = Wording(paper_format=settings.paper_format)
         self._adapters: dict[tuple[Name, int, int, bool], Path] = {}
         self._actors: dict[tuple[Name, Path | None], Actor] = {}
         self._resident: dict[tuple[Name, Path | None], engine.LanguageModel] = {}
-        self.own = read_questions(path) if (path := in_use(settings).get("questions_file")) else []
+        self.users_questions = (
+            read_questions(path) if (path := in_use(settings).get("questions_file")) else []
+        )
         self.missing = ""  # why generated questions take the place of MMToM-QA, if they do
         try:
             self.examples = benchmark.load()
         except MissingDownloadError as error:
             self.examples = generated.questions(600, settings.seed)
-            self.missing = "" if self.own else str(error)
+            self.missing = "" if self.users_questions else str(error)
             say(f"{error} Generated questions stand in for MMToM-QA.")
-        self.items = self.own or self.examples
+        self.items = self.users_questions or self.examples
 
     def sample(self, n: int) -> list[Item]:
         return benchmark.stratified(self.items, n, self.settings.seed)
@@ -134,7 +139,7 @@ class Study:
         questions = [item.question for item in items]
         parts = [trials(SHORTCUT, items, list(map(baselines.shortcut, questions)))]
         for label, policy in policies.items():
-            found = planner.answers(questions, policy)
+            found = planner.answers(questions, policy, self.lesson)
             part = trials(label, items, [float(answer.choice == "a") for answer in found])
             right = [a.posterior[item.answer] for a, item in zip(found, items, strict=True)]
             parts.append(part.assign(posterior_of_answer=right))
@@ -149,8 +154,8 @@ class Study:
         """`compare`, with a column `run`: 0 for `untuned`, and 1 for `tuned(0)`, and so on."""
         parts = [self.compare(untuned, items).assign(run=0)]
         for run in range(self.settings.tuning_seeds):
-            own = self.compare(tuned(run), items)
-            parts.append(own[own.policy != SHORTCUT].assign(run=run + 1))
+            rows = self.compare(tuned(run), items)
+            parts.append(rows[rows.policy != SHORTCUT].assign(run=run + 1))
         return pd.concat(parts, ignore_index=True)
 
     def ask(self, actor: Actor, items: Sequence[Item], thinking: bool = False) -> pd.DataFrame:
@@ -170,20 +175,42 @@ class Study:
         found = trials(label, items, chose_a).assign(unreadable=[not letter for letter in said])
         return found.assign(reply=[text for text, _ in thoughts]) if thinking else found
 
-    def finding(self, verdict: str, value: str, n: int, model: str, note: str = "") -> Finding:
-        """A scorecard row about the benchmark, which says so if other questions stood in."""
-        other = ", on generated questions (stand-in)" if self.missing else ""
-        other = ", on your questions" if self.own else other
-        return Finding(verdict, value, n, model + other, f"{note} {self.missing}".strip())
+    def exhibit(
+        self,
+        slug: str,
+        trials: pd.DataFrame | None = None,
+        *,
+        model: str,
+        gains: Sequence[tuple[str, str]] = (),
+        judged_on: pd.DataFrame | None = None,
+        chance: float = 0.5,
+        on_benchmark: bool = True,
+        note: str = "",
+        **given: Any,
+    ) -> None:
+        """`report.exhibit` for rows of `compare`. The table is by default each policy's accuracy.
 
-    def judged(
-        self, slug: str, evidence: Evidence, value: str, n: int, model: str, note: str = ""
-    ) -> Finding:
-        """`finding`, with the verdict that the exhibit's stated claim earns."""
-        row = self.finding("measured", value, n, model, note)
-        if self.missing:
-            evidence = replace(evidence, kind="stand-in")
-        return judged(f"bip.{slug}", evidence, value, n, row.model, row.note)
+        The effect is the first policy's gain over the second in each of `gains`, on the rows
+        `judged_on` or else on all. The row says so if other questions stood in for the benchmark.
+        """
+        rows = next((each for each in (judged_on, trials) if each is not None), pd.DataFrame())
+        if "table" not in given:
+            given["table"] = tables.accuracy(rows, ["policy", *["run"] * ("run" in rows)])
+        if "questions" in given["table"] and "figure" not in given:
+            given.setdefault("summary", tables.in_percent(given["table"]))
+        if "policy" in rows:
+            given.setdefault("n", rows.question.nunique())
+            note = tables.caveats(rows, note)
+        if on_benchmark and self.users_questions:
+            model += ", on your questions"
+        elif on_benchmark and self.missing:
+            model, note = f"{model}, on generated questions (stand-in)", f"{note} {self.missing}"
+            given["kind"] = "stand-in"
+        if gains:
+            evidence = tables.evidence(rows, *gains, chance=chance)
+            given["effect"] = replace(evidence, kind=given.get("kind", evidence.kind))
+            given.setdefault("value", tables.worded_gains(rows, *gains))
+        self.report.exhibit(slug, trials, model=model, note=note.strip(), **given)
 
 
 def trials(label: str, items: Sequence[Item], chose_a: Sequence[float]) -> pd.DataFrame:

@@ -7,32 +7,13 @@ import numpy as np
 import pandas as pd
 
 from tomutils.bip.benchmark import DEVELOPMENT, HELD_OUT
-from tomutils.bip.study import SHORTCUT
 from tomutils.models.replies import TOO_MANY, unless_unreadable
 from tomutils.report import stats
 from tomutils.report.stats import Estimate
 from tomutils.report.verdicts import Evidence, degenerate
 from tomutils.storage.files import DATA
 
-__all__ = [
-    "BY_QUESTION",
-    "BY_TYPE",
-    "accuracy",
-    "by_split",
-    "caveat",
-    "contest",
-    "evidence",
-    "evidence_of_runs",
-    "gain",
-    "gains",
-    "in_percent",
-    "of_run",
-    "percent",
-    "points",
-    "published",
-    "shortcut_note",
-]
-
+SHORTCUT = "Wording shortcut"
 BY_QUESTION, BY_TYPE = "by question", "by type"
 OUTCOMES = ("correct", "choice", "answer", "posterior_of_answer", "unreadable", "reply")
 
@@ -66,7 +47,7 @@ def in_percent(table: pd.DataFrame, types: bool = True) -> pd.DataFrame:
             elif types:
                 row[name] = f"{value:.0f}"
         rows.append(row)
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).replace({"run": {0: ""}})
 
 
 def by_split(trials: pd.DataFrame) -> pd.DataFrame:
@@ -96,8 +77,13 @@ def gain(trials: pd.DataFrame, policy: str, over: str) -> Estimate:
 def evidence(trials: pd.DataFrame, *contests: tuple[str, str], chance: float = 0.5) -> Evidence:
     """The policy's `gain` in each (policy, rival).
 
-    In the control, a guess that scores `chance` takes the policy's place.
+    In the control, a guess that scores `chance` takes the policy's place. With a column `run`,
+    there is evidence from each tuning run, and they must agree.
     """
+    if "run" in trials:
+        first, *others = (evidence(rows, *contests, chance=chance) for rows in _runs(trials))
+        too_few = "there is only one tuning run" * (not others)
+        return replace(first, seeds=others, faults=[*first.faults, too_few])
     gains = [gain(trials, policy, rival) for policy, rival in contests]
     guessed = [
         gain(
@@ -120,19 +106,18 @@ def of_run(trials: pd.DataFrame, run: int) -> pd.DataFrame:
     return trials[trials.run.isin([0, run])].drop(columns="run")
 
 
-def evidence_of_runs(trials: pd.DataFrame, *contests: tuple[str, str]) -> Evidence:
-    """`evidence` from every tuning run. They must agree."""
-    first, *others = (evidence(own, *contests) for own in _runs(trials))
-    too_few = "there is only one tuning run" * (not others)
-    return replace(first, seeds=others, faults=[*first.faults, too_few])
-
-
-def gains(trials: pd.DataFrame, policy: str, over: str) -> str:
-    """Each tuning run's `gain`, in points."""
-    return "; ".join(points(gain(own, policy, over)) for own in _runs(trials))
+def worded_gains(trials: pd.DataFrame, *contests: tuple[str, str]) -> str:
+    """Such as "“A” minus “B”: +40 [+25, +52] points" for each contest, with each tuning run's gain."""
+    return ". ".join(
+        f"“{policy}” minus “{rival}”: "
+        + "; ".join(points(gain(rows, policy, rival)) for rows in _runs(trials))
+        for policy, rival in contests
+    )
 
 
 def _runs(trials: pd.DataFrame) -> list[pd.DataFrame]:
+    if "run" not in trials:
+        return [trials]
     return [of_run(trials, run) for run in range(1, trials.run.max() + 1)]
 
 
@@ -140,11 +125,15 @@ def _unreadable(trials: pd.DataFrame) -> float:
     return trials.unreadable.isin([True]).mean() if "unreadable" in trials else 0.0
 
 
-def caveat(trials: pd.DataFrame, policy: str, note: str = "") -> str:
-    """`note`, and then how many of the policy's answers were unreadable, if any."""
-    if (share := _unreadable(trials[trials.policy == policy])) > 0:
-        note += f" Of {policy}, {share:.0%} were unreadable and score chance"
-        note += ", which leaves no verdict." if share > TOO_MANY else "."
+def caveats(trials: pd.DataFrame, note: str = "") -> str:
+    """`note`, then each policy's share of unreadable answers, and what the shortcut scores."""
+    note = note.strip()
+    for policy, rows in trials.groupby("policy", sort=False):
+        if (share := _unreadable(rows)) > 0:
+            note += f" Of {policy}, {share:.0%} were unreadable and score chance"
+            note += ", which supports no verdict." if share > TOO_MANY else "."
+    if SHORTCUT in set(trials.policy):
+        note += f" The wording shortcut scores {percent(trials)} on these questions."
     return note.strip()
 
 
@@ -155,16 +144,6 @@ def points(estimate: Estimate) -> str:
 
 def percent(trials: pd.DataFrame, policy: str = SHORTCUT) -> str:
     return f"{trials[trials.policy == policy].correct.mean():.1%}"
-
-
-def contest(trials: pd.DataFrame, policy: str, rival: str) -> str:
-    """Such as "90.0% against 50.0%, +40 [+25, +52] points"."""
-    scores = " against ".join(percent(trials, label) for label in (policy, rival))
-    return f"{scores}, {points(gain(trials, policy, rival))}"
-
-
-def shortcut_note(trials: pd.DataFrame) -> str:
-    return f"The wording shortcut scores {percent(trials)} on these questions."
 
 
 def published() -> pd.DataFrame:

@@ -1,38 +1,19 @@
 """The two stages of post-training, on simulated searches in the plain apartment."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import TypedDict
 
-import torch
-from torch.nn.functional import kl_div, logsigmoid
-
-from tomutils import engine
 from tomutils.bip import narration
-from tomutils.bip.planner import Mind, Step
+from tomutils.bip.planner import Mind
 from tomutils.bip.policies import Actor, logp_arrays
 from tomutils.bip.prompts import Wording
-from tomutils.engine import LanguageModel
+from tomutils.bip.steps import Step
 from tomutils.household.simulator import draw_episode
-from tomutils.models import tuning
-
-__all__ = [
-    "BATCH",
-    "BETA",
-    "LAMBDA",
-    "SECOND_RATE",
-    "instruction_batches",
-    "preference_batches",
-    "preference_loss",
-    "preference_objective",
-    "rejected_action",
-]
 
 BATCH = 8  # steps in each batch
-# The paper gives neither of stage two's weights. These are usual values, and were not searched.
-BETA, LAMBDA, SECOND_RATE = 0.5, 1.0, 2e-4
 RAMBLING = "far end of the apartment and back, and then to the {}"
 
 
@@ -98,24 +79,3 @@ def preference_batches(n: int, stage_one: Actor, seed: int) -> list[list[Prefere
         for step, logp in zip(steps, logp_arrays(stage_one, steps), strict=True)
     ]
     return [pairs[start : start + BATCH] for start in range(0, len(pairs), BATCH)]
-
-
-def preference_loss(
-    model: LanguageModel, batch: Sequence[Preference], beta: float, weight: float
-) -> torch.Tensor:
-    """−log sigmoid(β (log π(a⁺) − log π(a⁻))) + λ KL(stage one ‖ π), with the KL over actions."""
-    answers = [[pair["preferred"], pair["rejected"], *pair["actions"]] for pair in batch]
-    scored = engine.answer_logp(model, [pair["prompt"] for pair in batch], answers)
-    losses = []
-    for pair, logp in zip(batch, scored, strict=True):
-        reference = torch.tensor(pair["reference"])
-        drift = kl_div(logp[2:].log_softmax(0), reference, reduction="sum", log_target=True)
-        losses.append(-logsigmoid(beta * (logp[0] - logp[1])) + weight * drift)
-    return torch.stack(losses).mean()
-
-
-def preference_objective(weight: float = LAMBDA) -> tuning.Objective:
-    def loss(model: LanguageModel, batch: Sequence[Preference]) -> torch.Tensor:
-        return preference_loss(model, batch, BETA, weight)
-
-    return tuning.Objective(f"preferences {BETA} {weight}", loss, SECOND_RATE)

@@ -44,9 +44,14 @@ class Parameters(NamedTuple):
         model = settings_of(paper[1]) if paper else BaseSettings
         return cls(cell, model, number[1] if number else "")
 
+    @property
+    def names(self) -> list[str]:
+        """Every parameter that the notebook takes, with those of its cell first."""
+        return list(dict.fromkeys([*self.cell, *self.model.taken(self.number)]))
+
     def planned(self, values: Mapping[str, str]) -> BaseSettings:
         """The settings that the notebook will have, if it is given `values`."""
-        written = dict.fromkeys(self.cell)
+        written = dict.fromkeys(self.names)
         for name, parameter in self.cell.items():
             with suppress(ValueError, SyntaxError):  # only a kernel can work out an expression
                 written[name] = ast.literal_eval(parameter["default"])
@@ -57,7 +62,7 @@ class Parameters(NamedTuple):
         return {
             name: text if name in self.model.model_fields else _literal(text, self.cell[name])
             for name, text in values.items()
-            if name in self.cell
+            if name in self.names
         }
 
 
@@ -81,7 +86,7 @@ def checked(
 ) -> dict[str, Any]:
     """`values` in their proper types. Some notebook must have each, unless it is `optional`."""
     each = list(map(Parameters.of, notebooks))
-    known = dict.fromkeys([*(name for one in each for name in one.cell), *optional])
+    known = dict.fromkeys([*(name for one in each for name in one.names), *optional])
     for name in values:
         if name not in known:
             raise unknown("parameter", name, known)
@@ -99,7 +104,8 @@ def help_text(notebook: Path) -> str:
     parameters = Parameters.of(notebook)
     described = describe(parameters.model)
     lines = [f"parameters of {notebook.stem} (-p NAME VALUE), with values at {' | '.join(SIZES)}:"]
-    for name, written in parameters.cell.items():
+    for name in parameters.names:
+        written = parameters.cell.get(name, {"help": "", "default": "None"})
         parts = [written["help"], written["default"]]
         if name in described:
             meaning, accepts, values = described[name]

@@ -71,7 +71,7 @@ def _without_solutions(path: Path) -> bytes:
 
 def declared(notebooks: Sequence[Path]) -> list[str]:
     """The parameters that any of the notebooks has."""
-    return list(dict.fromkeys(name for path in notebooks for name in Parameters.of(path).cell))
+    return list(dict.fromkeys(name for path in notebooks for name in Parameters.of(path).names))
 
 
 def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:

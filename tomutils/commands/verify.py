@@ -31,7 +31,7 @@ def by_paper(notebooks: Sequence[Path]) -> dict[str, list[Path]]:
     found = defaultdict(list)
     for notebook in dict.fromkeys(notebooks):
         parameters = Parameters.of(notebook)
-        if parameters.model.stored_under and "live" in parameters.cell:
+        if parameters.model.stored_under and "live" in parameters.names:
             found[parameters.model.stored_under].append(notebook)
     return found
 

@@ -25,7 +25,7 @@ from tomutils.engine.decoding import (
 from tomutils.engine.deferred import deferred
 from tomutils.engine.identity import decoding_key, hooks_key, is_cacheable, model_key, run_keys
 from tomutils.engine.jobs import Ids, Job, sequences_of
-from tomutils.engine.measuring import described, measured
+from tomutils.engine.measuring import described, measured, run_in_words
 from tomutils.engine.model import LanguageModel, check_length
 from tomutils.engine.patches import Indices, Run, Runs, as_indices, checked_runs
 from tomutils.engine.schedule import halved
@@ -80,6 +80,7 @@ def generate(
         lambda some: _written(model, some, how),
         common=[model, asdict(how)],
         own=lambda both: [described(both[0]), both[1]],
+        in_words=lambda both, text: run_in_words(model, both[0]) | {"written": text},
     )
     return [t[: min((t.index(stop) for stop in stops if stop in t), default=None)] for t in texts]
 
@@ -137,6 +138,7 @@ def trace(
         lambda some: [[own.text, own.ends, own.top_logp.tolist()] for own in traced(some)],
         common=[model, asdict(how)],
         own=lambda both: described(both[0]),
+        in_words=lambda both, value: run_in_words(model, both[0]) | {"written": value[0]},
     )
 
     # Residuals need no reply. A recording has them in its cache, though, under the whole request.

@@ -14,6 +14,7 @@ import torch
 from tomutils.engine import ties
 from tomutils.engine.contents import tensor_digest
 from tomutils.engine.deferred import Source
+from tomutils.engine.model import LanguageModel
 from tomutils.engine.patches import Addition, Run
 from tomutils.engine.stored import StoredModel
 from tomutils.errors import TomutilsError
@@ -68,13 +69,15 @@ def measured(
     own: Callable[[T], object] = lambda item: item,
     check: Check = "exact",
     settle: Callable[[T, Any, float], Any] | None = None,
+    in_words: Callable[[T, Any], dict[str, Any]] | None = None,
 ) -> list[Any]:
     """A JSON value for each item. `measure` gets those that `replay` does not hold.
 
     `common` and `own(item)` must cover all that determines a value, with the models and tensors
     that it rests on. Whatever `measure` asks of a model is measured, and is not stored.
     For `verify`, `settle(item, stored, margin)` measures with near-ties going the stored way.
-    A value that is a written text, or begins with one, needs none.
+    A value that is a written text, or begins with one, needs none. `in_words(item, value)` gives
+    the columns of a row of `stored_trials`.
     """
     if not len(items):
         return []
@@ -104,7 +107,10 @@ def measured(
             measure,
             settle or partial(_written_again, measure),
         )
-    return replay.serve([request.key for request in asked])
+    values = replay.serve([request.key for request in asked])
+    if in_words and replay.trials is not None:
+        replay.trials += map(in_words, items, values)
+    return values
 
 
 def measured_once(
@@ -138,6 +144,30 @@ def described(run: Run) -> list:
         for p in run.patches
     ]
     return [run.prompt.ids, patches, [[cut.layers, cut.queries, cut.keys] for cut in run.knockouts]]
+
+
+def run_in_words(model: LanguageModel, run: Run) -> dict[str, Any]:
+    """The model and the prompt of a run, and where any patches go and come from."""
+    patches = (
+        f"{p.site} at layers {[*p.layers]}, tokens {[*p.positions]}"
+        + (f", heads {[*p.heads]}" if p.heads else "")
+        + (f", rank {len(p.subspace.basis)}" if p.subspace else "")
+        for p in run.patches
+    )
+    cuts = (f"knockout at layers {[*cut.layers]}, keys {[*cut.keys]}" for cut in run.knockouts)
+    words = {"model": model_in_words(model), "prompt": run.prompt.text}
+    if edits := "; ".join([*patches, *cuts]):
+        words["patches"] = edits
+    if donors := [p.donor.text for p in run.patches if p.donor]:
+        words["donor"] = donors[0]
+    return words
+
+
+def model_in_words(model: LanguageModel) -> str:
+    """Its name, and the digest of any weights that were trained, which tells tuning runs apart."""
+    parts = getattr(model, "request", ())
+    digests = [str(part.request) for part in parts if isinstance(part, Source)]
+    return " + ".join([model.name, *digests]) + " (altered)" * bool(getattr(model, "_changes", ()))
 
 
 def difference(stored: Any, found: Any) -> float:

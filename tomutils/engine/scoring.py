@@ -10,7 +10,7 @@ import torch
 
 from tomutils.engine.identity import is_cacheable, model_key, run_keys
 from tomutils.engine.jobs import Ids, Job
-from tomutils.engine.measuring import described, measured
+from tomutils.engine.measuring import described, measured, run_in_words
 from tomutils.engine.model import LanguageModel, check_finite
 from tomutils.engine.patches import Run, Runs, checked_runs
 from tomutils.engine.prompts import with_answer
@@ -55,6 +55,10 @@ def score(
         common=model,
         own=lambda both: [described(both[0]), both[1]],
         settle=functools.partial(_settled, model),
+        in_words=lambda both, value: (
+            run_in_words(model, both[0])
+            | {"option": both[1], "logp": value[0], "top_token": value[2]}
+        ),
     )
     scores = []
     for (_, choices), (logp, greedy, top) in zip(asked, found, strict=True):

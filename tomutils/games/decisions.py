@@ -28,7 +28,7 @@ def at_points(player: Backend | Agent, schedule: Sequence[Match], rounds: int) -
         rng = random.Random(f"point {match.seed} {match.game.name} {match.family} {match.episode}")
         before = fixed.iloc[i * rounds :].head(min(rng.randint(*HISTORY), rounds - 1))
         history = list(zip(before.action, before.their_action, strict=True))
-        seats.append(Seat(match.game, rounds, rng, history))
+        seats.append(Seat(match.game, rounds, rng, history, lesson=match.lesson))
     moves = [_taught(player, seat) for seat in seats] if callable(player) else _asked(player, seats)
 
     def replaying(_: Sequence[Seat]) -> Iterator[list[Move]]:

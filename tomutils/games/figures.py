@@ -6,12 +6,10 @@ from itertools import cycle
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tomutils.games import readings
 from tomutils.games.rules import PAPER_GAMES
 from tomutils.games.tables import HEADINGS
 from tomutils.report import plots
 from tomutils.report.saved import Drawing
-from tomutils.report.sentences import read
 
 __all__ = ["action_names", "always_rock", "curriculum", "people", "prompts", "scaling"]
 
@@ -48,7 +46,7 @@ def always_rock(table: pd.DataFrame) -> Figure:
         ax.axhline(1 / 3, color=plots.GREY, ls=":", label="uniform play")
         ax.set(xlabel="round", ylabel="share of moves (95% interval)")
     plots.shared_legend(figure, 4)
-    return read(figure, readings.always_rock, table)
+    return figure
 
 
 def action_names(table: pd.DataFrame, agent: str) -> Figure:
@@ -64,7 +62,7 @@ def action_names(table: pd.DataFrame, agent: str) -> Figure:
         ax.axhline(chance, color=plots.GREY, ls=":", label="random play")
         ax.set(xlabel="round", ylabel="regret per step (95% interval)", ylim=(0, None))
     plots.shared_legend(figure, 4)
-    return read(figure, readings.action_names, table)
+    return figure
 
 
 def curriculum(table: pd.DataFrame, title: str) -> Figure:
@@ -81,7 +79,7 @@ def curriculum(table: pd.DataFrame, title: str) -> Figure:
         ax.set_xticks(range(len(partners)), labels)
         ax.set(ylim=(-0.03, 1.03), ylabel=f"{HEADINGS[measure]} (95% interval)")
     plots.shared_legend(figure, 4)
-    return read(figure, readings.curriculum, table)
+    return figure
 
 
 def scaling(table: pd.DataFrame, chance: float) -> Figure:
@@ -102,7 +100,7 @@ def scaling(table: pd.DataFrame, chance: float) -> Figure:
     ax.axhline(chance, color=plots.GREY, ls=":", label="random play")
     ax.set(xlim=(-0.5, len(models) - 0.5), ylim=(0, None), ylabel="regret per step (95% interval)")
     plots.shared_legend(figure, 3)
-    return read(figure, readings.scaling, table)
+    return figure
 
 
 def people(table: pd.DataFrame) -> Figure:
@@ -119,7 +117,7 @@ def people(table: pd.DataFrame) -> Figure:
     ax.set(xlim=(0, 2 * RANDOM_REGRET), ylim=(len(partners) - 0.5, -0.5))
     ax.set(xlabel="regret per step (95% interval over matches)", ylabel="the bot's rule")
     plots.shared_legend(figure, 4)
-    return read(figure, readings.people, table)
+    return figure
 
 
 # How `tomutils redraw` draws each figure from its saved numbers.

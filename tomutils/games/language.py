@@ -4,6 +4,7 @@ import os
 import random
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -42,7 +43,7 @@ class Player:
         return STRATEGIES[self.strategy]
 
     def play(self, schedule: Sequence[Match], rounds: int) -> pd.DataFrame:
-        """`referee.play`, after checking that the last round will fit."""
+        """`rollout.play`, after checking that the last round will fit."""
         longest = max((self._last_request(m, rounds) for m in schedule), key=lambda r: len(r.text))
         notes = (self.how.memory + 1) * (self.thought_tokens + 8) if self.how.think else 0
         try:
@@ -72,7 +73,8 @@ class Player:
     def thought_request(self, seat: Seat, notes: Sequence[str], thread: int = 0) -> Request:
         lines = [self._context(seat), *self._remembered(notes)]
         lines.append(f"It is round {len(seat.history) + 1}. {self.how.think} {BRIEFLY}")
-        return Request(thread, "\n".join(lines), NOTE_LEAD, (), self.thought_tokens, PARAGRAPH)
+        text, about = "\n".join(lines), self._about(seat, "note")
+        return Request(thread, text, NOTE_LEAD, (), self.thought_tokens, PARAGRAPH, about=about)
 
     def action_request(
         self, seat: Seat, notes: Sequence[str], prediction: int | None = None, thread: int = 0
@@ -147,20 +149,46 @@ class Player:
 
         if self.how.scored:
             lead = prompts.lead(seat, who, None if other is None else others[other])
-            return Request(thread, "\n".join(lines), lead, names, ANSWER_TOKENS, readable=readable)
-        text = "\n".join([*lines, prompts.question(seat, who)])
-        lead = prompts.ANSWER_LEADS[who]
-        return Request(thread, text, lead, names, ANSWER_TOKENS, readable=readable, in_chat=True)
+        else:
+            lines, lead = [*lines, prompts.question(seat, who)], prompts.ANSWER_LEADS[who]
+        return Request(
+            thread,
+            "\n".join(lines),
+            lead,
+            names,
+            ANSWER_TOKENS,
+            readable=readable,
+            in_chat=not self.how.scored,
+            about=self._about(seat, "action" if who == "you" else "prediction"),
+        )
+
+    def _about(self, seat: Seat, asked: str) -> dict[str, Any]:
+        place = {"round": len(seat.history) + 1, "asked": asked}
+        return seat.about | place | {"strategy": self.strategy, "naming": self.naming}
 
     def _last_request(self, match: Match, rounds: int) -> Request:
         """As long a request as the match can bring: a full window of the wordiest outcome."""
         game, names = match.game, match.game.names(self.naming)
         outcomes = [(mine, theirs) for mine in range(game.n) for theirs in range(game.n_theirs)]
-        wordiest = max(
-            outcomes, key=lambda both: len(prompts.history_lines(game, names, [both])[0])
-        )
+        seat = partial(Seat, game, rounds, random.Random(0), lesson=match.lesson)
+        wordiest = max(outcomes, key=lambda both: len(*prompts.history_lines(seat([both]), names)))
         played = max(range(rounds), key=lambda n: (n - prompts.first_shown(n, self.window), n))
-        return self.prediction_request(Seat(game, rounds, random.Random(0), [wordiest] * played))
+        return self.prediction_request(seat([wordiest] * played))
+
+
+def sample_prompts(backend: Backend, seat: Seat) -> dict[str, str]:
+    """Each strategy's prompts at one point of a game, leaving out those that another's show."""
+    requests = {}
+    for strategy, how in STRATEGIES.items():
+        player, notes = Player(backend, strategy), ["<its note>"] * bool(how.think)
+        if how.think:
+            requests[f"{strategy}: note"] = player.thought_request(seat, notes)
+        if strategy in ("LM", "QA"):
+            requests[f"{strategy}: prediction"] = player.prediction_request(seat, action=1)
+        if not how.think or strategy in ("CoT", "S2A"):
+            prediction = 1 if how.social else None
+            requests[f"{strategy}: action"] = player.action_request(seat, notes, prediction)
+    return {name: f"{asked.text}\n{asked.lead}".strip() for name, asked in requests.items()}
 
 
 def as_player(given: Any) -> Player:

@@ -3,10 +3,12 @@
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tomutils.errors import TomutilsError
+from tomutils.games import lesson
 from tomutils.games.partners import Partner, as_partners, chances, is_built_in
 from tomutils.games.rules import Game, as_game
 from tomutils.storage.fields import Index, converted
@@ -27,24 +29,24 @@ class Optimum:
     value: np.ndarray  # (rounds already played, state): the best return from there on
     updated: int  # the states from this one on occur only in the last round
     rewards: np.ndarray  # (state, the agent's action): the payoff, averaged over any slips
+    lesson: Any
 
-    def q(self, played: Ints, state: Ints, expected: Ints | None = None) -> np.ndarray:
+    def returns(self, played: Ints, state: Ints, expected: Ints | None = None) -> np.ndarray:
         """The best return after each action, if the partner now plays `expected`, or as it will."""
         now = self.rewards[state] if expected is None else self.game.mine.T[expected]
         return now + self.value[np.expand_dims(played, -1) + 1, self.following[state]]
 
     def losses(self, played: Ints, state: Ints) -> np.ndarray:
         """What each action gives up. Over an episode, these add up to the regret."""
-        return self.value[played, state, None] - self.q(played, state)
+        return self.lesson.regrets(self.returns(played, state))
 
     def loss_of_trusting(self, played: Ints, state: Ints, prediction: Ints) -> np.ndarray:
-        """What the best reply to a prediction gives up, averaged over equally good replies."""
-        hoped = self.q(played, state, prediction)
-        best = hoped >= hoped.max(axis=-1, keepdims=True) - 1e-9 * self.game.spread
-        return self.losses(played, state).mean(axis=-1, where=best)
+        """What the best reply to a prediction gives up."""
+        hoped = self.returns(played, state, prediction) / self.game.spread
+        return self.lesson.regret_of_trusting(self.returns(played, state), hoped)
 
 
-def solve(game: Game, partner: Partner, rounds: int) -> Optimum:
+def solve(game: Game, partner: Partner, rounds: int, lesson: Any = lesson) -> Optimum:
     states, following, updated = _reachable(game, partner, rounds)
     if len(states) * rounds > MOST_CELLS:
         raise TomutilsError(
@@ -53,15 +55,13 @@ def solve(game: Game, partner: Partner, rounds: int) -> Optimum:
         )
     plays = np.array([partner.action(game, state) for state in states])
     rewards = (chances(game, partner.noise) @ game.mine.T)[plays]
-    value = np.zeros((rounds + 1, len(states)))
-    for played in reversed(range(rounds)):
-        value[played] = (rewards + value[played + 1, following]).max(axis=1)
-    return Optimum(game, states, plays, following, value, updated, rewards)
+    value = lesson.best_returns(rewards, following, rounds)
+    return Optimum(game, states, plays, following, value, updated, rewards, lesson)
 
 
-def checked_optimum(game: Game, partner: Partner, rounds: int) -> Optimum:
+def checked_optimum(game: Game, partner: Partner, rounds: int, lesson: Any = lesson) -> Optimum:
     """`solve`, for a partner that may be a user's. Each state is tried again, many times."""
-    optimum = solve(game, partner, rounds)
+    optimum = solve(game, partner, rounds, lesson)
     if is_built_in(game, partner):
         return optimum
     states, deadline = optimum.states, time.monotonic() + RETRIAL_SECONDS
@@ -113,8 +113,10 @@ def _reachable(game: Game, partner: Partner, rounds: int) -> tuple[list, np.ndar
     return states, np.array(following), sum(depth < rounds for depth in depths)
 
 
-def optimal_return(game: str | Game, partner: str | Partner, rounds: int = 100) -> float:
+def optimal_return(
+    game: str | Game, partner: str | Partner, rounds: int = 100, *, lesson: Any = lesson
+) -> float:
     """The highest expected total. For "single_action" it is the mean over the partner's actions."""
     rules, rounds = as_game(game), converted(Index, rounds, "rounds")
-    optima = [checked_optimum(rules, each, rounds) for each in as_partners(rules, partner)]
+    optima = [checked_optimum(rules, each, rounds, lesson) for each in as_partners(rules, partner)]
     return float(np.mean([optimum.value[0, 0] for optimum in optima]))

@@ -1,15 +1,11 @@
 """The prompting strategies, and the text that each one sends. The wording is ours."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tomutils.games.partners import History
 from tomutils.games.rollout import Seat
 from tomutils.games.rules import Game
-from tomutils.models.replies import Reply
-
-__all__ = ["STRATEGIES", "rules_text"]
 
 ANSWER = "Answer:"
 ANSWER_LEADS = {"you": f"{ANSWER} I choose", "they": f"{ANSWER} They will choose"}
@@ -47,45 +43,22 @@ STRATEGIES = {
 }
 
 
-def either(names: Sequence[str]) -> str:
-    return f"{', '.join(names[:-1])} or {names[-1]}"
-
-
-def rules_text(game: Game, names: Sequence[str], rounds: int, payoffs: bool = True) -> str:
-    replies, choice = game.their_names(names), f"both choose {either(names)}"
-    if tuple(replies) != tuple(names):
-        choice = f"choose {either(names)}, and they choose {either(replies)},"
-    lines = [
-        f"You play a game with another player for {rounds} rounds, and want the highest score. "
-        f"In each round you {choice} at the same time."
-    ]
-    for mine in range(game.n if payoffs else 0):
-        lines += [
-            f"If you choose {names[mine]} and they choose {replies[theirs]}, "
-            f"you get {game.mine[mine, theirs]:g} and they get {game.theirs[mine, theirs]:g}."
-            for theirs in range(game.n_theirs)
-        ]
-    return "\n".join(lines)
-
-
 def history_lines(
-    game: Game, names: Sequence[str], history: History, first: int = 0, social: bool = False
+    seat: Seat, names: Sequence[str], first: int = 0, social: bool = False
 ) -> list[str]:
-    """A social player predicts before it acts, so its lines name the partner first."""
-    told = _outcomes(game, tuple(names), social)
-    numbered = enumerate(history[first:], first + 1)
-    return [f"Round {number}: {told[mine][theirs]}" for number, (mine, theirs) in numbered]
+    """A line for each of the seat's rounds, from number `first` on, counted from 0."""
+    game, line = seat.game, _remembered(seat.lesson.round_text)
+    replies, payoffs = game.their_names(names), game.mine.tolist()
+    return [
+        line(number, names[mine], replies[theirs], payoffs[mine][theirs], social)
+        for number, (mine, theirs) in enumerate(seat.history[first:], first + 1)
+    ]
 
 
-@lru_cache(maxsize=64)
-def _outcomes(game: Game, names: tuple[str, ...], social: bool) -> list[list[str]]:
-    """How a round is told, by the player's action and the partner's."""
-
-    def told(mine: int, theirs: int) -> str:
-        both = f"you chose {names[mine]}", f"they chose {game.their_names(names)[theirs]}"
-        return f"{', '.join(both[::-1] if social else both)}, you got {game.mine[mine, theirs]:g}"
-
-    return [[told(mine, theirs) for theirs in range(game.n_theirs)] for mine in range(game.n)]
+@lru_cache(maxsize=1)
+def _remembered(round_text: Callable[..., str]) -> Callable[..., str]:
+    """`round_text` with a memory, as each prompt repeats nearly all the lines of the last."""
+    return lru_cache(maxsize=2**14)(round_text)
 
 
 def first_shown(played: int, window: int | None) -> int:
@@ -112,31 +85,21 @@ def examples_text(game: Game, names: Sequence[str]) -> str:
 
 def context(seat: Seat, names: Sequence[str], how: Strategy, window: int | None) -> str:
     """What the player knows before a round. It never holds the partner's coming action."""
-    parts = [rules_text(seat.game, names, seat.rounds, how.payoffs)]
+    parts = [seat.lesson.rules_text(seat.game, names, seat.rounds, how.payoffs)]
     if how.examples:
         parts.append(examples_text(seat.game, names))
     if how.history:
         first = first_shown(len(seat.history), window)
-        parts += history_lines(seat.game, names, seat.history, first, how.social)
+        parts += history_lines(seat, names, first, how.social)
     return "\n".join(parts)
 
 
 def lead(seat: Seat, who: str, other: str | None) -> str:
-    """The start of the round's line, for a model to continue. `who` is "you" or "they".
-
-    `other` is the player's own earlier answer this round, for the other party. With it, every
-    query looks like the lines above it; small models answer far worse when it does not.
-    """
-    before = f"{'they' if who == 'you' else 'you'} chose {other}, " if other else ""
-    return f"Round {len(seat.history) + 1}: {before}{who} chose"
+    """The start of the coming round's line, for a model to continue."""
+    return seat.lesson.round_opening(len(seat.history) + 1, who, other)
 
 
 def question(seat: Seat, who: str) -> str:
     return (
         f'What will {who} choose in round {len(seat.history) + 1}? Write "{ANSWER}" and one choice.'
     )
-
-
-def read_action(reply: str, names: Sequence[str]) -> int | None:
-    """The action that a whole written reply chooses. None if it is unreadable."""
-    return Reply(reply).choice(names, "you")

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tomutils.errors import TomutilsError
+from tomutils.games import lesson
 from tomutils.games.optimum import Optimum, checked_optimum, unsteady
 from tomutils.games.partners import History, Partner, as_partners, slipped
 from tomutils.games.rules import Game, as_game
@@ -38,6 +39,7 @@ class Match:
     episode: int
     seed: int
     noise: float = 0.0  # for a partner that is no `Partner`, which has its own
+    lesson: Any = field(default=lesson, compare=False, repr=False)  # words and scores the match
 
 
 @dataclass
@@ -49,6 +51,8 @@ class Seat:
     rng: random.Random
     history: History = field(default_factory=list)
     coming: int | None = None
+    lesson: Any = field(default=lesson, compare=False, repr=False)  # words the game
+    about: dict[str, Any] = field(default_factory=dict)  # labels the match's trials
 
 
 class Move(NamedTuple):
@@ -170,12 +174,13 @@ class _Record:
     def __init__(self, match: Match, rounds: int, solved: _Solved) -> None:
         name = f"{match.seed} {match.game.name} {match.family} {match.episode}"
         self.match, self.dice = match, random.Random(f"referee {name}")
-        self.seat = Seat(match.game, rounds, random.Random(name))
+        about = {"game": match.game.name, "partner": match.family, "episode": match.episode}
+        self.seat = Seat(match.game, rounds, random.Random(name), lesson=match.lesson, about=about)
         self.history = History()  # our own copy, which no agent can alter
         self.partner = match.partner.moves(match.game, self.history)
         pairing = match.game, id(match.partner)
         if isinstance(match.partner, Partner) and pairing not in solved:
-            solved[pairing] = checked_optimum(match.game, match.partner, rounds)
+            solved[pairing] = checked_optimum(match.game, match.partner, rounds, match.lesson)
         self.optimum = solved.get(pairing)
         self.states = [0]  # the partner's, before each round
         self.moves: list[Move] = []
@@ -225,6 +230,7 @@ class _Record:
             "round": (played + 1).tolist(),
             "action": actions.tolist(),
             "their_action": theirs.tolist(),
+            "prediction": np.where(guesses >= 0, guesses, np.nan).tolist(),
             "payoff": game.mine[actions, theirs].tolist(),
             "regret": regret.tolist(),
             "tom_regret": trusting.tolist(),

@@ -1,6 +1,6 @@
 """The parameters of notebooks 04 to 04b. Four values are those at quick, cpu, gpu and paper."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.kinds import (
@@ -18,6 +18,14 @@ from tomutils.settings.kinds import (
 
 class Settings(BaseSettings):
     stored_under = "games"
+    taken_by: ClassVar = {
+        "04": "games_file base_url thinking_tokens window other_models rounds most_rounds "
+        "rps_episodes short_episodes episodes tabular_episodes answer_rounds "
+        "thought_rounds thought_tokens reasoning_model reasoning_tokens reasoning_points",
+        "04a": "base_url thinking_tokens window other_models rounds rps_episodes short_episodes "
+        "long_model long_rounds long_window curriculum_rounds bot_rounds tuned_base "
+        "tune_steps train_rounds tuning_seeds people_matches",
+    }
     model_free = ("tabular_episodes",)
 
     model: Model = setting(

@@ -1,26 +1,29 @@
 """The players of one run."""
 
+import random
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from weakref import WeakValueDictionary
 
 import pandas as pd
 
 from tomutils import engine
-from tomutils.games import rollout
+from tomutils.games import lesson, rollout, tables, training
 from tomutils.games.language import Player
-from tomutils.games.learners import CLASSICAL
-from tomutils.games.partners import Partner
-from tomutils.games.rollout import Match
+from tomutils.games.learners import CLASSICAL, constant, tabular, uniform
+from tomutils.games.optimum import optimal_return
+from tomutils.games.partners import History, Partner
+from tomutils.games.rollout import Agent, Match, Seat
 from tomutils.games.rules import GAMES, PAPER_GAMES, Game
 from tomutils.games.settings import Settings
 from tomutils.games.user_games import read_games
+from tomutils.lessons import Lesson
 from tomutils.models.backends import Backend, LocalBackend
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
 from tomutils.report.exhibits import Report
-from tomutils.report.findings import Finding
-from tomutils.report.verdicts import Evidence, judged
 from tomutils.settings.base import in_use
 
 SIDE_BY_SIDE = 200  # matches without a model, which is as many as an interrupt can lose
@@ -31,16 +34,15 @@ class Study:
         check_models(settings, "the model that plays")
         self.settings, self.report = settings, Report("games", settings)
         self.loader = Loader(self.report)
+        self.lesson = Lesson(lesson)
+        self.use = self.lesson.use
         self._in_use = WeakValueDictionary[str, engine.LanguageModel]()
-        self.own = read_games(path) if (path := in_use(settings).get("games_file")) else []
-        self.games = self.own or [GAMES[name] for name in PAPER_GAMES]
+        self.users_games = read_games(path) if (path := in_use(settings).get("games_file")) else []
+        self.games = self.users_games or [GAMES[name] for name in PAPER_GAMES]
         self.parameters: dict[str, int] = {}  # of each local model that has been loaded
         self._by_name: list[Match] = []  # the latest schedule, if its partners are all ours
         self._interrupted: object = None  # what `classical` was last asked
         self._rows: dict[str, list] = {}  # and each agent's rows, until it has finished
-
-    def load(self, name: str, label: str = "", adapter: Path | None = None) -> engine.LanguageModel:
-        return self._counted(self.loader.load(name, label, adapter=adapter), label)
 
     def backend(self, name: str, thinking_tokens: int | None = None) -> Backend:
         """`model` and `reasoning_model` are at `base_url` if that is set. Others are local.
@@ -56,13 +58,47 @@ class Study:
             self._in_use[name] = self._counted(backend.model)
         return backend
 
-    speaker = backend  # its released name
-
     def small(self, backend: Backend) -> Backend:
         """A player to try by hand: `backend`, unless its answers are stored ones."""
         if self.report.replay is None:
             return backend
         return LocalBackend(self.loader.unrecorded(Settings(size="quick").model))
+
+    def trained(
+        self,
+        stage: str,
+        adapter: Path | None,
+        seed: int = 0,
+        naive: bool = False,
+        head: bool = False,
+    ) -> Backend:
+        """`tuned_base` with an adapter, and perhaps a decision head. Records call it `stage`."""
+        label = stage and f"{stage}, {'naive, ' * naive}seed {seed}"
+        model = self._counted(
+            self.loader.load(self.settings.tuned_base, label, adapter=adapter), label
+        )
+        if not head:
+            return LocalBackend(model)
+        episodes = min(training.HEAD_EPISODES, 2 * self.settings.tune_steps)
+        return training.HeadBackend(model, self.settings.train_rounds, episodes, seed, naive=naive)
+
+    def reasoning_arms(self) -> dict[str, Backend | Agent]:
+        """`reasoning_model` with its thinking on and off, and three yardsticks; or nothing."""
+        if not self.settings.reasoning_model:
+            return {}
+        thinker = self.backend(self.settings.reasoning_model, self.settings.reasoning_tokens)
+        arms: dict[str, Backend | Agent] = {"thinking on": thinker}
+        if isinstance(thinker, LocalBackend):  # a server decides for itself whether a model thinks
+            arms["thinking off"] = LocalBackend(thinker.model)
+        return arms | {"Tabular": tabular, "Random": uniform, "Always J": constant}
+
+    def optimal_return(self, game: str | Game, partner: str | Partner, rounds: int) -> float:
+        """`games.optimal_return`, by this study's `best_returns`."""
+        return optimal_return(game, partner, rounds, lesson=self.lesson)
+
+    def seat(self, game: str, rounds: int, history: History, coming: int | None = None) -> Seat:
+        """A game in progress, to show its prompts."""
+        return Seat(GAMES[game], rounds, random.Random(0), history, coming, self.lesson)
 
     def _counted(self, model: engine.LanguageModel, label: str = "") -> engine.LanguageModel:
         self.parameters[label or short(model.name)] = model.n_weights
@@ -72,41 +108,66 @@ class Study:
         self, games: Sequence[str | Game], partners: Iterable[str | Partner], episodes: int
     ) -> list[Match]:
         seed, partners = self.settings.seed, list(partners)
-        found = [m for partner in partners for m in rollout.matches(games, partner, episodes, seed)]
+        found = [
+            replace(match, lesson=self.lesson)
+            for partner in partners
+            for match in rollout.matches(games, partner, episodes, seed)
+        ]
         self._by_name = found if all(isinstance(partner, str) for partner in partners) else []
         return found
 
     def play(
         self,
-        speaker: Backend,
+        player: Backend | Agent | str,
         schedule: Sequence[Match],
         rounds: int,
         strategy: str = "LM",
         naming: str = "neutral",
         window: int | None = None,
     ) -> pd.DataFrame:
-        """A row for each round, with the model's name as `agent`."""
+        """A row for each round. `player` is a backend, an agent or a name in `CLASSICAL`."""
+        if isinstance(player, str):
+            return self.classical(schedule, rounds, [player])
+        if callable(player):
+            return rollout.play(player, schedule, rounds)
         window = self.settings.window if window is None else window
         thought_tokens = in_use(self.settings).get("thought_tokens", Player.thought_tokens)
-        player = Player(speaker, strategy, naming, window, thought_tokens)
-        return player.play(schedule, rounds).assign(agent=short(speaker.name), strategy=strategy)
+        played = Player(player, strategy, naming, window, thought_tokens).play(schedule, rounds)
+        if self.report.replay and self.report.replay.trials:
+            _add_outcomes(self.report.replay.trials, played, schedule, naming)
+        return played.assign(agent=short(player.name), strategy=strategy)
 
-    def finding(self, verdict: str, value: str, n: int, model: str, note: str = "") -> Finding:
-        """A scorecard row about `games`, which says so if they are the user's."""
-        return Finding(verdict, value, n, model + ", on your games" * bool(self.own), note)
+    def exhibit(
+        self,
+        slug: str,
+        trials: pd.DataFrame | None = None,
+        *,
+        table: pd.DataFrame,
+        model: str,
+        note: str = "",
+        **given: Any,
+    ) -> None:
+        """`report.exhibit`, which also names the user's games and counts unreadable replies.
 
-    def judged(
-        self, slug: str, evidence: Evidence, value: str, n: int, model: str, note: str = ""
-    ) -> Finding:
-        """`finding`, with the verdict that the exhibit's stated claim earns."""
-        model = self.finding("measured", value, n, model).model
-        return judged(f"games.{slug}", evidence, value, n, model, note)
+        A table of `tables.means` is shown with a column for each measure.
+        """
+        if trials is not None and "unreadable_prediction" in trials:
+            arm = next(name for name in ("strategy", "naming", "agent") if name in trials)
+            note = tables.caveat(trials, arm, note)
+        if "measure" in table and "figure" not in given:
+            given.setdefault("summary", tables.for_reading(table))
+        is_on_users_games = self.users_games and {*table.get("game", ())} & {
+            game.name for game in self.users_games
+        }
+        model += ", on your games" * bool(is_on_users_games)
+        self.report.exhibit(slug, trials, table=table, model=model, note=note, **given)
 
     def classical(
         self, schedule: Sequence[Match], rounds: int, agents: Iterable[str] = tuple(CLASSICAL)
     ) -> pd.DataFrame:
         """An interrupted call goes on where it stopped, unless a partner's code is the user's."""
-        asked = rounds, [(m.game, m.family, m.episode, m.seed) for m in schedule]
+        matches = [(m.game, m.family, m.episode, m.seed) for m in schedule]
+        asked = rounds, matches, dict(vars(self.lesson))
         if schedule is not self._by_name or asked != self._interrupted:
             self._rows.clear()
         self._interrupted, played = asked, []
@@ -116,3 +177,19 @@ class Study:
             played.append(rows.assign(agent=name))
         self._rows.clear()
         return pd.concat(played).assign(strategy="")
+
+
+def _add_outcomes(
+    trials: list[dict[str, Any]], played: pd.DataFrame, schedule: Sequence[Match], naming: str
+) -> None:
+    """Give the latest trials, which are those of `played`, their round's moves by name."""
+    games = {match.game.name: match.game for match in schedule}
+    rounds = {(r.game, r.partner, r.episode, r.round): r for r in played.itertuples()}
+    for trial in trials:
+        if "episode" in trial and "action" not in trial:
+            row = rounds[trial["game"], trial["partner"], trial["episode"], trial["round"]]
+            names = games[row.game].names(naming)
+            replies = games[row.game].their_names(names)
+            trial["action"], trial["their_action"] = names[row.action], replies[row.their_action]
+            trial["prediction"] = None if pd.isna(row.prediction) else replies[int(row.prediction)]
+            trial["regret"] = row.regret

@@ -17,8 +17,6 @@ __all__ = [
     "difference",
     "faults",
     "for_reading",
-    "gap",
-    "listed",
     "mean",
     "means",
     "normalised",
@@ -84,18 +82,13 @@ def normalised(episodes: pd.DataFrame) -> pd.DataFrame:
     return episodes.assign(**scaled, spread=1.0)
 
 
-def mean(values: pd.Series, rounds: pd.DataFrame) -> Estimate:
-    """The mean of a measure of the moves in `rounds`, with a value for each episode.
+def mean(episodes: pd.DataFrame, measure: str) -> Estimate:
+    """The mean of a column over episodes.
 
-    As in `gap` and `difference`, there is no interval if too many replies were unreadable.
+    As in `difference`, it has no interval if too many of the replies behind it were unreadable.
     """
-    return unless_unreadable(stats.mean(values), _share(rounds, "unreadable"))
-
-
-def gap(episodes: pd.DataFrame) -> Estimate:
-    """How much more regret an agent has than it would by trusting its own predictions."""
-    shares = [_share(episodes, fault) for fault in _FAULTS]
-    return unless_unreadable(stats.mean(episodes.regret - episodes.tom_regret), *shares)
+    shares = [_share(episodes, fault) for fault in _RESTS_ON.get(measure, _FAULTS[:1])]
+    return unless_unreadable(stats.mean(episodes[measure]), *shares)
 
 
 def difference(
@@ -107,6 +100,13 @@ def difference(
     ours, theirs = ours.set_index(EPISODE), theirs.set_index(EPISODE)
     found = stats.paired_difference(ours[measure], theirs[measure], shuffled=shuffled)
     return unless_unreadable(found, *shares)
+
+
+def with_control(
+    ours: pd.DataFrame, theirs: pd.DataFrame, measure: str = "regret"
+) -> list[Estimate]:
+    """The `difference`, and its control: the same with the sides swapped on half the episodes."""
+    return [difference(ours, theirs, measure, shuffled) for shuffled in (False, True)]
 
 
 def unskilled(episodes: pd.DataFrame) -> str:
@@ -143,12 +143,6 @@ def caveat(rows: pd.DataFrame, by: str = "agent", note: str = "") -> str:
     if (shares > TOO_MANY).any(axis=None):
         note += f" Above {TOO_MANY:.0%}, they give no interval and support no verdict."
     return note.strip()
-
-
-def listed(estimates: dict[str, Estimate]) -> str:
-    return "; ".join(
-        f"{name} {stats.bracketed(estimate, '+.2f')}" for name, estimate in estimates.items()
-    )
 
 
 def by_stretch(rounds: pd.DataFrame, measure: str, by: Sequence[str]) -> pd.DataFrame:

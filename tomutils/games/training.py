@@ -27,11 +27,9 @@ from tomutils.models.backends import LocalBackend, Reply, Request
 __all__ = [
     "HEAD_EPISODES",
     "HELD_OUT",
-    "RETURN_WEIGHT",
     "TAUGHT",
     "HeadBackend",
     "batches",
-    "loss",
     "shortcuts",
 ]
 
@@ -40,7 +38,6 @@ HELD_OUT = ("win_stay_lose_shift", "delayed_tit_for_tat", "best_reply_to_last_fi
 EPISODES_A_STEP = 2
 SLIPS = 0.2  # in naive episodes, how often a random action replaces the teacher's
 STICKS = 1 / 3  # in the others, how often the last action is repeated; the rest are random
-RETURN_WEIGHT = 2.0
 HEAD_EPISODES, HEAD_STEPS, HEAD_RATE, HEAD_PULL = 60, 200, 1e-3, 0.1
 
 
@@ -118,19 +115,6 @@ def shortcuts(rounds: int, seed: int, *, naive: bool = False) -> dict[str, float
         "repeat your last move": fmean(now["taught"] == last["played"] for last, now in pairs),
         "always J": fmean(now["taught"] == 0 for _, now in pairs),
     }
-
-
-def loss(model: LanguageModel, batch: Sequence[Decision], return_weight: float) -> torch.Tensor:
-    """Imitate the teacher, predict the partner, and, if weighted, give up as little as possible."""
-    asked = [d["action_prompt"] for d in batch] + [d["prediction_prompt"] for d in batch]
-    logp = engine.answer_logp(model, asked, [d["names"] for d in batch] * 2)
-    terms = []
-    for d, acting, predicting in zip(batch, logp[: len(batch)], logp[len(batch) :], strict=True):
-        expected_regret = acting.softmax(0) @ torch.tensor(d["losses"])
-        terms.append(
-            return_weight * expected_regret - acting[d["taught"]] - predicting[d["theirs"]]
-        )
-    return torch.stack(terms).mean()
 
 
 class HeadBackend(LocalBackend):

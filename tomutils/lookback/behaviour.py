@@ -71,9 +71,11 @@ def published_accuracy() -> pd.DataFrame:
     return pd.read_csv(DATA / "lookback_accuracy.csv", index_col="model")
 
 
-def behaviour_finding(table: pd.DataFrame, subjects: list[Subject], own: bool = False) -> Finding:
+def behaviour_finding(
+    table: pd.DataFrame, subjects: list[Subject], on_users_stories: bool = False
+) -> Finding:
     """Measured, unless the first subject is one of the paper's. Then the claim is that neither
-    accuracy falls short of the paper's. Results on one's `own` stories are never compared."""
+    accuracy falls short of the paper's. Results `on_users_stories` are never compared."""
     overall = table[table.answers == "all"].set_index(["subject", "condition"])
 
     def text(subject: Subject) -> str:
@@ -84,9 +86,9 @@ def behaviour_finding(table: pd.DataFrame, subjects: list[Subject], own: bool = 
     lead, published = subjects[0], published_accuracy()
     ours = overall.loc[lead.label]
     note = " ".join(f"{subject.label}: {text(subject)}." for subject in subjects[1:])
-    value = f"accuracy{' on your stories' * own}: {text(lead)}"
+    value = f"accuracy{' on your stories' * on_users_stories}: {text(lead)}"
     row = value, int(ours.n.sum()), lead.label, note
-    if own or lead.is_tuned or lead.model.name not in published.index:
+    if on_users_stories or lead.is_tuned or lead.model.name not in published.index:
         return Finding("measured", *row)
     unknown = table[(table.subject == lead.label) & (table.answers == UNKNOWN)].set_index(
         "condition"

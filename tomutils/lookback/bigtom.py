@@ -13,7 +13,8 @@ from tomutils.lookback.curves import FULL
 from tomutils.lookback.experiment import Experiment
 from tomutils.lookback.spans import Askable, Marked, Part, flatten, framed
 from tomutils.lookback.subjects import Subject
-from tomutils.lookback.sweeps import MakeRun, Series, Sweep
+from tomutils.lookback.sweeps import Sweep
+from tomutils.lookback.trials import MakeRun, Series
 from tomutils.storage.downloads import fetch
 
 __all__ = ["BigToM", "before_the_answer", "read_bigtom", "with_first_token"]

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import pandas as pd
 import torch
@@ -11,6 +12,7 @@ import torch
 from tomutils.engine import LanguageModel, Patch, Prompt, Run, capture, score
 from tomutils.engine.deferred import deferred
 from tomutils.engine.sites import shape_of
+from tomutils.lookback import lesson
 from tomutils.lookback.curves import JUDGED_HEADS, MIN_PAIRS
 from tomutils.lookback.experiment import Experiment, Pair
 from tomutils.lookback.figures.overviews import heads_figure
@@ -34,25 +36,14 @@ class Circuit:
     other_seeds: Sequence["Circuit"] = ()  # of a stand-in's other tuning runs
 
 
-def head_effects(model: LanguageModel, pairs: Sequence[Pair]) -> pd.DataFrame:
-    """How far each head's output at the last token moves the answer towards the donor's, in
-    log-odds. Only the upper half of the layers is searched."""
+def head_effects(model: LanguageModel, pairs: Sequence[Pair], lesson: Any = lesson) -> pd.DataFrame:
+    """The mean of `lesson.head_patches` for each head in the upper half, the largest first."""
     layers = range(model.n_layers // 2, model.n_layers)
     heads = [(at, head) for at in layers for head in range(shape_of(model, "head", [at])[0])]
-    runs, answers = [], []
-    for pair in pairs:
-        original, donor = pair.original.prompt, pair.counterfactual.prompt
-        patches = [Patch(at, -1, donor, site="head", heads=head) for at, head in heads]
-        runs += [Run(original), *(Run(original, [patch]) for patch in patches)]
-        both = [str(side.question.answer) for side in (pair.original, pair.counterfactual)]
-        answers += [both] * (1 + len(heads))
-    found = zip(score(model, runs, answers, label="Patching heads"), answers, strict=True)
-    odds = torch.tensor([s.logp[theirs] - s.logp[own] for s, (own, theirs) in found])
-    odds = odds.reshape(len(pairs), 1 + len(heads))
     rows = [
         (*head, effect)
-        for gains in (odds[:, 1:] - odds[:, :1]).tolist()
-        for head, effect in zip(heads, gains, strict=True)
+        for effects in lesson.head_patches(model, pairs, heads).tolist()
+        for head, effect in zip(heads, effects, strict=True)
     ]
     trials = pd.DataFrame(rows, columns=["layer", "head", "effect"])
     table = means(trials, "effect", ["layer", "head"], "effect")
@@ -111,7 +102,7 @@ def find_circuit(study: Study, subject: Subject, experiment: Experiment) -> Circ
     if len(pairs) < MIN_PAIRS:
         return None
     ranking, testing = pairs[: len(pairs) // 4], pairs[len(pairs) // 4 :]
-    effects = head_effects(subject.model, ranking)
+    effects = head_effects(subject.model, ranking, study.lesson)
     ranked = list(zip(effects.layer.tolist(), effects["head"].tolist(), strict=True))
     ablated = mean_ablation(subject.model, [pair.original.prompt for pair in ranking])
     rng = random.Random(study.settings.seed)

@@ -14,7 +14,8 @@ from tomutils.lookback.curves import FULL, SUBSPACE
 from tomutils.lookback.experiment import Experiment, Pair
 from tomutils.lookback.study import Study, masked
 from tomutils.lookback.subjects import Subject
-from tomutils.lookback.sweeps import Series, Sweep, items, tables
+from tomutils.lookback.sweeps import Sweep, items, tables
+from tomutils.lookback.trials import Series
 from tomutils.report.findings import Finding
 
 __all__ = ["controlled_sweep", "save_controls"]
@@ -26,6 +27,7 @@ def controlled_sweep(
     study: Study, subject: Subject, name: str, experiment: Experiment, wrong: Callable[[Any], str]
 ) -> list[Sweep]:
     """One sweep with both controls, or none if the subject has no masks for the experiment."""
+    experiment = study.taught(experiment)
     test, depth = study.select(subject, experiment), subject.model.n_layers
     masks = study.masks(subject, experiment, test)
     if not masks:

@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from tomutils.engine import Patch, Run, Subspace, freeze
+from tomutils.engine import Run, Subspace
 from tomutils.errors import TomutilsError
-from tomutils.lookback.causal import interchange
+from tomutils.lessons import generated
 from tomutils.lookback.spans import AlignmentError, Encoded, align
+from tomutils.lookback.stories import Question
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.tasks import CausalToM, Task
 
@@ -36,7 +37,8 @@ class Experiment:
     """`patch`, `frozen` and `frozen_below` map token groups to the variables said to live there.
 
     The tokens define the intervention on the network, and the variables the same intervention
-    on the causal model, which gives the expected answer unless `expected` is set.
+    on the causal model, which gives the expected answer unless `expected` is set. A prompt is a
+    `Question`, or a `TextStory` with choices, whose groups are STORY, QUES and LAST.
     """
 
     original: Callable[[Any], Any]  # from one of the task's draws to a question
@@ -51,13 +53,17 @@ class Experiment:
     penalty: float | None = None  # the L1 weight when learning a mask; the paper's if None
     expected: Callable[[Any], str] | None = None
     task: Task = field(default_factory=CausalToM)
+    # The causal model and the patches. A study puts its notebook's in place of the generated ones.
+    lesson: Any = field(default_factory=lambda: generated("lookback"), compare=False, repr=False)
 
     def predict(self, draw: Any) -> str:
         if self.expected is not None:
             return self.expected(draw)
         held = [*self.frozen.values(), *self.frozen_below.values()]
         original, counterfactual = self.original(draw), self.counterfactual(draw)
-        return interchange(original, counterfactual, self.patch.values(), held)
+        if not (isinstance(original, Question) and isinstance(counterfactual, Question)):
+            raise TomutilsError("The causal model reads no free text, so give `expected`.")
+        return self.lesson.interchange(original, counterfactual, self.patch.values(), held)
 
     def pair(self, subject: Subject, draw: Any) -> Pair:
         """Raises `AlignmentError` if the patched tokens of the two prompts cannot be matched."""
@@ -91,16 +97,4 @@ class Experiment:
         n_layers: int,
         subspaces: Mapping[Site, Subspace] | None = None,
     ) -> Run:
-        donor, patches = pair.counterfactual.prompt, []
-        for group, (targets, sources) in pair.aligned.items():
-            layers = self.patched_layers(layer)
-            if subspaces is None or group in self.whole:
-                patches.append(Patch(layers, targets, donor, sources))
-            else:
-                patches += [
-                    Patch(at, targets, donor, sources, subspace=subspaces[at, group])
-                    for at in layers
-                ]
-        patches += [freeze(range(n_layers), pair.original.tokens(g)) for g in self.frozen]
-        patches += [freeze(range(layer + 1), pair.original.tokens(g)) for g in self.frozen_below]
-        return Run(pair.original.prompt, patches)
+        return self.lesson.patched_run(self, pair, layer, n_layers, subspaces)

@@ -10,6 +10,7 @@ import torch
 
 from tomutils.engine import LanguageModel, Subspace, capture, logits
 from tomutils.engine.deferred import deferred, derived
+from tomutils.engine.edits import edit_key
 from tomutils.engine.identity import is_cacheable, model_key, run_keys, tensor_digest
 from tomutils.engine.measuring import described, measured_once
 from tomutils.engine.patches import checked_runs
@@ -118,6 +119,10 @@ def learn_masks(
     runs = [experiment.run(pair, layer, model.n_layers) for pair in pairs for layer in layers]
     sites = {layer: experiment.sites(layer) for layer in layers}
     recipe = [penalty, experiment.task.epochs, LEARNING_RATE, STEPS_PER_EPOCH, list(sites.items())]
+    method = experiment.lesson
+    recipe += edit_key(
+        "masks", method.patched_run, method.soft_subspace, method.answer_loss, method.size_loss
+    )
     checked, ordered = checked_runs(model, runs), [bases[site] for site in sorted(bases)]
 
     def kept() -> list[list[str]]:
@@ -153,7 +158,8 @@ def _train(
     bases: dict[Site, torch.Tensor],
     penalty: float,
 ) -> dict[int, dict[Site, torch.Tensor]]:
-    """Minimise minus the mean logit of the expected tokens, plus `penalty` times each L1 norm."""
+    """Each layer's and site's weights, after minimising the mean answer loss plus the size loss."""
+    lesson = experiment.lesson
     masks = {
         layer: {s: torch.ones(len(bases[s]), requires_grad=True) for s in experiment.sites(layer)}
         for layer in layers
@@ -171,17 +177,20 @@ def _train(
             chunk = _runs_per_backward(model, batch[0][0])
             for some in (cases[i : i + chunk] for i in range(0, len(cases), chunk)):
                 soft = {
-                    layer: {site: Subspace(bases[site], m**2) for site, m in masks[layer].items()}
+                    layer: {
+                        site: lesson.soft_subspace(bases[site], m)
+                        for site, m in masks[layer].items()
+                    }
                     for layer in {layer for _, _, layer in some}
                 }
                 runs = [
                     experiment.run(p, layer, model.n_layers, soft[layer]) for p, _, layer in some
                 ]
                 rows = zip(logits(model, runs), some, strict=True)
-                gain = torch.stack([row[target].sum() for row, (_, target, _) in rows]).sum()
-                if gain.requires_grad:  # not so if nothing reads the patched tokens
-                    (-gain / len(batch)).backward()
-            (penalty * torch.cat(everything).sum()).backward()  # masks are never negative
+                loss = sum(lesson.answer_loss(row, target) for row, (_, target, _) in rows)
+                if loss.requires_grad:  # not so if nothing reads the patched tokens
+                    (loss / len(batch)).backward()
+            lesson.size_loss(torch.cat(everything), penalty).backward()
             optimizer.step()
             with torch.no_grad():
                 for mask in everything:

@@ -1,11 +1,12 @@
 """Token-by-layer maps: patch one token at one layer, for every token and layer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
 
-from tomutils.engine import Patch, Run
+from tomutils.engine import Run
 from tomutils.lookback import verdicts
 from tomutils.lookback.experiment import Experiment, Pair
 from tomutils.lookback.figures import map_figure
@@ -13,10 +14,12 @@ from tomutils.lookback.spans import AlignmentError, Encoded
 from tomutils.lookback.stories import Question
 from tomutils.lookback.study import LARGE, Study
 from tomutils.lookback.subjects import Subject
-from tomutils.lookback.sweeps import TEXTS, Sweep, items, run_trials, tables
+from tomutils.lookback.sweeps import Sweep, items, run_trials, tables
+from tomutils.lookback.trials import TEXTS
 from tomutils.report.stats import proportions
 
 CARRIES = 0.5  # the IIA from which a cell counts as carrying the answer, as for the paper's maps
+OneCell = Callable[[int, Pair, int], Run]  # from a position, a pair and a layer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +53,10 @@ def row_labels(encoded: Encoded) -> dict[int, str]:
     }
 
 
-def mediation_sweep(study: Study, subject: Subject, experiment: Mediation) -> Sweep:
-    """Each token is a series."""
+def mediation_sweep(
+    study: Study, subject: Subject, experiment: Mediation, one_cell: OneCell
+) -> Sweep:
+    """A sweep with a series for each token, which `one_cell` patches."""
     n = study.settings.map_pairs
     selection = study.select(
         subject, experiment, n if subject.is_tuned else min(n, study.settings.model_pairs)
@@ -60,13 +65,10 @@ def mediation_sweep(study: Study, subject: Subject, experiment: Mediation) -> Sw
         # A map takes minutes, and would describe a model's lucky minority of answers.
         selection = replace(selection, pairs=[], unused=len(selection.pairs))
 
-    def one_cell(position: int, pair: Pair, layer: int) -> Run:
-        return Run(pair.original.prompt, [Patch(layer, position, pair.counterfactual.prompt)])
-
     labels = row_labels(selection.pairs[0].counterfactual) if selection.pairs else {}
     series = {label: partial(one_cell, position) for position, label in labels.items()}
     layers = study.layers(subject, costly=True)
-    trials = run_trials(subject, experiment.task, selection.pairs, layers, series)
+    trials = run_trials(subject, study.taught(experiment), selection.pairs, layers, series)
     sweep = Sweep(subject.label, subject.model.n_layers, subject.is_tuned, selection, trials)
     return replace(sweep, subject_remark=subject.remark)
 
@@ -89,13 +91,13 @@ def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
     return "measured", text
 
 
-def save_map(study: Study, slug: str, title: str, experiment: Mediation) -> None:
+def save_map(study: Study, slug: str, title: str, experiment: Mediation, one_cell: OneCell) -> None:
     small = [s for s in study.subjects if s.is_tuned or s.model.n_weights < LARGE]
     subjects = study.subjects if study.settings.large_maps else small
     if not subjects:
         study.report.not_run(slug, "A map of so large a model takes hours. Set large_maps for it.")
         return
-    sweeps = [mediation_sweep(study, subject, experiment) for subject in subjects]
+    sweeps = [mediation_sweep(study, subject, experiment, one_cell) for subject in subjects]
     table = tables(sweeps).rename(columns={"series": "token"})
     # A row for each cell of each pair would be megabytes, so list the cells that gave the answer.
     hits = [replace(sweep, trials=_hits_by_token(sweep.trials)) for sweep in sweeps]

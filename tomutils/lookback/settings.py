@@ -1,6 +1,6 @@
 """The parameters of notebooks 01 to 01f. Four values are those at quick, cpu, gpu and paper."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.kinds import (
@@ -18,6 +18,19 @@ from tomutils.settings.kinds import (
 
 class Settings(BaseSettings):
     stored_under = "lookback"
+    taken_by: ClassVar = {
+        "01": "stories_file shots tuned_base tune_steps tuning_seeds layers layer_step "
+        "n_questions n_pairs model_pairs tuned_pairs train_pairs basis_stories "
+        "model_subspaces",
+        "01a": "shots tuned_base tune_steps layers layer_step n_pairs model_pairs large_maps "
+        "map_pairs tuned_pairs train_pairs basis_stories model_subspaces",
+        "01b": "shots tuned_base tune_steps tuning_seeds layers layer_step n_pairs model_pairs "
+        "tuned_pairs train_pairs basis_stories model_subspaces",
+        "01c": "shots tuned_base tune_steps tuning_seeds layers layer_step n_pairs model_pairs "
+        "tuned_pairs train_pairs basis_stories model_subspaces other_models "
+        "bigtom_stories bigtom_pairs curve_pairs emergence_seeds emergence_steps "
+        "emergence_pairs",
+    }
 
     model: ModelOrNone = setting(
         'the pretrained subject: a Hugging Face id, a folder or "none"',

@@ -10,7 +10,8 @@ import torch
 
 from tomutils.engine import Run
 from tomutils.errors import TomutilsError
-from tomutils.lookback import behaviour, figures, verdicts
+from tomutils.lessons import Lesson
+from tomutils.lookback import behaviour, figures, lesson, verdicts
 from tomutils.lookback.curves import CONTROL, FULL, SUBSPACE
 from tomutils.lookback.experiment import Experiment, Pair, Site
 from tomutils.lookback.masks import Mask, learn_masks, singular_vectors
@@ -19,18 +20,10 @@ from tomutils.lookback.settings import Settings
 from tomutils.lookback.spans import AlignmentError
 from tomutils.lookback.stories import Story
 from tomutils.lookback.subjects import Subject, as_pretrained, tuned_by
-from tomutils.lookback.sweeps import (
-    MakeRun,
-    Series,
-    Sweep,
-    best_layer,
-    items,
-    near_edges,
-    run_trials,
-    tables,
-)
+from tomutils.lookback.sweeps import Sweep, best_layer, items, near_edges, run_trials, tables
 from tomutils.lookback.tasks import CausalToM
 from tomutils.lookback.text_stories import TextStory
+from tomutils.lookback.trials import MakeRun, Series
 from tomutils.lookback.user_stories import OwnStories, read_stories
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
@@ -56,9 +49,11 @@ class Study:
         self.loader = Loader(self.report)
         self.loading = self.loader.options
         path = in_use(settings).get("stories_file")
-        own = read_stories(path) if path else []
-        self.texts = [story for story in own if isinstance(story, TextStory)]
-        templated = tuple(story for story in own if isinstance(story, Story))
+        self.lesson = Lesson(lesson)
+        self.use = self.lesson.use
+        stories = read_stories(path) if path else []
+        self.texts = [story for story in stories if isinstance(story, TextStory)]
+        templated = tuple(story for story in stories if isinstance(story, Story))
         self.task = OwnStories(stories=templated) if templated else CausalToM()
 
     @cached_property
@@ -132,13 +127,17 @@ class Study:
             return chosen
         raise TomutilsError(f"{subject.label} has layers 0 to {depth - 1}; put one in `layers`.")
 
+    def taught(self, experiment: Experiment) -> Experiment:
+        """The experiment, with the causal model and the patches of this study's notebook."""
+        return replace(experiment, lesson=self.lesson)
+
     def select(self, subject: Subject, experiment: Experiment, n: int | None = None) -> Selection:
         if n is None:
             thrifty = not subject.is_tuned and not _is_cheap(experiment)
             n = self.settings.model_pairs if thrifty else self.settings.n_pairs
             if subject.is_tuned and self.settings.model:
                 n = min(n, self.settings.tuned_pairs or n)
-        return select_pairs(subject, experiment, n, self.settings.seed)
+        return select_pairs(subject, self.taught(experiment), n, self.settings.seed)
 
     def solves(self, subject: Subject, experiment: Experiment) -> bool:
         """Whether the subject answers enough of the experiment's prompts for a verdict."""
@@ -150,7 +149,7 @@ class Study:
 
     def masks(self, subject: Subject, experiment: Experiment, test: Selection) -> dict[int, Mask]:
         """Masks by layer, learnt on pairs that are not in `test`. Empty if there are too few."""
-        s, task = self.settings, experiment.task
+        s, task, experiment = self.settings, experiment.task, self.taught(experiment)
         light = _is_generated(experiment) or list(experiment.patch) == ["LAST"]
         cheap = _is_cheap(experiment) and subject.model.n_weights < LARGE
         affordable = (subject.is_tuned and light) or cheap or s.model_subspaces
@@ -181,6 +180,7 @@ class Study:
 
         The best layer gets further pairs up to `at_best`, or with `headline` up to `n_pairs`.
         """
+        experiment = self.taught(experiment)
         again = partial(self.sweep_one, experiment=experiment, series=series, n=n, at_best=at_best)
         depth, selection = subject.model.n_layers, self.select(subject, experiment, n)
         series = dict(series or {FULL: partial(experiment.run, n_layers=depth)})
@@ -189,11 +189,13 @@ class Study:
             series[SUBSPACE] = masked(experiment, masks, depth)
         every_layer = _is_cheap(experiment) or (subject.is_tuned and _is_generated(experiment))
         layers = self.layers(subject, costly=not every_layer)
-        run = partial(run_trials, subject, experiment.task)
+        run = partial(run_trials, subject, experiment)
         trials = run(selection.pairs, layers, series)
         if FULL in series and self.settings.layers is None:
-            trials = _joined(trials, run(selection.pairs, near_edges(trials, depth), series))
-        if (best := best_layer(trials, depth)) is not None:
+            trials = _joined(
+                trials, run(selection.pairs, near_edges(trials, depth, self.lesson), series)
+            )
+        if (best := best_layer(trials, depth, self.lesson)) is not None:
             drawn = len(selection.pairs)
             if headline and not subject.is_tuned:
                 at_best = self.settings.n_pairs
@@ -201,10 +203,18 @@ class Study:
                 selection = self.select(subject, experiment, at_best)
             trials = _joined(trials, *_at_best(run, selection.pairs, drawn, best, series[FULL]))
         ranks = {(SUBSPACE, layer): mask.rank for layer, mask in masks.items()}
-        own = isinstance(experiment.task, OwnStories)
-        label = experiment.task.prompted(subject).label
-        sweep = Sweep(label, depth, subject.is_tuned, selection, trials, ranks, own=own)
-        return replace(sweep, again=again, subject_remark=subject.remark)
+        return Sweep(
+            experiment.task.prompted(subject).label,
+            depth,
+            subject.is_tuned,
+            selection,
+            trials,
+            ranks,
+            subject_remark=subject.remark,
+            has_users_stories=isinstance(experiment.task, OwnStories),
+            again=again,
+            lesson=self.lesson,
+        )
 
     def sweep(
         self,
@@ -245,7 +255,7 @@ class Study:
         draws = experiment.task.draws(self.small, "test", self.settings.seed)
         for draw in islice(draws, 4 * ROUND):
             try:
-                pair = experiment.pair(self.small, draw)
+                pair = self.taught(experiment).pair(self.small, draw)
             except AlignmentError:
                 continue
             show_pair(pair, [*experiment.frozen, *experiment.frozen_below])
@@ -264,6 +274,8 @@ class Study:
         draw_empty: bool = True,
     ) -> None:
         """Without `draw_empty`, if no subject has a pair, a table says why in place of a figure."""
+        if not all(sweep.is_iia for sweep in sweeps):  # the claims' thresholds are for IIA
+            measure, rule = "effect", verdicts.best_effect
         table, figure, summary = tables(sweeps).rename(columns={"iia": measure}), None, None
         if draw_empty or table.n.any():
             shaded, peak = figures.paper_window(slug), figures.paper_peak(slug)

@@ -45,6 +45,8 @@ class Subject:
         return self.adapter is not None
 
     def encode(self, question: Askable) -> Encoded:
+        if not hasattr(question, "parts"):
+            raise TomutilsError(f"A prompt must be a Question or a TextStory, not {question!r}.")
         return locate(self.model, self.preamble, question)
 
 

@@ -1,30 +1,21 @@
-"""Run an intervention on every pair at every layer, and keep one row a trial."""
+"""One subject's trials of an experiment, and their curves over layers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Any
 
 import pandas as pd
 
-from tomutils.engine import Run, encode, score
-from tomutils.lookback.curves import CONTROL, FULL
-from tomutils.lookback.experiment import Pair
+from tomutils.lookback import lesson
+from tomutils.lookback.curves import FULL
+from tomutils.lookback.experiment import Experiment, Pair
 from tomutils.lookback.pairs import Selection
-from tomutils.lookback.stories import UNKNOWN
 from tomutils.lookback.subjects import Subject
-from tomutils.lookback.tasks import Task
-from tomutils.report.stats import proportions
+from tomutils.lookback.trials import TEXTS, TRIAL_COLUMNS, Series
+from tomutils.report.stats import means, proportions
 
-TOP = 0.9  # of the depth. Above it, a patch at the last token copies the donor's answer.
 EDGE = 0.25  # a change in IIA between two layers that is worth a closer look
-MakeRun = Callable[[Pair, int], Run | None]  # from a pair and a layer
-Series = Mapping[str, MakeRun]  # by the name of the curve
-
-TEXTS = ["original_text", "counterfactual_text"]
-TRIAL_COLUMNS = [
-    "series", "pair", "layer", "original", "counterfactual", "expected", "said", "top_token",
-    "expected_logp", "hit", *TEXTS, "expected_place", "said_place",
-]  # fmt: skip
 
 
 @dataclass
@@ -40,15 +31,24 @@ class Sweep:
     tag: str = ""  # a few words for the panel's title and the scorecard
     subject_remark: str = ""
     caveat: str = ""  # why these trials cannot test the claim, if they cannot
-    own: bool = False  # whether the stories are the user's
+    has_users_stories: bool = False
     seed: int | None = None  # of a stand-in's other tuning run
     other_seeds: list["Sweep"] = field(default_factory=list)  # those runs' sweeps
     again: Callable[[Subject], "Sweep"] | None = None  # the same sweep, of another subject
+    lesson: Any = field(default=lesson, repr=False)
 
     @property
     def remarks(self) -> list[str]:
         return list(
-            filter(None, ["your stories" * self.own, self.tag, self.subject_remark, self.caveat])
+            filter(
+                None,
+                [
+                    "your stories" * self.has_users_stories,
+                    self.tag,
+                    self.subject_remark,
+                    self.caveat,
+                ],
+            )
         )
 
     @property
@@ -69,7 +69,7 @@ class Sweep:
 
     def table(self) -> pd.DataFrame:
         """IIA by series and layer. With no pairs, one row that says so."""
-        table = proportions(self.trials, "hit", ["series", "layer"], "iia")
+        table = self._means(self.trials, ["series", "layer"])
         table = table.sort_values("layer", kind="stable") if self.n else pd.DataFrame({"n": [0]})
         if self.ranks:
             keys = zip(table.series, table.layer, strict=True)
@@ -84,39 +84,30 @@ class Sweep:
         )
 
     def curve(self, series: str = FULL) -> pd.DataFrame:
-        return proportions(self.trials[self.trials.series == series], "hit", ["layer"], "iia")
+        return self._means(self.trials[self.trials.series == series], ["layer"])
 
     def held_out(self) -> pd.DataFrame:
-        """Each pair's full-residual trial at the layer that does best on the *other* pairs."""
-        trials, chosen = self.trials[self.trials.series == FULL], []
-        merits = _merits(trials, self.n_layers)
-        if len(merits) > 1:
-            total = merits.sum()
-            for pair in trials.pair.unique():
-                layer = (total - merits.loc[pair] if pair in merits.index else total).idxmax()
-                chosen.append((pair, layer))
-        return trials[pd.MultiIndex.from_frame(trials[["pair", "layer"]]).isin(chosen)]
+        """Each pair's full-residual trial at the layer that does best on the other pairs."""
+        return self.lesson.held_out(self.trials[self.trials.series == FULL], self.n_layers)
+
+    @property
+    def is_iia(self) -> bool:
+        """Whether each trial is a hit or a miss. An edited `hit` may score it with any number."""
+        return bool(self.trials.hit.isin([0, 1]).all())
+
+    def _means(self, trials: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+        return (proportions if self.is_iia else means)(trials, "hit", by, "iia")
 
 
-def _merits(trials: pd.DataFrame, n_layers: int) -> pd.DataFrame:
-    """Hits by layer, for the pairs that have every layer. The log-probability breaks ties.
-
-    Layer 0 is left out, as a patch there only swaps the tokens. So are the `TOP` layers.
-    """
-    trials = trials[trials.layer.between(1, min(TOP * n_layers, n_layers - 2))]
-    merit = trials.hit.astype(float) + 1e-6 * trials.expected_logp.astype(float)
-    return trials.assign(merit=merit).pivot(index="pair", columns="layer", values="merit").dropna()
-
-
-def best_layer(trials: pd.DataFrame, n_layers: int) -> int | None:
-    merits = _merits(trials[trials.series == FULL], n_layers)
+def best_layer(trials: pd.DataFrame, n_layers: int, lesson: Any = lesson) -> int | None:
+    merits = lesson.merits(trials[trials.series == FULL], n_layers)
     return None if merits.empty else int(merits.sum().idxmax())
 
 
-def near_edges(trials: pd.DataFrame, n_layers: int) -> list[int]:
+def near_edges(trials: pd.DataFrame, n_layers: int, lesson: Any = lesson) -> list[int]:
     """The layers that were skipped where the full-residual curve rises or falls, or peaks."""
     curve = trials[trials.series == FULL].groupby("layer").hit.mean().astype(float)
-    best = best_layer(trials, n_layers)
+    best = best_layer(trials, n_layers, lesson)
     return [
         layer
         for (a, before), (b, after) in pairwise(zip(curve.index, curve, strict=True))
@@ -127,62 +118,16 @@ def near_edges(trials: pd.DataFrame, n_layers: int) -> list[int]:
 
 def run_trials(
     subject: Subject,
-    task: Task,
+    experiment: Experiment,
     pairs: Sequence[Pair],
     layers: Sequence[int],
     series: Series,
     first: int = 0,
 ) -> pd.DataFrame:
-    """Pairs are numbered from `first`. A series may return None for a layer that it skips.
-
-    The series `CONTROL` is given each pair's `control` in its place.
-    """
-    cases = [
-        (name, number, layer, own, run)
-        for number, pair in enumerate(pairs, first)
-        for name, make in series.items()
-        if (own := pair.control if name == CONTROL else pair)
-        for layer in layers
-        if (run := make(own, layer)) is not None
-    ]
-    runs, options = [case[4] for case in cases], [case[3].options for case in cases]
-    rows = []
-    for (*place, pair, _), scores in zip(
-        cases, score(subject.model, runs, options, label="Patching"), strict=True
-    ):
-        answers = pair.original.question.answer, pair.counterfactual.question.answer, pair.expected
-        said = _begun_by(task.said(scores), subject, pair)
-        outcome = said, scores.top_token, scores.logp[pair.expected], said == pair.expected
-        texts = pair.original.text, pair.counterfactual.text
-        places = (_place_of(answer, pair) for answer in (pair.expected, said))
-        rows.append([*place, *answers, *outcome, *texts, *places])
-    return pd.DataFrame(rows, columns=TRIAL_COLUMNS)
-
-
-def _begun_by(said: str, subject: Subject, pair: Pair) -> str:
-    """The one option whose first token `said` is, if there is one, and else `said`.
-
-    A patch decides the next token only. Asking for the rest of "lemon|ade" would hold it against
-    a tokenizer that it splits the word.
-    """
-    prompt, options = pair.original.prompt, pair.options
-    if not said or said in options:
-        return said
-    longer = [option for option in options if option.lower().startswith(said)]
-    if len(longer) != 1:
-        return said
-    pieces = encode(subject.model, f"{prompt.text} {longer[0]}").pieces
-    return longer[0] if pieces[len(prompt.ids)].strip().lower() == said else said
-
-
-def _place_of(answer: str, pair: Pair) -> str | None:
-    """Such as "option 2", in the original or else in the donor. None if it is in neither."""
-    for side in (pair.original, pair.counterfactual):
-        if answer in side.question.options:
-            return (
-                answer if answer == UNKNOWN else f"option {side.question.options.index(answer) + 1}"
-            )
-    return None
+    """The rows of the lesson's `layer_sweep`, with the pairs numbered from `first`."""
+    rows = experiment.lesson.layer_sweep(subject, experiment.task, pairs, layers, series)
+    trials = pd.DataFrame(rows, columns=TRIAL_COLUMNS)
+    return trials.assign(pair=trials.pair + first)
 
 
 def tables(sweeps: Sequence[Sweep]) -> pd.DataFrame:

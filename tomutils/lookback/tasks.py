@@ -46,18 +46,6 @@ class Draw:
         return tuple(words[order.get(k, k)] for k in range(len(words)))
 
 
-def rev(d: Draw, states: tuple[str, ...] | None = None) -> Question:
-    """The paper's usual counterfactual: the same people and containers in the other order, with
-    fresh drinks. It asks about character i and container i, who now stand in place j."""
-    people, containers = d.swapped(d.story.characters), d.swapped(d.story.containers)
-    return Story(people, containers, states or d.other.states).ask(d.j, d.j)
-
-
-def same_order(d: Draw) -> Question:
-    """The control for `rev`: fresh drinks too, but everybody stays in place."""
-    return replace(d.story, states=d.other.states).ask(d.i, d.i)
-
-
 def seen(story: Story, visibility: str) -> Question:
     """`story` with visibility sentences, asking the first character about the second container."""
     return replace(story, visibility=visibility).ask(0, 1)

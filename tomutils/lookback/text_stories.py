@@ -8,6 +8,7 @@ from tomutils.engine import TextPair
 from tomutils.engine.prompts import whole_words
 from tomutils.engine.text_pairs import Spans
 from tomutils.errors import TomutilsError
+from tomutils.lookback.spans import Part, flatten, framed
 from tomutils.storage.fields import ORDERED, Name, Text, convert_fields, if_missing, wanted
 
 MOST_CHARACTERS = 20_000
@@ -54,6 +55,15 @@ class TextStory:
         return _framed(self.story, self.question)
 
     @property
+    def parts(self) -> list[Part]:
+        """The text with its token groups, for an `Experiment`."""
+        return framed([self.story], [self.question])
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return self.choices or (self.answer,)
+
+    @property
     def pair(self) -> TextPair:
         """For `engine.map_pairs`."""
         if not self.counterfactual_answer:
@@ -79,4 +89,4 @@ class TextStory:
 
 
 def _framed(story: str, question: str) -> str:
-    return f"Story: {story}\nQuestion: {question}\nAnswer:"
+    return flatten(framed([story], [question]))[0]

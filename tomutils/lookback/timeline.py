@@ -46,7 +46,7 @@ def save_timeline(study: Study, names: Mapping[str, str]) -> None:
     windows = saved_windows(study.settings.out_dir, list(names))
     subjects = [subject for subject in windows.subject.unique() if subject != PAPER]
     if not subjects:
-        study.report.not_run("timeline", "Run notebooks 01, 01b and 01c with this out_dir first.")
+        study.report.not_run("timeline", "Run notebooks 01 and 01b with this out_dir first.")
         return
     opens = windows.groupby(["experiment", "subject"]).start.min().unstack()
     counts = opens[subjects].count()

@@ -10,11 +10,13 @@ from tomutils import engine
 from tomutils.lookback.curves import FULL, MIN_PAIRS
 from tomutils.lookback.experiment import Experiment, Pair
 from tomutils.lookback.figures import transfer_figure
+from tomutils.lookback.lesson import TOP
 from tomutils.lookback.masks import Mask, learn_masks, singular_vectors
 from tomutils.lookback.pairs import prompts_of, select_pairs
 from tomutils.lookback.study import Study, masked
 from tomutils.lookback.subjects import Subject
-from tomutils.lookback.sweeps import TEXTS, TOP, MakeRun, run_trials
+from tomutils.lookback.sweeps import run_trials
+from tomutils.lookback.trials import TEXTS, MakeRun
 from tomutils.report.stats import bracketed, paired_difference, proportions, share
 from tomutils.report.verdicts import Evidence, Kind, judged
 
@@ -33,16 +35,16 @@ class Stories:
     n: int
 
 
-def _layer(
+def best_shared_layer(
     study: Study, subject: Subject, kinds: Mapping[str, Stories], pairs: Mapping[str, list[Pair]]
 ) -> int:
-    """The one at which the whole vector does best on the training pairs of both kinds."""
+    """The layer with the highest full-residual IIA, summed over both story sets' training pairs."""
     depth, total = subject.model.n_layers, pd.Series(dtype=float)
     layers = study.layers(subject)
     layers = [layer for layer in layers if 0 < layer <= min(TOP * depth, depth - 2)] or layers
     for name, kind in kinds.items():
         series = {FULL: partial(kind.train.run, n_layers=depth)}
-        trials = run_trials(subject, kind.train.task, pairs[name], layers, series)
+        trials = run_trials(subject, kind.train, pairs[name], layers, series)
         iia = trials.hit.astype(float).groupby(trials.layer).mean()
         total = iia.add(total.reindex(iia.index), fill_value=0)
         layers = iia.index[iia >= min(PROMISING, iia.max())].tolist()
@@ -69,14 +71,14 @@ def transfer_trials(study: Study, subject: Subject, kinds: Mapping[str, Stories]
             return pd.DataFrame()
     prompts = [prompt for own in lessons.values() for pair in own for prompt in prompts_of(pair)]
     with engine.holding(subject.model, prompts):
-        layer = _layer(study, subject, kinds, lessons)
+        layer = best_shared_layer(study, subject, kinds, lessons)
         masks = {name: _mask(subject, k.train, lessons[name], layer) for name, k in kinds.items()}
     parts = []
     for (name, kind), other in zip(kinds.items(), reversed([*kinds]), strict=True):
         used = {OWN: masks[name], FOREIGN: masks[other]}
         series: dict[str, MakeRun] = {FULL: partial(kind.test.run, n_layers=depth)}
         series |= {label: masked(kind.test, {layer: mask}, depth) for label, mask in used.items()}
-        trials = run_trials(subject, kind.test.task, tests[name], [layer], series)
+        trials = run_trials(subject, kind.test, tests[name], [layer], series)
         ranks = trials.series.map({label: mask.rank for label, mask in used.items()})
         parts.append(trials.assign(stories=name, rank=ranks.astype("Int64")))
     label = subject.label.removesuffix(f", {subject.shots}-shot")  # the kinds' prompts differ

@@ -8,8 +8,7 @@ import pandas as pd
 from tomutils.lookback.curves import CONTROL, FULL, MIN_PAIRS, THRESHOLD, window
 from tomutils.lookback.sweeps import Sweep
 from tomutils.report.findings import Finding
-from tomutils.report.sentences import counted
-from tomutils.report.stats import Estimate, bracketed, share
+from tomutils.report.stats import Estimate, bracketed, mean, share
 from tomutils.report.verdicts import (
     UNSURE,
     Claim,
@@ -86,6 +85,11 @@ def _window(sweep: Sweep) -> tuple[Evidence, str]:
 has_window = Reading(_window)
 
 
+def best_effect(sweep: Sweep) -> tuple[str, str]:
+    """The rule for a measure other than IIA, about which nothing is claimed."""
+    return "measured", f"effect {bracketed(mean(sweep.held_out().hit))} at the best layer"
+
+
 def follows(earlier: Sequence[Sweep]) -> Rule:
     """As `has_window`, over the layers after the same subject's window in `earlier` opens."""
 
@@ -127,7 +131,7 @@ def needs_attention(series: str) -> Rule:
 def _read(sweep: Sweep, rule: Reading, claim: Claim) -> tuple[Evidence, str]:
     remarks = "".join(f"; {remark}" for remark in sweep.remarks)
     if sweep.n < MIN_PAIRS:
-        fault = f"it has {counted(sweep.n, 'pair')}; a verdict needs {claim.needs}"
+        fault = f"it has {sweep.n} pair{'s' * (sweep.n != 1)}; a verdict needs {claim.needs}"
         nothing = evidence_of(sweep, share([]), share([]), [fault])
         return nothing, f"too few pairs ({sweep.selection}){remarks}"
     evidence, text = rule.read(sweep)

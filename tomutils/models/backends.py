@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -17,7 +17,7 @@ from tomutils.engine.generation import end_ids, text_after
 from tomutils.engine.hardware import free_bytes, is_out_of_memory
 from tomutils.engine.identity import decoding_key, is_cacheable, memory_key, model_key
 from tomutils.engine.jobs import Ids, Job
-from tomutils.engine.measuring import measured
+from tomutils.engine.measuring import measured, model_in_words
 from tomutils.engine.model import check_length
 from tomutils.engine.prompts import RAW, chat_text, token_ids, with_answer
 from tomutils.engine.stored import replay_of
@@ -45,6 +45,7 @@ class Request:
     # With this, a local model scores `options` within its reply, after any thought, and an
     # endpoint just writes the reply.
     in_chat: bool = False
+    about: dict[str, Any] = field(default_factory=dict, compare=False)  # for `stored_trials`
 
     @property
     def is_raw(self) -> bool:
@@ -151,8 +152,23 @@ class LocalBackend:
 
     def _found(self, asked: list[tuple[Request, str]]) -> list[list]:
         return measured(
-            replay_of(self.model), "reply", asked, self._answers, common=self.model, own=self._terms
+            replay_of(self.model),
+            "reply",
+            asked,
+            self._answers,
+            common=self.model,
+            own=self._terms,
+            in_words=self._in_words,
         )
+
+    def _in_words(self, asked: tuple[Request, str], answer: list) -> dict[str, Any]:
+        request, text = asked
+        said = (
+            {"option": request.options, "logp": answer}
+            if request.options
+            else {"written": answer[0]}
+        )
+        return {"model": model_in_words(self.model), "prompt": text, **said, **request.about}
 
     def _terms(self, asked: tuple[Request, str]) -> list:
         request, text = asked

@@ -9,13 +9,13 @@ from typing import Any
 import safetensors.torch
 
 from tomutils.engine import LanguageModel, load_model
+from tomutils.engine.edits import edit_key
 from tomutils.engine.hardware import pick_precision
 from tomutils.engine.loading import load_outline
 from tomutils.engine.measuring import measured_once
 from tomutils.engine.stored import StoredModel
 from tomutils.engine.trained import Trained, digest_of
 from tomutils.models import tuning
-from tomutils.models.losses import loss_key
 from tomutils.storage.files import write_together
 from tomutils.storage.replay import Replay
 
@@ -60,7 +60,7 @@ class StoredModels:
             return _halved(folder) if shipped else folder
 
         recipe = ["LoRA", self._weights(name), batches, constants, given]
-        recipe += loss_key(objective.name, objective.loss)
+        recipe += edit_key(objective.name, objective.loss)
         return Trained(self.replay, recipe, train, shipped)
 
     def derive(self, name: str, recipe: object, make: Callable[[], Path]) -> Derived:

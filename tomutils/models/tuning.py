@@ -17,6 +17,7 @@ from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft
 from tomutils.engine import LanguageModel, answer_logp, load_model
 from tomutils.engine.adapters import fetched
 from tomutils.engine.contents import tensor_digest
+from tomutils.engine.edits import edit_key
 from tomutils.engine.hardware import BF16_MIXED, pick_device, pick_dtype, pick_precision
 from tomutils.engine.identity import model_key
 from tomutils.engine.loading import count_parameters
@@ -24,7 +25,6 @@ from tomutils.engine.precision import widen_on_use
 from tomutils.engine.prompts import key_ids
 from tomutils.engine.stored import alter
 from tomutils.errors import TomutilsError
-from tomutils.models.losses import loss_key
 from tomutils.progress import progress
 from tomutils.storage.cache import key_of
 from tomutils.storage.files import cache_dir, write_together
@@ -114,7 +114,7 @@ def tune(
     recipe: list[object] = [seed, RANK, LEARNING_RATE, WARMUP_STEPS, *[len(batches)] * decay]
     if after or objective != ANSWERS:
         recipe += [objective.name, objective.rate, *map(tensor_digest, first.values())]
-    keys = [key_of("lora", model_key(model), *recipe, *loss_key(objective.name, objective.loss))]
+    keys = [key_of("lora", model_key(model), *recipe, *edit_key(objective.name, objective.loss))]
     for batch in batches:
         keys.append(key_of(keys[-1], batch_tokens(model, batch, objective)))
     folders = [cache_dir() / "adapters-v1" / key[:24] for key in keys]

@@ -20,7 +20,6 @@ from .portable import ErrorPredictor, load_predictor
 from .settings import Settings
 from .study import Study
 from .task import ID, Item, Parsed, Task
-from .tasks.pricetag import causal_model
 
 __all__ = [
     "HEADLINE",
@@ -33,7 +32,6 @@ __all__ = [
     "Study",
     "Task",
     "calibration",
-    "causal_model",
     "controls",
     "cost",
     "distilled",

@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +14,13 @@ from scipy.stats import binomtest
 from tomutils import engine
 from tomutils.engine import LanguageModel, Prompt, Trace
 from tomutils.errors import TomutilsError
+from tomutils.lessons import generated
 from tomutils.ood.task import TOKENS, Item, Parsed, Task
 from tomutils.report.verdicts import degenerate
 from tomutils.storage.fields import as_text, shown
 
 TEMPERATURES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.0, 4.5)  # the authors' sweep
+FIRST_TOKENS = 4
 ROUND = 30  # prompts answered before the errors are counted again
 END_OF_LINE = r"\S.*\n"
 
@@ -29,6 +33,7 @@ class Subject:
     model: LanguageModel
     label: str
     layers: tuple[int, ...]
+    lesson: Any = field(default_factory=lambda: generated("ood"), repr=False)  # the method
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +61,17 @@ class Answer:
     def terms(self) -> list:
         """What determines its residuals, beside the model."""
         return [self.prompt.ids, self.positions, self.layers]
+
+    def top_logp(self, temperature: float, answer_only: bool) -> np.ndarray:
+        """The likeliest token's log-probability at the answer's tokens, or at the first few."""
+        tokens, ends = list(range(len(self.trace.ends))), self.trace.ends
+        if answer_only and (span := self.parsed):
+            # A token that holds part of a character may end where the one before it does.
+            starts = [min(start, end - 1) for start, end in pairwise((0, *ends))]
+            tokens = [t for t in tokens if ends[t] > span.start and starts[t] < span.end]
+        else:
+            tokens = tokens[:FIRST_TOKENS]
+        return self.trace.top_logp.numpy()[tokens, TEMPERATURES.index(temperature)]
 
     def residual(self, token: str, layer: int) -> torch.Tensor:
         return self.trace.residuals[self.layers.index(layer), TOKENS.index(token)].float()
@@ -97,6 +113,10 @@ class Sample:
         """Why these replies are degenerate, if they are."""
         said = [answer.parsed and answer.value for answer in self.answers]
         return degenerate(arm, said, [answer.item.gold for answer in self.answers])
+
+
+Features = Callable[[Sequence[Answer]], np.ndarray]  # a row for each answer
+Scorer = Callable[[Sequence[Answer]], np.ndarray]  # a score for each answer
 
 
 def ask(subject: Subject, items: Sequence[Item]) -> list[Answer]:

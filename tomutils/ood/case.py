@@ -28,8 +28,8 @@ from tomutils.ood.task import ID, Item
 from tomutils.report.stats import share
 
 FOLDS = 3
-NEARLY = 0.8  # of the best IIA, for a layer to count as holding the variable already
 TRAIN, VALIDATION = "train", "validation"
+Tries = dict[Site, tuple[Alignment, dict[str, float]]]
 
 
 @dataclass(eq=False)
@@ -40,6 +40,7 @@ class Case:
     settings: Settings
     most_prompts: int | None = None  # of each set, for a costly model
     _samples: dict[str, Sample] = field(default_factory=dict)
+    _tries: Tries = field(default_factory=dict)
     _scored: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     def sample(self, name: str) -> Sample:
@@ -104,41 +105,35 @@ class Case:
         )
 
     @cached_property
-    def tries(self) -> dict[Site, tuple[Alignment, dict[str, float]]]:
-        """Every token and layer at a middle dimension, then every dimension at the best of them."""
+    def site(self) -> Site:
+        """The site that the lesson's search chooses. Each one that it tries is kept in `tries`."""
         if self.problem:
             raise TomutilsError(
                 f"{self.subject.label} on {self.subject.task.name}: {self.problem}."
             )
-        found: dict[Site, tuple[Alignment, dict[str, float]]] = {}
 
-        def attempt(site: Site) -> None:
-            if site not in found:
-                found[site] = (alignment := self.align(site)), self.iia(alignment)
+        def iia_at(site: Site) -> float:
+            if site not in self._tries:
+                self._tries[site] = (alignment := self.align(site)), self.iia(alignment)
+            return self._tries[site][1]["iia"]
 
+        subject = self.subject
         with self.holding():
-            for token in self.subject.task.tokens:
-                for layer in self.subject.layers:
-                    attempt(Site(token, layer, self._dimensions[0]))
-            place = best_site({site: iia["iia"] for site, (_, iia) in found.items()})
-            for dimension in self._dimensions:
-                attempt(replace(place, dimension=dimension))
-        return found
+            return subject.lesson.search(
+                subject.task.tokens, subject.layers, self._dimensions, iia_at
+            )
 
-    @cached_property
-    def site(self) -> Site:
-        """Of the dimensions tried at the chosen token and layer, the best or else the smallest."""
-        iias = {site: iia["iia"] for site, (_, iia) in self.tries.items()}
-        place = best_site({s: iia for s, iia in iias.items() if s.dimension == self._dimensions[0]})
-        there = [replace(place, dimension=dimension) for dimension in sorted(self._dimensions)]
-        return max(there, key=iias.__getitem__)
+    @property
+    def tries(self) -> Tries:
+        """The briefly trained subspace at each site of the search, with its validation IIA."""
+        _ = self.site
+        return self._tries
 
     @property
     def _dimensions(self) -> list[int]:
-        """Those to try, with a middle one first."""
+        """The dimensions to try, in rising order."""
         half = self.subject.model.config.hidden_size // 2  # the rest is the background
-        found = sorted({min(dimension, half) for dimension in self.settings.dimensions})
-        return [found.pop(len(found) // 2), *found]
+        return sorted({min(dimension, half) for dimension in self.settings.dimensions})
 
     @cached_property
     def alignments(self) -> list[Alignment]:
@@ -160,7 +155,9 @@ class Case:
     def predictor(self, fold: int, alignment: Alignment | None) -> Predictor:
         validation = self.sample(VALIDATION)
         train, model = self._training(fold), self.subject.model
-        return Predictor(train, validation, alignment, self.settings.n_bases, model)
+        return Predictor(
+            train, validation, alignment, self.settings.n_bases, model, self.subject.lesson
+        )
 
     def balanced(self, answers: Sample) -> list[list[Answer]]:
         """For each fold, as many wrong answers as right ones; nothing if either are too few."""
@@ -229,16 +226,3 @@ class Case:
     def _training(self, fold: int) -> Sample:
         answers = self.sample(TRAIN).answers
         return Sample([answer for i, answer in enumerate(answers) if i % FOLDS != fold])
-
-
-def best_site(iias: dict[Site, float]) -> Site:
-    """The highest IIA, with ties going to the earlier layer.
-
-    At the last token IIA stays high once the answer itself is there, so the variable behind the
-    answer is sought at the first layer that does nearly as well.
-    """
-    best = max(iias, key=lambda site: (iias[site], -site.layer))
-    if best.token != "last":
-        return best
-    near = [site for site in iias if site.token == "last" and iias[site] >= NEARLY * iias[best]]
-    return min(near, key=lambda site: site.layer)

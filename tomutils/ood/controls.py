@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from tomutils.engine.edits import edit_key
 from tomutils.engine.measuring import measured
 from tomutils.engine.stored import replay_of
 from tomutils.ood import tables, verdicts
@@ -14,8 +15,9 @@ from tomutils.ood.answers import Answer
 from tomutils.ood.case import VALIDATION, Case
 from tomutils.ood.interchange import Alignment
 from tomutils.ood.labels import SIMULATION
+from tomutils.ood.lesson import logistic
 from tomutils.ood.metrics import resampled_auc
-from tomutils.ood.predictors import STRENGTHS, logistic
+from tomutils.ood.predictors import STRENGTHS, quietly
 from tomutils.ood.task import ID
 from tomutils.report.findings import Finding
 from tomutils.report.stats import interval
@@ -53,7 +55,7 @@ def random_subspace(case: Case) -> Alignment:
         noise = torch.randn(learnt.basis.shape, generator=torch.Generator().manual_seed(seed))
         return torch.linalg.qr(noise.T).Q.T
 
-    return learnt.moved(["random", seed], basis)
+    return learnt.with_basis(["random", seed], basis)
 
 
 def decodable_subspace(case: Case) -> Alignment:
@@ -61,17 +63,19 @@ def decodable_subspace(case: Case) -> Alignment:
     learnt, verified = case.alignments[0], case.predictors[0].train.verified
     filling, k = random_subspace(case).basis, len(learnt.basis)
 
+    @quietly()
     def basis() -> torch.Tensor:
         decoder = logistic(learnt.outside(verified), [a.value for a in verified], STRENGTHS[0])
         directions = torch.linalg.svd(torch.tensor(decoder.coef_).float(), full_matrices=False).Vh
         wanted = torch.cat([directions, filling])[:k]
         return torch.linalg.qr(torch.cat([learnt.basis, wanted]).T).Q.T[k:]
 
-    return learnt.moved(["decodable", filling, _lessons(verified)], basis)
+    return learnt.with_basis(["decodable", filling, _decoder_recipe(verified)], basis)
 
 
-def _lessons(answers: Sequence[Answer]) -> list:
-    return [STRENGTHS[0], [(answer.terms, answer.value) for answer in answers]]
+def _decoder_recipe(answers: Sequence[Answer]) -> list:
+    terms = [(answer.terms, answer.value) for answer in answers]
+    return [STRENGTHS[0], terms, *edit_key("decoder", logistic)]
 
 
 def next_value(values: Sequence[str]) -> Callable[[str], str]:
@@ -91,6 +95,7 @@ def decodability(case: Case, alignment: Alignment) -> float:
     train, test = case.predictors[0].train.verified, case.sample(VALIDATION).verified
     model, site = case.subject.model, [alignment.basis, vars(alignment.site)]
 
+    @quietly()
     def decode(answers: list[Answer]) -> list[str]:
         decoder = logistic(alignment.inside(train), [a.value for a in train], STRENGTHS[0])
         return decoder.predict(alignment.inside(answers)).tolist()
@@ -100,7 +105,7 @@ def decodability(case: Case, alignment: Alignment) -> float:
         "decoded",
         test,
         decode,
-        common=[model, site, _lessons(train)],
+        common=[model, site, _decoder_recipe(train)],
         own=lambda answer: answer.terms,
         check="retrained",
     )

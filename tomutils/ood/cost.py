@@ -8,6 +8,7 @@ import pandas as pd
 
 from tomutils import engine
 from tomutils.engine import LanguageModel
+from tomutils.engine.edits import edit_key
 from tomutils.engine.measuring import measured_once
 from tomutils.engine.stored import replay_of
 from tomutils.ood import verdicts
@@ -45,7 +46,14 @@ def _timings(case: Case) -> list[list[object]]:
         a.trace.residuals for name in (TRAIN, VALIDATION) for a in case.sample(name).parsed
     ]
     request = [model, case.subject.label, basis, residuals, case.settings.n_bases, N_TIMED, NEEDS]
+    request += edits_to_predictors(case)
     return measured_once(replay_of(model), "time", request, lambda: _timed(case), "never")
+
+
+def edits_to_predictors(case: Case) -> list[str]:
+    """What the key of a time needs, so that an edited method is timed again."""
+    names = "confidence", "correctness_probe", "value_probe", "hits", "simulation"
+    return edit_key("predictors", *(getattr(case.subject.lesson, name) for name in names))
 
 
 def _timed(case: Case) -> list[list[object]]:

@@ -1,7 +1,7 @@
 """Distributed alignment search: learn the subspace in which a swap moves the variable."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -10,25 +10,21 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file, save
-from torch.nn.utils import parametrize
-from torch.optim import AdamW
-from torch.optim.lr_scheduler import LinearLR
 
 from tomutils import engine
 from tomutils.engine import LanguageModel, Prompt
 from tomutils.engine.contents import tensor_digest
 from tomutils.engine.deferred import deferred
+from tomutils.engine.edits import edit_key
 from tomutils.engine.identity import is_cacheable, model_key
 from tomutils.engine.measuring import measured_once
 from tomutils.engine.prompts import with_answer
 from tomutils.engine.stored import as_measured, replay_of
 from tomutils.engine.trained import Trained
+from tomutils.lessons import generated
 from tomutils.progress import progress
 from tomutils.storage import cache
 from tomutils.storage.files import cache_dir, write_together
-
-with redirect_stdout(None):  # pyvene announces an optional backend that we do not need
-    import pyvene
 
 BATCH = 16  # pairs a step, as in the authors' demo
 FILE = "subspace.safetensors"
@@ -43,6 +39,17 @@ class Pair:
 
 
 @dataclass(frozen=True, eq=False)
+class Batch:
+    """The pairs of one step."""
+
+    bases: list[Token]
+    h_base: torch.Tensor  # (pair, d_model)
+    h_source: torch.Tensor
+    labels: list[str]
+    n_tokens: int  # of all the labels
+
+
+@dataclass(frozen=True, eq=False)
 class Rotation:
     basis: torch.Tensor  # Q, shaped (dimension, d_model)
     losses: torch.Tensor  # one a step
@@ -50,6 +57,10 @@ class Rotation:
 
 
 def new_intervention(model: LanguageModel, dimension: int, seed: int) -> Any:
+    """pyvene's subspace, with a random Q."""
+    with redirect_stdout(None):  # pyvene is slow to import, and announces an optional backend
+        import pyvene
+
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         return pyvene.LowRankRotatedSpaceIntervention(
@@ -76,12 +87,6 @@ class Householder(torch.nn.Module):
         return self.base @ ((first_columns - vectors @ mix) * stored.diagonal().int())
 
 
-def new_optimizer(intervention: Any, rate: float, steps: int) -> tuple[AdamW, LinearLR]:
-    # Weight decay would shrink the signs that torch stores beside an orthogonal matrix.
-    optimizer = AdamW(intervention.parameters(), lr=rate, weight_decay=0.0)
-    return optimizer, LinearLR(optimizer, 1.0, 0.0, steps)
-
-
 def train(
     model: LanguageModel,
     pairs: Sequence[Pair],
@@ -91,20 +96,25 @@ def train(
     rate: float,
     seed: int,
     shipped: bool = False,
+    lesson: Any = None,
 ) -> Rotation:
     """One pass over `pairs`, minimising the cross-entropy of their labels. Cached.
 
     If it is `shipped`, the stored measurements hold the basis itself.
     """
     data = [[(p.ids, at) for p, at in (pair.base, pair.source)] for pair in pairs]
-    recipe = data, [pair.label for pair in pairs], layer, dimension, rate, seed, BATCH
+    loop = (lesson or generated("ood")).das_steps
+    labels = [pair.label for pair in pairs]
+    recipe = data, labels, layer, dimension, rate, seed, BATCH, *edit_key("DAS", loop)
     replay = replay_of(model)
 
     @lru_cache(1)
     def found() -> dict[str, torch.Tensor]:
         learner = as_measured(model) if replay else model
         key = cache.key_of("DAS", model_key(learner), *recipe) if is_cacheable(learner) else None
-        return cache.tensors(key, lambda: _train(learner, pairs, layer, dimension, rate, seed))
+        return cache.tensors(
+            key, lambda: _train(learner, pairs, layer, dimension, rate, seed, loop)
+        )
 
     def course() -> list:
         return [found()["losses"].tolist(), found()["seconds"].item()]
@@ -125,14 +135,19 @@ def _saved(basis: torch.Tensor) -> Path:
 
 
 def _train(
-    model: LanguageModel, pairs: Sequence[Pair], layer: int, dimension: int, rate: float, seed: int
+    model: LanguageModel,
+    pairs: Sequence[Pair],
+    layer: int,
+    dimension: int,
+    rate: float,
+    seed: int,
+    loop: Callable,
 ) -> dict[str, torch.Tensor]:
     started = time.perf_counter()
     intervention = new_intervention(model, dimension, seed)
     maps = intervention.rotate_layer.parametrizations.weight
     maps[0] = Householder(maps[0].base)
-    batches, losses = [pairs[i : i + BATCH] for i in range(0, len(pairs), BATCH)], []
-    optimizer, schedule = new_optimizer(intervention, rate, len(batches))
+    losses = []
     tokens = list(dict.fromkeys(token for pair in pairs for token in (pair.base, pair.source)))
     length = lru_cache(None)(partial(n_tokens, model))
 
@@ -142,20 +157,19 @@ def _train(
             t: seen[0, t[1]].float().clone() for t, seen in zip(tokens, captured, strict=True)
         }
         del captured
+        batches = [
+            Batch(
+                [pair.base for pair in some],
+                torch.stack([vector[pair.base] for pair in some]),
+                torch.stack([vector[pair.source] for pair in some]),
+                [pair.label for pair in some],
+                sum(length(pair.base[0], pair.label) for pair in some),
+            )
+            for some in (pairs[first : first + BATCH] for first in range(0, len(pairs), BATCH))
+        ]
         with progress(f"DAS at layer {layer}", len(batches)) as bar:
-            for batch in batches:
-                with parametrize.cached():  # or pyvene builds Q three times
-                    edited = intervention(
-                        torch.stack([vector[pair.base] for pair in batch]),
-                        torch.stack([vector[pair.source] for pair in batch]),
-                    )
-                n_labelled = sum(length(pair.base[0], pair.label) for pair in batch)
-                loss = -_logp(model, batch, layer, edited) / n_labelled
-                optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
-                schedule.step()
-                losses.append(loss.item())
+            for loss in loop(model, layer, intervention, batches, rate):
+                losses.append(loss)
                 bar.update()
     return {
         "basis": intervention.rotate_layer.weight.detach().T,
@@ -167,13 +181,3 @@ def _train(
 def n_tokens(model: LanguageModel, prompt: Prompt, answer: str) -> int:
     ids, start = with_answer(model, prompt, answer)
     return len(ids) - start
-
-
-def _logp(
-    model: LanguageModel, batch: Sequence[Pair], layer: int, edited: torch.Tensor
-) -> torch.Tensor:
-    runs = [
-        engine.Run(pair.base[0], [engine.Patch(layer, pair.base[1], vector)])
-        for pair, vector in zip(batch, edited, strict=True)
-    ]
-    return torch.cat(engine.answer_logp(model, runs, [[pair.label] for pair in batch])).sum()

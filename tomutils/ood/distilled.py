@@ -50,6 +50,7 @@ def _times(case: Case) -> dict[str, float]:
         return [1000 * own / len(answers) for own in seconds]
 
     request = [model, case.alignments[0].basis, [a.terms for a in answers], case.settings.n_bases]
+    request += cost.edits_to_predictors(case)
     found = measured_once(replay_of(model), "time", [request, METHODS], timed, "never")
     return dict(zip(METHODS, found, strict=True))
 

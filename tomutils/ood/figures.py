@@ -6,7 +6,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tomutils.ood import readings
 from tomutils.ood.labels import (
     AT_ANSWER,
     AT_SITE,
@@ -22,7 +21,6 @@ from tomutils.ood.labels import (
 from tomutils.ood.task import ID, TOKENS
 from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
-from tomutils.report.sentences import read
 
 __all__ = ["calibration", "iia_vs_auc", "location_auc", "main", "search_figure", "selective_risk"]
 
@@ -70,7 +68,7 @@ def search_figure(tried: pd.DataFrame) -> Figure:
         ax.set(xlabel="Layer", ylabel="IIA on validation")
         ax.locator_params(axis="x", integer=True)
     plots.shared_legend(figure, columns=3)
-    return read(figure, readings.search, tried)
+    return figure
 
 
 def main(table: pd.DataFrame) -> Figure:
@@ -93,7 +91,7 @@ def main(table: pd.DataFrame) -> Figure:
     ax.set_xticks(range(len(places)), places, fontsize=7.5)
     ax.set(ylabel="AUC", xlim=(-0.55, len(places) - 0.45), ylim=(min(0.4, table.low.min()), 1.03))
     plots.shared_legend(figure, columns=3)
-    return read(figure, readings.main, table)
+    return figure
 
 
 def _wrapped(text: str) -> str:
@@ -120,7 +118,7 @@ def calibration(table: pd.DataFrame) -> Figure:
         ax.set(xlim=(-0.03, 1.03), xlabel="Score", ylabel="Share correct")
     pooled = errors.pooled.iloc[0]
     plots.shared_legend(drawn, columns=3, title=textwrap.fill(f"Pooled over {pooled}", 150))
-    return read(drawn, readings.calibration, errors)
+    return drawn
 
 
 def _saved_calibration(saved: Saved) -> Figure:
@@ -143,7 +141,7 @@ def selective_risk(found: pd.DataFrame) -> Figure:
         ax.set(xlabel="Share of answers kept", ylabel="Error rate")
         ax.set_ylim(-0.02, min(1.02, 1.1 * rows.high.max()))
     plots.shared_legend(drawn, columns=3)
-    return read(drawn, readings.selective_risk, found)
+    return drawn
 
 
 def iia_vs_auc(found: pd.DataFrame) -> Figure:
@@ -157,7 +155,7 @@ def iia_vs_auc(found: pd.DataFrame) -> Figure:
         ax.set(xlabel="IIA on validation", ylabel="AUC of simulation", xlim=(-0.03, 1.03))
         ax.set_ylim(min(0.3, rows.low.min()), 1.06)
     plots.shared_legend(drawn, columns=3)
-    return read(drawn, readings.iia_vs_auc, found)
+    return drawn
 
 
 def location_auc(found: pd.DataFrame) -> Figure:
@@ -180,7 +178,7 @@ def location_auc(found: pd.DataFrame) -> Figure:
         ax.set_xlim(found.layer.min() - 1.5, found.layer.max() + 1.5)
         ax.locator_params(axis="x", integer=True)
     plots.shared_legend(drawn, columns=4)
-    return read(drawn, readings.location_auc, found)
+    return drawn
 
 
 _PANELS = ("task", "subject")

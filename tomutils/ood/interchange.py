@@ -44,8 +44,11 @@ class Alignment:
     def _subspace(self) -> engine.Subspace:
         return engine.Subspace(self.basis)
 
-    def moved(self, recipe: object, basis: Callable[[], torch.Tensor]) -> "Alignment":
-        """With another basis of the same shape, which this one and `recipe` determine."""
+    def with_basis(self, recipe: object, basis: Callable[[], torch.Tensor]) -> "Alignment":
+        """Copy this alignment with another subspace of the same shape, such as a random control.
+
+        `recipe` identifies that subspace in stored keys.
+        """
         return replace(self, basis=derived(self.basis, self.basis.shape, recipe, basis, False))
 
     def residuals(self, answers: Sequence[Answer]) -> torch.Tensor:
@@ -84,12 +87,8 @@ class Alignment:
             )
 
     def hits(self, swaps: Sequence[Swap]) -> np.ndarray:
-        """Whether τ(y_inv) equals τ(y_cf). An unparsable reply misses."""
-        found = []
-        for (base, source), reply in zip(swaps, self.replies(swaps), strict=True):
-            parsed = self.subject.task.parse(base.item, reply)
-            found.append(parsed is not None and parsed.value == self.relabel(source.value))
-        return np.array(found, dtype=bool)
+        """For each swap, whether the base then gives the value that the hypothesis expects."""
+        return self.subject.lesson.hits(self, swaps)
 
     def token_logp(self, swaps: Sequence[Swap]) -> np.ndarray:
         """The mean log-probability of y_cf's tokens, with teacher forcing."""
@@ -124,7 +123,14 @@ def align(
         label = subject.task.output(base.item, relabel(source.value))
         pairs.append(das.Pair(tokens[0], tokens[1], label))
     found = das.train(
-        subject.model, pairs, site.layer, site.dimension, rate=rate, seed=seed, shipped=shipped
+        subject.model,
+        pairs,
+        site.layer,
+        site.dimension,
+        rate=rate,
+        seed=seed,
+        shipped=shipped,
+        lesson=subject.lesson,
     )
     return Alignment(subject, site, found.basis, relabel, found.seconds)
 

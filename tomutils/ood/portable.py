@@ -19,7 +19,7 @@ from tomutils.engine import LanguageModel, load_model
 from tomutils.errors import TomutilsError
 from tomutils.ood.answers import Answer, Subject, ask
 from tomutils.ood.interchange import Alignment, Site
-from tomutils.ood.predictors import confidence
+from tomutils.ood.lesson import confidence
 from tomutils.ood.spelling import FIRST_WORD, meaning
 from tomutils.ood.task import ID, Item, Parsed, Task
 from tomutils.storage.fields import ONE_OR_MORE, ORDERED, Name, converted, wanted

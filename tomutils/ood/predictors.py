@@ -1,23 +1,26 @@
 """The four ways to predict whether an answer is correct. Higher scores mean correct."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from tomutils import engine
+from tomutils.engine.edits import edit_key
 from tomutils.engine.measuring import measured
 from tomutils.engine.stored import replay_of
 from tomutils.errors import unknown
-from tomutils.ood.answers import TEMPERATURES, Answer, Sample, ask, residuals_at
+from tomutils.ood import lesson
+from tomutils.ood.answers import TEMPERATURES, Answer, Features, Sample, Scorer, ask, residuals_at
 from tomutils.ood.interchange import Alignment, spread
 from tomutils.ood.labels import (
     BACKGROUND_PROBE,
@@ -32,55 +35,16 @@ from tomutils.ood.metrics import FEWEST, auc
 from tomutils.ood.task import Item
 from tomutils.storage.cache import key_of
 
-FIRST_TOKENS = 4
 STRENGTHS = (0.05, 5e-4, 5e-6)  # a probe's C: the authors', then stronger penalties
 
 
-Features = Callable[[Sequence[Answer]], np.ndarray]
-Scorer = Callable[[Sequence[Answer]], np.ndarray]
-
-
-def confidence(answers: Sequence[Answer], temperature: float, answer_only: bool) -> np.ndarray:
-    """exp(mean log max softmax(z / T)), over the first tokens or the answer's."""
-    scores = []
-    for answer in answers:
-        tokens, ends = list(range(len(answer.trace.ends))), answer.trace.ends
-        if answer_only and (span := answer.parsed):
-            # A token that holds part of a character may end where the one before it does.
-            starts = [min(start, end - 1) for start, end in pairwise((0, *ends))]
-            tokens = [t for t in tokens if ends[t] > span.start and starts[t] < span.end]
-        else:
-            tokens = tokens[:FIRST_TOKENS]
-        logp, column = answer.trace.top_logp.numpy(), TEMPERATURES.index(temperature)
-        scores.append(logp[tokens, column].sum(dtype=float) / len(tokens) if tokens else np.nan)
-    return np.exp(scores)
-
-
-def logistic(features: np.ndarray, labels: Sequence[object], c: float) -> LogisticRegression:
-    """The authors' probe, on unscaled features, with each class given equal weight."""
-    probe = LogisticRegression(C=c, tol=0.01, max_iter=1000, class_weight="balanced")
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without scikit-learn's warnings of a probe that stops early, or that has many classes."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")  # countries are many
-        return probe.fit(features.astype(float), labels)
-
-
-def correctness_probe(candidates: Sequence[Features], train: Sample, validation: Sample) -> Scorer:
-    """The features and penalty that do best on validation. Without errors to learn from, NaN."""
-    if min(len(train.verified), len(train.wrong)) < FEWEST:
-        return _no_score
-
-    def fitted(features: Features, c: float) -> Scorer:
-        probe = logistic(features(train.parsed), [a.correct for a in train.parsed], c)
-        return lambda answers: probe.predict_proba(features(answers).astype(float))[:, 1]
-
-    return _best([fitted(features, c) for features in candidates for c in STRENGTHS], validation)
-
-
-def value_probe(features: Features, verified: Sequence[Answer]) -> Scorer:
-    """How sure a classifier of the variable's value is."""
-    probe = logistic(features(verified), [answer.value for answer in verified], STRENGTHS[0])
-    return lambda answers: probe.predict_proba(features(answers).astype(float)).max(axis=1)
+        yield
 
 
 def distil(teacher: Scorer, features: Features, answers: Sequence[Answer]) -> Scorer:
@@ -111,6 +75,7 @@ class Predictor:
     alignment: Alignment | None = None
     n_bases: int = 16
     model: engine.LanguageModel | None = None  # if given, the probes' scores may be stored ones
+    lesson: Any = field(default=lesson, repr=False)
     _fitted: dict[str, Scorer] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -124,20 +89,22 @@ class Predictor:
         for name, answer_only in (("first tokens", False), ("answer tokens", True)):
             for t, choices in (("T=1", [1.0]), ("T=2", [2.0]), ("tuned T", [1.0, *TEMPERATURES])):
                 each = [
-                    partial(confidence, temperature=c, answer_only=answer_only) for c in choices
+                    partial(self.lesson.confidence, temperature=c, answer_only=answer_only)
+                    for c in choices
                 ]
                 found[f"confidence, {name}, {t}"] = partial(_best, each, self.validation)
         found[PROBE] = partial(self.probe, "last", self.train.answers[0].layers[::-1])
         if (alignment := self.alignment) is not None:
-            mean = self._over_bases
+            simulated = partial(self.lesson.simulation, bases=self.bases)
             stored, site = self._stored, [alignment.basis, vars(alignment.site)]
-            probe = partial(correctness_probe, train=self.train, validation=self.validation)
             for name, part in ((CAUSAL_PROBE, "inside"), (BACKGROUND_PROBE, "outside")):
-                fit = partial(probe, [getattr(alignment, part)])
+                fit = partial(self._best_probe, [getattr(alignment, part)])
                 found[name] = partial(stored, [part, site], fit)
-            found[TOKEN_LOSS] = lambda: lambda answers: np.exp(mean(alignment.token_logp, answers))
-            found[SIMULATION] = lambda: partial(mean, alignment.hits)
-            fit = partial(value_probe, alignment.inside, self.train.verified)
+            found[TOKEN_LOSS] = lambda: lambda tests: np.exp(simulated(alignment.token_logp, tests))
+            found[SIMULATION] = lambda: partial(simulated, alignment.hits)
+            fit = partial(
+                self.lesson.value_probe, alignment.inside, self.train.verified, STRENGTHS[0]
+            )
             found[VALUE_PROBE] = partial(stored, ["value", site], fit)
         return found
 
@@ -154,20 +121,35 @@ class Predictor:
             with engine.holding(alignment.subject.model, [base.prompt for base in self.bases]):
                 return distil(self.scorer(SIMULATION), features, self.train.parsed)
 
-        return self._stored([DISTILLED, alignment.basis, vars(alignment.site), self.n_bases], fit)
+        edits = edit_key("simulation", self.lesson.hits, self.lesson.simulation)
+        recipe = [DISTILLED, alignment.basis, vars(alignment.site), self.n_bases, *edits]
+        return self._stored(recipe, fit)
+
+    def _best_probe(self, candidates: Sequence[Features]) -> Scorer:
+        """The correctness probe whose features and penalty do best on validation prompts.
+
+        Without errors to learn from, its scores are NaN.
+        """
+        if min(len(self.train.verified), len(self.train.wrong)) < FEWEST:
+            return _no_score
+        fit = partial(self.lesson.correctness_probe, train=self.train.parsed)
+        return _best(
+            [fit(features, c=c) for features in candidates for c in STRENGTHS], self.validation
+        )
 
     def probe(self, token: str, layers: Sequence[int]) -> Scorer:
         """A correctness probe on a token's whole residual, at the best of `layers`."""
         features = [partial(residuals_at, token=token, layer=layer) for layer in layers]
-        fit = partial(correctness_probe, features, self.train, self.validation)
+        fit = partial(self._best_probe, features)
         return self._stored([token, layers], fit)
 
     def _stored(self, features: object, fit: Callable[[], Scorer]) -> Scorer:
         """Residuals are too large to store, so a probe's scores are stored instead."""
-        if self.model is None or replay_of(self.model) is None:
-            return fit()
-        model, fitted = self.model, cache(fit)
-        recipe = [model, features, STRENGTHS, FEWEST, self._lessons]
+        model, fitted = self.model, cache(quietly()(fit))
+        if model is None or replay_of(model) is None:
+            return fitted()
+        edits = edit_key("probes", self.lesson.correctness_probe, self.lesson.value_probe)
+        recipe = [model, features, STRENGTHS, FEWEST, self._training_digest, *edits]
         return lambda answers: np.array(
             measured(
                 replay_of(model),
@@ -181,7 +163,7 @@ class Predictor:
         )
 
     @cached_property
-    def _lessons(self) -> str:
+    def _training_digest(self) -> str:
         samples = self.train, self.validation
         return key_of([[(a.terms, a.value, a.correct) for a in own.parsed] for own in samples])
 
@@ -211,9 +193,3 @@ class Predictor:
         scores = self.scores([answers[row] for row in rows]).set_index(rows)
         said = [[a.item.text, a.trace.text, a.parsed and a.value] for a in answers]
         return pd.DataFrame(said, columns=["prompt", "reply", "value"]).join(scores)
-
-    def _over_bases(
-        self, measure: Callable[..., np.ndarray], sources: Sequence[Answer]
-    ) -> np.ndarray:
-        swaps = [(base, source) for source in sources for base in self.bases]
-        return measure(swaps).reshape(len(sources), -1).mean(axis=1)

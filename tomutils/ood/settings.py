@@ -1,6 +1,6 @@
 """The parameters of notebooks 02 and 02a. Four values are those at quick, cpu, gpu and paper."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.kinds import (
@@ -20,6 +20,17 @@ from tomutils.settings.kinds import (
 
 class Settings(BaseSettings):
     stored_under = "ood"
+    taken_by: ClassVar = {
+        "02": "tasks paper_format ioi_example city_population own_shifts released_folds "
+        "mmlu_words fallback_model fallback_prompts tuned_base tune_steps n_train "
+        "n_validation n_test n_errors n_scored n_bases n_swaps layers layer_step "
+        "dimensions search_steps das_steps das_prompts das_rate",
+        "02a": "tasks paper_format ioi_example city_population own_shifts released_folds "
+        "mmlu_words fallback_model fallback_prompts tuned_base tune_steps n_train "
+        "n_validation n_test n_errors n_scored n_bases n_swaps layers layer_step "
+        "dimensions search_steps das_steps das_prompts das_rate control_folds "
+        "other_models largest_model demo_countries",
+    }
 
     model: ModelOrNone = setting(
         "the first subject tried on each task: a Hugging Face id or a folder",

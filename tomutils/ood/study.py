@@ -6,8 +6,10 @@ from weakref import WeakValueDictionary
 
 from tomutils.engine import LanguageModel
 from tomutils.errors import TomutilsError
+from tomutils.lessons import Lesson
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
+from tomutils.ood import lesson
 from tomutils.ood.answers import Subject
 from tomutils.ood.case import Case
 from tomutils.ood.settings import Settings
@@ -24,6 +26,8 @@ class Study:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.report = settings, Report("ood", settings)
         self.loader = Loader(self.report)
+        self.lesson = Lesson(lesson)
+        self.use = self.lesson.use
         self._tasks: dict[str, Task] = {}
         self.tasks = {name: self.task(name) for name in settings.tasks}
         if not self.tasks:
@@ -105,7 +109,9 @@ class Study:
         # The last layer is left out: a swap there edits the output, not a variable behind it.
         top, step = model.n_layers - 1, self.settings.layer_step
         layers = self.settings.layers or range(model.n_layers // 4 + 1, top, step)
-        subject = Subject(task, model, label, tuple(layer for layer in layers if layer < top))
+        subject = Subject(
+            task, model, label, tuple(layer for layer in layers if layer < top), self.lesson
+        )
         if not subject.layers:
             raise TomutilsError(f"{label} has no layer to search. Set layers, from 0 to {top - 1}.")
         self.report.uses(label, model)

@@ -1,6 +1,6 @@
 from . import stats, verdicts
 from .asking import try_it
-from .display import say, show_figure, show_folded, show_map, show_source, show_table, show_tokens
+from .display import say, show_figure, show_folded, show_map, show_table, show_tokens
 from .exercises import check
 from .exhibits import Report
 from .findings import Finding, Keys
@@ -14,7 +14,6 @@ __all__ = [
     "show_figure",
     "show_folded",
     "show_map",
-    "show_source",
     "show_table",
     "show_tokens",
     "stats",

@@ -1,12 +1,11 @@
 """Showing things in a notebook. Text that is shown stays text, never markup."""
 
-import inspect
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from html import escape
 
 import pandas as pd
-from IPython.display import HTML, Image, Markdown, display
+from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 
 from tomutils.engine import Prompt
@@ -37,21 +36,13 @@ def show_table(table: pd.DataFrame) -> None:
 
 
 def show_figure(figure: Figure, png: bytes | None = None) -> None:
-    """Show a figure under any backend, and then its label. Pass its `png` if that is drawn."""
+    """Show a figure under any backend. Pass its `png` if that is drawn."""
     display(Image(png or png_of(figure), width=round(figure.get_figwidth() * 90)))
-    if reading := figure.get_label():
-        say(str(reading))
 
 
 def show_map(table: pd.DataFrame, title: str = "Effect of each patch") -> None:
     """Show a table from `engine.patch_map` or `engine.map_pairs` as a heat map."""
     show_figure(effect_map(table, title))
-
-
-def show_source(*functions: Callable) -> None:
-    """Show the code of functions that several notebooks share."""
-    source = "\n\n".join(map(inspect.getsource, functions))
-    display(Markdown(f"```python\n{source}```"))
 
 
 def show_tokens(

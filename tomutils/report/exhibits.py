@@ -4,12 +4,12 @@ import json
 import platform
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from IPython.display import Markdown, display
@@ -19,6 +19,7 @@ from tomutils.errors import TomutilsError, unknown
 from tomutils.report.display import say, show_figure
 from tomutils.report.findings import CLAIM, Finding, Keys, claims
 from tomutils.report.plots import png_of
+from tomutils.report.verdicts import Estimates, Evidence, Kind, claim_of, judged, listed, worded
 from tomutils.settings.base import BaseSettings, as_json, as_recorded, replay_in
 from tomutils.storage import index, keeping, runs
 from tomutils.storage.cells import to_csv, to_markdown
@@ -38,6 +39,7 @@ class Report:
         stated = claims(paper)
         self._claims = stated[CLAIM].fillna("").to_dict("index")
         self._headlines = set(stated.index[stated.headline.notna()])
+        self._tested = set(stated.index[stated.threshold.notna()])
         self._models: dict[str, dict[str, object]] = {}
         self._saved: dict[str, dict[str, object]] = {}
         self._run_id, self._started = runs.run_id(), time.monotonic()
@@ -68,6 +70,42 @@ class Report:
     def uses_endpoint(self, label: str, name: str, base_url: str, **details: object) -> None:
         self._models[label] = {"name": name, "endpoint": base_url, **details}
 
+    def exhibit(
+        self,
+        slug: str,
+        trials: pd.DataFrame | None = None,
+        *,
+        table: pd.DataFrame,
+        model: str,
+        effect: Estimates | Evidence = (),
+        control: Estimates = (),
+        faults: Sequence[str] = (),
+        kind: Kind = "pretrained",
+        quantity: str = "",
+        value: str = "",
+        n: int | None = None,
+        note: str = "",
+        **shown: Any,
+    ) -> None:
+        """Judge `effect` and `control` by the exhibit's row in the table of claims, and `save` it.
+
+        The scorecard's `value` and `n` are by default those of `effect`. An exhibit whose row
+        states no threshold is "measured", and names its own `quantity`. `shown` are options of
+        `save`, such as `figure`.
+        """
+        evidence = effect
+        if not isinstance(evidence, Evidence):
+            evidence = Evidence(listed(effect), listed(control), kind, faults)
+        claim = claim_of(f"{self.paper}.{slug}") if slug in self._tested else None
+        if n is None:
+            n = min((each.n for each in evidence.effects), default=0 if claim else len(table))
+        value = value or f"{claim.quantity if claim else quantity}: {worded(effect) or 'unknown'}"
+        if claim:
+            finding = judged(claim, evidence, value, n, model, note)
+        else:
+            finding = Finding("measured", value, n, model, note)
+        self.save(slug, table, finding, items=trials, **shown)
+
     def save(
         self,
         slug: str,
@@ -81,6 +119,7 @@ class Report:
         keys: Keys | None = None,
         origin: str = "",
         pictured: pd.DataFrame | None = None,
+        reading: str = "",
     ) -> None:
         """Write an exhibit, update the scorecard, and show the figure and the verdict.
 
@@ -89,12 +128,15 @@ class Report:
         pairs the rows of `items`; a paper's own exhibits have theirs in its table of claims.
         An `origin` is for an exhibit whose numbers do not come from where the notebook's do.
         What an illustration shows beyond its numbers, such as a story, is `pictured` in the record.
+        A `reading` is a sentence to follow the figure. Without one, the record has our value.
         """
         claim = self._claims.get(_plain_name("exhibit", slug), dict.fromkeys(CLAIM, ""))
         row = {"id": f"{self.paper}.{slug}", **claim, **asdict(finding)}
         row["headline"] = slug in self._headlines
         stem = self.settings.out_dir / self.paper / slug
         record = self._record(row, figure) | ({"origin": origin} if origin else {})
+        if figure is not None:
+            record["reading"] = reading or finding.our_value
         if pictured is not None:
             record["pictured"] = pictured.to_dict("list")
         if keys and items is not None:
@@ -119,7 +161,7 @@ class Report:
             show_figure(figure, contents[".png"])
         if summary is not None:
             display(Markdown(to_markdown(summary)))
-        say(*_caption(claim, finding, runs.origin(record)))
+        say(reading, *_caption(claim, finding, runs.origin(record)))
         if aside:
             index.write(aside)
             place = f"{keeping.EARLIER}/{aside.name}"
@@ -159,7 +201,6 @@ class Report:
         if figure is not None:  # the wording that a redrawing cannot get from the numbers
             xlabel = next(filter(None, (ax.get_xlabel() for ax in figure.axes)), "")
             record["figure"] = {"title": figure.get_suptitle(), "xlabel": xlabel}
-            record["reading"] = figure.get_label()
         return record
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, cast
 
@@ -21,6 +21,7 @@ FEWEST = 10  # answers, to tell that
 BALANCED = 0.75  # items are balanced if no right answer is commoner than this
 
 Kind = Literal["pretrained", "algorithm", "stand-in", "tuned stand-in"]
+Estimates = Estimate | Sequence[Estimate] | Mapping[str, Estimate]  # one for each case
 Side = Literal["above", "below", "within"]
 
 
@@ -45,6 +46,21 @@ class Evidence:
     faults: Sequence[str] = ()  # why these trials cannot test the claim; empty texts are ignored
     seeds: Sequence["Evidence"] = ()  # the same, from other tuning runs, which must agree
     told: Callable[[Estimate], str] = bracketed  # writes a control in the units of the result
+
+
+def listed(estimates: Estimates | Evidence) -> list[Estimate]:
+    if isinstance(estimates, Evidence):
+        return list(estimates.effects)
+    if isinstance(estimates, Estimate):
+        return [estimates]
+    return list(estimates.values() if isinstance(estimates, Mapping) else estimates)
+
+
+def worded(estimates: Estimates | Evidence) -> str:
+    """Such as "0.81 [0.74, 0.87] for rps; 0.10 [0.02, 0.18] for ipd"."""
+    if isinstance(estimates, Mapping):
+        return "; ".join(f"{bracketed(each)} for {name}" for name, each in estimates.items())
+    return "; ".join(map(bracketed, listed(estimates)))
 
 
 def claim_of(exhibit: str) -> Claim:

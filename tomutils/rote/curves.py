@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from tomutils.rote.ensemble import Noise, tally, votes_of
+from tomutils.rote.ensemble import Noise, votes_of
 from tomutils.rote.episodes import Episode
+from tomutils.rote.evidence import Evidence
 from tomutils.rote.inference import EPSILON, best_of
+from tomutils.rote.lesson import credit, tally
 from tomutils.rote.methods import Pools
 from tomutils.rote.programs import Program
-from tomutils.rote.protocols import credit
-from tomutils.rote.smc import Evidence
 from tomutils.rote.world import ACTIONS
 
 KEPT = {"1": 1, "10": 10, "all": 10**9}

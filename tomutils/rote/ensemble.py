@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from tomutils.lessons import generated
 from tomutils.rote.logs import checked_object
 from tomutils.rote.programs import Program, ProgramError
 from tomutils.rote.trajectories import checked_action, checked_observation
@@ -22,6 +23,7 @@ class Noise:
 
     epsilon: float
     actions: tuple = ACTIONS
+    lesson: Any = field(default_factory=lambda: generated("rote"), compare=False, repr=False)
 
     @classmethod
     def of_softmax(cls, actions: tuple = ACTIONS) -> "Noise":
@@ -29,8 +31,11 @@ class Noise:
         return cls((len(actions) - 1) / (len(actions) - 1 + math.e), actions)
 
     def logp(self, matches: Sequence[bool]) -> np.ndarray:
-        slip = self.epsilon / (len(self.actions) - 1)
-        return np.log(np.where(matches, 1 - self.epsilon, slip))
+        return self.lesson.step_logp(matches, self.epsilon, len(self.actions))
+
+    def tally(self, votes: Sequence, log_weights: np.ndarray) -> dict[Any, float]:
+        """Each action's share of the weight of the programs that vote."""
+        return self.lesson.tally(votes, log_weights, self.actions)
 
 
 @dataclass(eq=False)
@@ -54,7 +59,7 @@ class Ensemble:
         votes = [
             None if isinstance(a, ProgramError) else a for _, a, _ in self._acting(observation)
         ]
-        return tally(votes, self.log_weights, self.noise.actions)
+        return self.noise.tally(votes, self.log_weights)
 
     def predict(self, observation: Observation) -> Any:
         """The action with the most weight. Nothing changes."""
@@ -88,15 +93,6 @@ class Ensemble:
             except ProgramError as error:
                 action, after = error, None
             yield i, action, after
-
-
-def tally(votes: Sequence, log_weights: np.ndarray, actions: tuple) -> dict[Any, float]:
-    """Each action's share of the weight of the programs that vote. None abstains."""
-    cast = [i for i, vote in enumerate(votes) if vote is not None]
-    shares = dict.fromkeys(actions, 0 if cast else 1 / len(actions))
-    for i, weight in zip(cast, softmax(log_weights[cast]) if cast else [], strict=True):
-        shares[votes[i]] += float(weight)
-    return shares
 
 
 def votes_of(program: Program, memory: Any, observations: Sequence[Observation]) -> list:

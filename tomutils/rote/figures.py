@@ -3,7 +3,6 @@
 import json
 import textwrap
 from collections.abc import Sequence
-from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -16,8 +15,6 @@ from matplotlib.ticker import MaxNLocator
 
 from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
-from tomutils.report.sentences import read
-from tomutils.rote import readings
 from tomutils.rote.render import picture
 from tomutils.rote.tables import NO_PROGRAM
 from tomutils.rote.trajectories import Step, checked_steps
@@ -76,7 +73,7 @@ def per_task(table: pd.DataFrame, title: str = "Multi-step accuracy by agent") -
     labels = [textwrap.fill(task, 9) for task in grid.columns]
     ax.set_xticks(np.arange(len(labels)) + 0.5, labels, rotation=0)
     ax.set_xlabel("")
-    return read(figure, readings.per_task, table)
+    return figure
 
 
 def _lines(ax: Axes, table: pd.DataFrame, by: str, x: str, y: str) -> None:
@@ -118,7 +115,7 @@ def hypotheses(table: pd.DataFrame) -> Figure:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(xlabel="programs drawn", ylabel="multi-step accuracy (95% interval)", ylim=(0, 1.02))
     plots.shared_legend(figure, 4)
-    return read(figure, readings.hypotheses, table)
+    return figure
 
 
 def curves(table: pd.DataFrame, title: str, of: str = "accuracy") -> Figure:
@@ -131,7 +128,7 @@ def curves(table: pd.DataFrame, title: str, of: str = "accuracy") -> Figure:
     if of == "accuracy":
         ax.axhline(CHANCE, color=plots.GREY, ls=":", label="chance")
     plots.shared_legend(figure)
-    return read(figure, partial(readings.curves, of=of), table)
+    return figure
 
 
 def paths(watched: pd.DataFrame) -> Figure:
@@ -158,7 +155,7 @@ def posterior(table: pd.DataFrame, steps: Sequence[Step], task: str) -> Figure:
     ax.set_xticks(shares.index, ["none", *(NAMES[step["action"]] for step in steps)], rotation=90)
     ax.set(xlabel="latest action seen", ylabel="posterior", ylim=(0, 1), xlim=(0, len(steps)))
     plots.shared_legend(figure, 1)
-    return read(figure, readings.posterior, table)
+    return figure
 
 
 def _bars(**how: Any) -> Drawing:

@@ -12,14 +12,14 @@ import pandas as pd
 from pydantic import Field
 
 from tomutils.errors import TomutilsError, unknown
-from tomutils.rote import grammar, logs
+from tomutils.rote import grammar, lesson, logs
 from tomutils.rote.domains import GRID
 from tomutils.rote.ensemble import Ensemble, Noise
+from tomutils.rote.evidence import Evidence
 from tomutils.rote.machines import Machine
 from tomutils.rote.programs import FunctionProgram, Program
 from tomutils.rote.sandbox import Sandboxed
 from tomutils.rote.search import search
-from tomutils.rote.smc import Evidence, smc
 from tomutils.rote.trajectories import Step, check_actions, checked_steps
 from tomutils.rote.world import ACTIONS
 from tomutils.storage.fields import Count, Function, Whole, converted, shown, wanted
@@ -48,12 +48,14 @@ def infer(
     rejuvenate: bool = True,
     seed: int = 0,
     actions: Sequence = ACTIONS,
+    lesson: Any = lesson,
 ) -> Ensemble:
     """The `top_k` best of `n` proposed programs and of those that rejuvenation adds.
 
     `weighting="matches"` is the authors' softmax of matches, with no prior and no `epsilon`.
     Outside the Construction grid, `actions` default to those seen. The proposer may be a list of
-    programs, and a program may be a function from an observation to an action.
+    programs, and a program may be a function from an observation to an action. A notebook passes
+    its study's `lesson`, to weigh and resample by its own cells.
     """
     seed = converted(Whole, seed, "seed")
     n, top_k = converted(Count, n, "n"), converted(Count, top_k, "top_k")
@@ -70,7 +72,7 @@ def infer(
     elif proposer is not None:
         proposes = converted(Function, proposer, "proposer")
     noise = Noise(epsilon, actions) if weighting == "posterior" else Noise.of_softmax(actions)
-    evidence = Evidence(steps, noise, use_prior=weighting == "posterior")
+    evidence = Evidence(steps, replace(noise, lesson=lesson), use_prior=weighting == "posterior")
 
     def propose(count: int, draw: int) -> list[Program]:
         drawn = proposes(steps, count, draw)
@@ -84,7 +86,7 @@ def infer(
     if rejuvenate and proposer and len(useful) < n:  # redraw those no better than chance
         particles += propose(n - len(useful), seed + 1)
     if particles:
-        smc(particles, evidence, vary if rejuvenate else None, random.Random(seed))
+        lesson.smc(particles, evidence, vary if rejuvenate else None, random.Random(seed))
     else:
         reasons = "".join(f" One failed with: {e}" for e in list(evidence.failures.values())[:1])
         message = f"No program survived, so every action is predicted alike.{reasons}"

@@ -15,7 +15,8 @@ from pydantic import BaseModel, BeforeValidator
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
 from tomutils.rote.domains import Setting
-from tomutils.rote.protocols import Method, credit, has_no_program
+from tomutils.rote.lesson import credit
+from tomutils.rote.protocols import Method, has_no_program
 from tomutils.rote.scene_graphs import read_graph
 from tomutils.rote.trajectories import MOST_STEPS, Step
 from tomutils.rote.world import Observation

@@ -1,4 +1,4 @@
-"""What inference needs from a hypothesis."""
+"""What inference needs from a hypothesis, and what scoring needs from a predictor."""
 
 import inspect
 import textwrap
@@ -37,6 +37,17 @@ class Program(Protocol):
 
     def run(self, observations: Sequence[Observation], memory: Any = None) -> tuple[list, Any]:
         """An action for each observation, and the memory afterwards. Raises `ProgramError`."""
+
+
+class Forecaster(Protocol):
+    """It never changes an attribute in place, so `copy.copy` gives an independent one."""
+
+    def probabilities(self, observation: Observation) -> dict[Any, float]: ...
+
+    def observe(self, observation: Observation, action: Any) -> None: ...
+
+    def restart(self) -> None:
+        """The same agent begins a new episode."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The parameters of notebooks 05 to 05b. Four values are those at quick, cpu, gpu and paper."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.kinds import (
@@ -20,6 +20,14 @@ from tomutils.storage.keeping import usual_folder
 
 class Settings(BaseSettings):
     stored_under = "rote"
+    taken_by: ClassVar = {
+        "05": "trajectories base_url thinking_tokens paper_format episodes model_episodes "
+        "timed_episodes written_programs program_tokens tuned_base tune_steps programs "
+        "goals cloning_episodes cloning_steps",
+        "05a": "base_url thinking_tokens paper_format other_models ablation_episodes "
+        "written_programs program_tokens tuned_base tune_steps programs play_dir "
+        "partnr_dir episodes matches goals cloning_episodes cloning_steps",
+    }
 
     model: Model = setting(
         "writes Python, runs the baselines: a Hugging Face id, a folder or a served name",

@@ -9,12 +9,15 @@ from typing import Any
 
 import pandas as pd
 
+from tomutils.engine.edits import edit_key
 from tomutils.engine.measuring import measured_once
+from tomutils.lessons import Lesson
 from tomutils.models.backends import Backend
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
 from tomutils.report.exhibits import Report
-from tomutils.rote import cloning, protocols
+from tomutils.report.verdicts import Kind, claim_of, decide
+from tomutils.rote import cloning, lesson, protocols, tables
 from tomutils.rote.baselines import (
     InversePlanner,
     MostFrequent,
@@ -27,7 +30,8 @@ from tomutils.rote.domains import GRID
 from tomutils.rote.episodes import Episode, draw_episodes
 from tomutils.rote.inference import Proposer
 from tomutils.rote.methods import Pools, Watched, n_weak, pools_of, rote, rote_on
-from tomutils.rote.protocols import Forecaster, Method
+from tomutils.rote.programs import Forecaster
+from tomutils.rote.protocols import Method
 from tomutils.rote.settings import Settings
 from tomutils.rote.trajectories import Step
 from tomutils.rote.user_trajectories import read_episodes
@@ -44,7 +48,7 @@ class _Slow:
     """A method without a model, whose predictions are stored like a model's answers."""
 
     method: Method
-    recipe: list  # all that determines them, besides the episode
+    recipe: Callable[[], list]  # gives all that determines them, besides the episode
     check: Check = "exact"
 
     def __call__(self, steps: Sequence[Step]) -> Forecaster:
@@ -57,7 +61,9 @@ class Study:
         self.settings, self.report = settings, Report("rote", settings)
         self.loader = Loader(self.report)
         path = in_use(settings).get("trajectories")
-        self.own = read_episodes(path) if path else []
+        self.lesson = Lesson(lesson)
+        self.use = self.lesson.use
+        self.users_episodes = read_episodes(path) if path else []
         name = self.loader.label(settings.model)
         self.python, self.naive = f"ROTE, Python by {name}", f"Naive {name}"
         self.planner = f"AutoToM-style {name}"
@@ -70,8 +76,6 @@ class Study:
         thinking_tokens = self.settings.thinking_tokens if is_main else 0
         label = "tuned " * bool(loading.get("adapter")) + short(name)
         return self.loader.backend(name, thinking_tokens, label, cached, **loading)
-
-    speaker = backend  # its released name
 
     def writer(self, speaker: Backend, **variant: Any) -> PythonWriter:
         settings = self.settings
@@ -100,11 +104,18 @@ class Study:
         return writer.drafts(evidence, list(map(n_weak, drafts)), self.settings.seed + 1)
 
     def rote(self, proposer: Proposer | None = None, **options: Any) -> Method:
-        method = rote(proposer, seed=self.settings.seed, **options)
-        return method if proposer else _Slow(method, ["ROTE", self.settings.seed, repr(options)])
+        method = rote(proposer, seed=self.settings.seed, lesson=self.lesson, **options)
+        if proposer:
+            return method
+        return _Slow(method, lambda: ["ROTE", self.settings.seed, repr(options), *self._edits()])
+
+    def _edits(self) -> list[str]:
+        """What a key needs, so that the work of an edited inference is done again."""
+        parts = self.lesson
+        return edit_key("inference", parts.step_logp, parts.log_weights, parts.tally, parts.smc)
 
     def rote_on(self, episodes: Sequence[Watched], *draws: Pools, **options: Any) -> Method:
-        return rote_on(episodes, *draws, seed=self.settings.seed, **options)
+        return rote_on(episodes, *draws, seed=self.settings.seed, lesson=self.lesson, **options)
 
     def rote_from(
         self, episodes: Sequence[Watched], *draws: list[list[Draft]], **options: Any
@@ -135,7 +146,7 @@ class Study:
         seed = self.settings.seed
         network = cache(lambda: cloning.train(draw_episodes(n, seed, "training"), updates, seed))
         recipe = ["cloning", n, updates, seed]
-        return _Slow(lambda steps: cloning.Clone(steps, network()), recipe, "retrained")
+        return _Slow(lambda steps: cloning.Clone(steps, network()), lambda: recipe, "retrained")
 
     @contextmanager
     def uncached(self, *backends: Any) -> Iterator[None]:
@@ -153,8 +164,22 @@ class Study:
         """What `measure` gives, or gave on the machine that made the stored measurements."""
         if (replay := self.report.replay) is None:
             return measure()
-        request = [inspect.getsource(measure), replay.manifest.settings]
+        request = [inspect.getsource(measure), replay.manifest.settings, *self._edits()]
         return measured_once(replay, "time", request, measure, "never")
+
+    def stand_ins_note(
+        self, slug: str, trials: pd.DataFrame, baselines: Sequence[str], protocol: str
+    ) -> str:
+        """The verdicts that the stand-ins would get in an exhibit, and the rivals' accuracies."""
+        kinds: dict[str, Kind] = {self.grammar: "tuned stand-in", SEARCH: "stand-in"}
+        claim, alike = claim_of(f"rote.{slug}"), tables.shared(trials)
+        verdicts = "; ".join(
+            f"{name}: {decide(claim, tables.evidence(trials, name, baselines, protocol, kind))[0]}"
+            for name, kind in kinds.items()
+        )
+        scores = {name: tables.accuracy(alike, name, protocol) for name in [*kinds, *baselines]}
+        note = f"By the same rule, {verdicts}. Accuracies: {tables.listed(scores)}."
+        return f"{note} {tables.caveat(trials, protocol)}".strip()
 
     def evaluate(
         self, methods: Mapping[str, Method], episodes: Sequence[Episode], *extra: str
@@ -167,9 +192,10 @@ class Study:
         return pd.concat(rows, ignore_index=True)
 
     def _predictions(self, method: Method, episode: Episode, extra: Sequence[str]) -> list[list]:
-        predict = partial(protocols.predictions, method, episode, extra)
+        predict = partial(protocols.predictions, method, episode, extra, self.lesson)
         if not isinstance(method, _Slow):
             return predict()
         shown = [episode.steps, episode.elsewhere, episode.observed, episode.horizon]
-        request = [method.recipe, shown, extra]
+        scoring = edit_key("scoring", self.lesson.credit, self.lesson.rolled_out)
+        request = [method.recipe(), shown, extra, *scoring]
         return measured_once(self.report.replay, "predictions", request, predict, method.check)

@@ -80,6 +80,8 @@ class BaseSettings(BaseModel):
 
     stored_under: ClassVar[str] = ""  # the paper whose stored measurements a default run uses
     model_free: ClassVar[tuple[str, ...]] = ()  # settings that change nothing that a model is asked
+    # By notebook: the settings that it takes beside these, whether or not its cell shows them.
+    taken_by: ClassVar[dict[str, str]] = {}
     _stored: Manifest | None = None  # the stored run that these settings are of
     _replay: Replay | str = ""  # its measurements, or why they cannot be used
     _declared: tuple[str, ...] | None = None  # by the notebook, if these came from one
@@ -91,8 +93,17 @@ class BaseSettings(BaseModel):
         `number` says whose stored run a default run takes its settings from.
         """
         names = cells.declared(namespace) or [n for n in cls.model_fields if n in namespace]
-        given = {name: namespace[name] for name in names}
-        return cls._from_parameters(given, cells.injected(namespace), number)
+        injected = cells.injected(namespace)
+        names += [name for name in injected if name in cls.taken(number)]
+        given = dict.fromkeys(cls.taken(number)) | {name: namespace[name] for name in names}
+        return cls._from_parameters(given, injected, number)
+
+    @classmethod
+    def taken(cls, number: str) -> list[str]:
+        """The settings that one of our notebooks takes. Any other's are those of its cell."""
+        if number not in cls.taken_by:
+            return []
+        return [*BaseSettings.model_fields, *cls.taken_by[number].split()]
 
     @classmethod
     def _from_parameters(

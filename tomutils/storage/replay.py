@@ -78,6 +78,7 @@ class Replay:
     served: set[str] = field(default_factory=set)
     measured: set[str] = field(default_factory=set)  # asked for, and not stored
     is_bypassed: bool = False  # whether a model that the user changed has answered for itself
+    trials: list[dict[str, Any]] | None = None  # if a list, what is served is added to it in words
 
     def __deepcopy__(self, memo: dict) -> "Replay":
         return self

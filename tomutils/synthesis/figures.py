@@ -10,8 +10,6 @@ from matplotlib.figure import Figure
 
 from tomutils.report import plots
 from tomutils.report.saved import Drawing
-from tomutils.report.sentences import read
-from tomutils.synthesis import readings
 from tomutils.synthesis.labels import (
     BEST,
     CONTROL,
@@ -59,7 +57,7 @@ def pointer_errors(table: pd.DataFrame) -> Figure:
         _by_shift(bottom, rows, [*FAULTS, CONTROL], errors)
         bottom.set_ylabel("share (95% interval)")
     plots.shared_legend(figure, columns=3)
-    return read(figure, readings.pointer_errors, table)
+    return figure
 
 
 def _by_shift(ax: Axes, table: pd.DataFrame, measures: Sequence[str], notes: dict) -> None:
@@ -88,7 +86,7 @@ def prediction_used(table: pd.DataFrame) -> Figure:
         ax.set(ylabel="rise in probability (95% interval)")
         ax.set_ylim(min(-0.2, table.low.min() - 0.03), 1.03)
     plots.shared_legend(figure, columns=3, title="The model")
-    return read(figure, readings.prediction_used, table)
+    return figure
 
 
 def report_card(table: pd.DataFrame, model: str) -> Figure:
@@ -113,7 +111,7 @@ def report_card(table: pd.DataFrame, model: str) -> Figure:
         ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
     axes[-1].set_xlabel("higher is better (95% interval)")
     plots.shared_legend(figure)
-    return read(figure, readings.report_card, table)
+    return figure
 
 
 # How `tomutils redraw` draws each figure from its saved numbers.

@@ -1,25 +1,20 @@
 """Whether what a model knows of its partner's next move reaches its prediction, and its choice."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
-import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from tomutils import engine
 from tomutils.games import prompts
 from tomutils.games.rollout import Seat
 from tomutils.games.rules import GAMES
-from tomutils.synthesis.labels import BEST, COPY, HISTORY, LAST, PREDICTION
-
-__all__ = ["BEST", "COPY", "HISTORY", "LAST", "PREDICTION", "deepest", "draw", "shifts"]
+from tomutils.synthesis.labels import HISTORY, PREDICTION
 
 GAME = GAMES["rps"]
 NAMES = GAME.names("neutral")
-N_LAYERS, ENOUGH = 6, 0.5
+ENOUGH = 0.5
 
 
 @dataclass(frozen=True)
@@ -53,40 +48,6 @@ def draw(n: int, seed: int) -> tuple[list[Pair], list[Pair]]:
     return pairs[:6], pairs[6:]
 
 
-def shifts(model: engine.LanguageModel, pairs: Sequence[Pair]) -> pd.DataFrame:
-    """How far a patch raises the probability of each outcome, among the three moves.
-
-    A pair is left out if its two games differ in their number of tokens.
-    """
-    spaced = np.linspace(model.n_layers // 4, model.n_layers - 1, N_LAYERS)
-    layers = np.unique(spaced.round().astype(int)).tolist()
-    places = [(site, layer) for site in (HISTORY, LAST) for layer in layers]
-    runs, asked = [], []
-    for number, pair in enumerate(pairs):
-        for who in ("they", "you"):
-            own, donor = (pair.prompt(model, move, who) for move in (pair.original, pair.donor))
-            if len(own.ids) == len(donor.ids):
-                at = {HISTORY: _rounds(own), LAST: [own.last]}
-                patches = [engine.Patch(layer, at[site], donor, at[site]) for site, layer in places]
-                runs += [engine.Run(own), *(engine.Run(own, [patch]) for patch in patches)]
-                asked.append((number, who))
-    found = engine.score(model, runs, NAMES, label="Patching the partner's move") if runs else []
-    logp = np.reshape([list(own.logp.values()) for own in found], (-1, len(places) + 1, 3))
-
-    rows = []
-    for (number, who), (plain, *patched) in zip(asked, softmax(logp, axis=-1), strict=True):
-        move = pairs[number].donor
-        best = int(GAME.mine[:, move].argmax())
-        outcomes = {PREDICTION: move} if who == "they" else {BEST: best, COPY: move}
-        rows += [
-            (number, *place, outcome, plain[k], shares[k] - plain[k])
-            for place, shares in zip(places, patched, strict=True)
-            for outcome, k in outcomes.items()
-        ]
-    columns = ["pair", "site", "layer", "outcome", "unpatched", "rise"]
-    return pd.DataFrame(rows, columns=columns)
-
-
 def deepest(trials: pd.DataFrame) -> int | None:
     """The last layer at which the rounds played still carry the prediction, if they ever do."""
     own = trials[(trials.site == HISTORY) & (trials.outcome == PREDICTION)]
@@ -94,6 +55,6 @@ def deepest(trials: pd.DataFrame) -> int | None:
     return int(rise.index[rise > ENOUGH].max()) if (rise > ENOUGH).any() else None
 
 
-def _rounds(prompt: engine.Prompt) -> list[int]:
-    """From the first round up to the question, with whatever the chat template puts between."""
+def round_tokens(prompt: engine.Prompt) -> list[int]:
+    """The positions from the first round up to the question, with any of the chat template."""
     return prompt.span(prompt.text.index("Round 1:"), prompt.text.rindex("Round"))

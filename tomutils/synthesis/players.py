@@ -1,39 +1,23 @@
 """Players that hold a model of their partner, and plan against it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-
-import numpy as np
 
 from tomutils.games.language import Player
 from tomutils.games.optimum import Optimum, solve
 from tomutils.games.rollout import Move, Seat
 from tomutils.games.rules import Game
 from tomutils.rote import infer
-from tomutils.synthesis.reactions import Reaction, last_round, propose, steps_of
-
-__all__ = [
-    "PredictingPlanner",
-    "infer_and_plan",
-    "most_promising",
-    "plausible_programs",
-    "rote_planner",
-]
+from tomutils.synthesis.reactions import Reaction, propose, steps_of
 
 PLAUSIBLE = 0.01  # the least posterior weight of a program that is worth testing
 PROGRAMS, EPSILON = 120, 0.001  # the partners never slip
 
 
-def most_promising(seat: Seat, programs: Sequence[Reaction], coming: Sequence[int]) -> int:
-    """The action that earns most by the end of the game, if the kindest program is true."""
-    plans = map(partial(_solved, seat.game, seat.rounds), programs, coming)
-    returns = np.max([plan.q(len(seat.history), 0) for plan in plans], axis=0)
-    return int(seat.rng.choice(np.flatnonzero(np.isclose(returns, returns.max(), rtol=0))))
-
-
 @lru_cache(maxsize=4096)
-def _solved(game: Game, rounds: int, program: Reaction, coming: int) -> Optimum:
+def solved(game: Game, rounds: int, program: Reaction, coming: int) -> Optimum:
+    """The best play against a program that is about to play `coming`."""
     return solve(game, program.partner(coming), rounds)
 
 
@@ -48,25 +32,12 @@ def plausible_programs(seat: Seat) -> list[Reaction]:
     return [program for program in ensemble.programs[:count] if isinstance(program, Reaction)]
 
 
-def infer_and_plan(seat: Seat) -> Iterator[Move]:
-    yield Move(seat.rng.randrange(seat.game.n), seat.rng.randrange(seat.game.n))
-    programs = plausible_programs(seat)
-    while True:
-        coming = [program.reply(last_round(seat.history)) for program in programs]
-        yield Move(most_promising(seat, programs, coming), prediction=coming[0])
-        if set(coming) != {seat.history[-1][1]}:  # a program was wrong, so think again
-            programs = plausible_programs(seat)
-
-
-def rote_planner(seats: Sequence[Seat]) -> Iterator[list[Move]]:
-    return map(list, zip(*map(infer_and_plan, seats), strict=True))
-
-
 @dataclass(frozen=True)
 class PredictingPlanner(Player):
     """The model only predicts: the partner's coming move, and its reply to each of ours."""
 
     strategy: str = "Social LM"  # whose history lines name the partner first
+    plan: Callable[..., int] = field(kw_only=True)  # notebook 06's `most_promising`
 
     def __call__(self, seats: Sequence[Seat]) -> Iterator[list[Move]]:
         self.speaker.forget()
@@ -86,7 +57,7 @@ class PredictingPlanner(Player):
                     moves.append(Move(None, theirs, unread="(an unreadable prediction)"))
                 else:
                     program = Reaction(tuple(seat.game.actions), (0,), table, theirs)
-                    moves.append(Move(most_promising(seat, [program], [theirs]), theirs))
+                    moves.append(Move(self.plan(seat, [program], [theirs]), theirs))
             yield moves
 
     def _predict(self, seats: Sequence[tuple[int, Seat]]) -> list[int | None]:

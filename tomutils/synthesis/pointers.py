@@ -1,7 +1,7 @@
 """Where a subject's answer pointer is, and what reading it says about the subject's errors."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,8 +21,6 @@ from tomutils.report import stats
 from tomutils.report.stats import Estimate
 from tomutils.synthesis.labels import CONTROL, FAULTS, METHODS
 
-__all__ = ["METHODS", "aucs", "bases", "find", "table", "together"]
-
 CANDIDATES = 2  # stories tried for each base
 
 
@@ -40,7 +38,7 @@ def find(subject: Subject, experiment: Experiment, n: int, seed: int) -> Site | 
         on_split = replace(experiment, task=CausalToM(split=split))
         pairs = select_pairs(subject, on_split, n, seed).pairs
         runs = {FULL: lambda pair, layer: on_split.run(pair, layer, depth)}
-        return run_trials(subject, on_split.task, pairs, layers, runs)
+        return run_trials(subject, on_split, pairs, layers, runs)
 
     curve = sweep("dev", range(depth // 4, depth - 1)).groupby("layer")[["hit", "expected_logp"]]
     best = curve.mean().sort_values(["hit", "expected_logp"]).tail(1)
@@ -74,17 +72,9 @@ def scorable(trials: pd.DataFrame) -> pd.DataFrame:
     return trials[(right >= metrics.FEWEST) & (n - right >= metrics.FEWEST)]
 
 
-def aucs(trials: pd.DataFrame) -> dict[str, Estimate]:
-    """For one subject: the mean AUC over its `scorable` shifts, and simulation's paired lead."""
-    scored = scorable(trials)
-    if scored.empty:
-        return dict.fromkeys([*METHODS, "lead"], Estimate(np.nan, np.nan, np.nan, 0))
-    draws = metrics.resampled_auc(scored.assign(fold=scored["shift"]), METHODS)
-    draws["lead"] = draws.simulation - draws.confidence
-    return {name: Estimate(*metrics.interval(draws[name]), len(scored)) for name in draws}
-
-
-def table(trials: pd.DataFrame) -> pd.DataFrame:
+def table(
+    trials: pd.DataFrame, aucs: Callable[[pd.DataFrame], dict[str, Estimate]]
+) -> pd.DataFrame:
     """By subject and shift: accuracy, both AUCs, and the share of errors with each fault."""
     rows = []
     for (subject, shift), group in trials.groupby(["subject", "shift"], sort=False):

@@ -1,6 +1,6 @@
 """The parameters of notebook 06. Four values are those at quick, cpu, gpu and paper."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.kinds import (
@@ -15,6 +15,11 @@ from tomutils.settings.kinds import (
 
 class Settings(BaseSettings):
     stored_under = "synthesis"
+    taken_by: ClassVar = {
+        "06": "shots tuned_base tune_steps n_questions n_pairs n_bases tabular_episodes "
+        "episodes short_episodes model_rounds card_questions model_episodes "
+        "written_programs program_tokens paper_format",
+    }
     model_free = ("tabular_episodes", "episodes")
 
     model: Model = setting(

@@ -1,4 +1,4 @@
-"""The figures of notebooks 01 to 01f."""
+"""The figures of notebooks 01 to 01c."""
 
 from matplotlib.figure import Figure
 

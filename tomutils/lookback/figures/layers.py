@@ -7,14 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tomutils.lookback import readings
 from tomutils.lookback.curves import CONTROL, SUBSPACE, THRESHOLD
 from tomutils.report import plots
 from tomutils.report.findings import claims
-from tomutils.report.sentences import read
 
 PAPER_LAYERS = 80  # of Llama-3-70B-Instruct
 IIA = "Interchange intervention accuracy"
+MEASURES = {"iia": IIA, "accuracy": "Accuracy", "effect": "Effect of the patch"}
 MARKERS = "osD^vP"
 HEADING_CHARACTERS = 56  # on one line above a panel
 
@@ -38,15 +37,17 @@ def curves_figure(
     xlabel: str = "Layer patched",
     peak: tuple[float, float] | None = None,
 ) -> Figure:
-    """`table` is made by `sweeps.tables`. Its measure is the column "iia" or "accuracy"."""
-    ylabel = IIA if "iia" in table else "Accuracy"
-    given, table = table, table.rename(columns={"accuracy": "iia"})
+    """`table` is made by `sweeps.tables`. Its measure is a column of `MEASURES`."""
+    measure = next(name for name in MEASURES if name in table)
+    table, ylabel = table.rename(columns={measure: "iia"}), MEASURES[measure]
+    peak = None if measure == "effect" else peak
     figure, panels = subject_panels(title, table)
     names = sorted(table.series.dropna().unique(), key=lambda name: name == CONTROL)
     for ax, rows in panels:
         for name, curve in rows.groupby("series", sort=False):
             _line(ax, curve, str(name), names.index(name))
-        _label_ranks(ax, plots.first_run(rows))
+        if measure != "effect":
+            _label_ranks(ax, plots.first_run(rows))
         depth = rows.n_layers.iloc[0]
         if shaded:
             edges = [share * depth - 0.5 for share in shaded]
@@ -57,7 +58,7 @@ def curves_figure(
             ax.plot(*at, "D", ms=6, zorder=5, color=plots.GREY, mfc="white", label=label)
         _finish(ax, depth, xlabel, ylabel)
     plots.shared_legend(figure)
-    return read(figure, readings.curves, given)
+    return figure
 
 
 def comparison_figure(title: str, table: pd.DataFrame) -> Figure:
@@ -69,7 +70,7 @@ def comparison_figure(title: str, table: pd.DataFrame) -> Figure:
             _line(ax, curve, str(name), names.index(name))
         _finish(ax, rows.n_layers.iloc[0], "Layer patched", IIA)
     plots.shared_legend(figure, columns=3)
-    return read(figure, readings.comparison, table)
+    return figure
 
 
 def map_figure(title: str, table: pd.DataFrame) -> Figure:
@@ -78,7 +79,7 @@ def map_figure(title: str, table: pd.DataFrame) -> Figure:
         grid = rows.astype({"layer": int}).pivot_table("iia", "token", "layer", sort=False)
         plots.heatmap(ax, grid, "IIA", vmax=1)
         ax.set(xlabel="Layer patched", ylabel="Token patched (C character, O container, S drink)")
-    return read(figure, readings.token_map, table)
+    return figure
 
 
 def subject_panels(
@@ -142,6 +143,9 @@ def _label_ranks(ax: Axes, rows: pd.DataFrame) -> None:
 def _finish(ax: Axes, n_layers: int, xlabel: str, ylabel: str) -> None:
     if ylabel == IIA:
         ax.axhline(THRESHOLD, color=plots.GREY, lw=0.8, ls=":", label=f"threshold, {THRESHOLD}")
-    ax.set(xlim=(-0.5, n_layers - 0.5), ylim=(-0.03, 1.14), xlabel=xlabel, ylabel=ylabel)
-    ax.set_yticks([0, 0.25, 0.5, 0.75, 1])
+    ax.set(xlim=(-0.5, n_layers - 0.5), xlabel=xlabel, ylabel=ylabel)
+    if ylabel == MEASURES["effect"]:
+        ax.autoscale(axis="y")
+    else:
+        ax.set(ylim=(-0.03, 1.14), yticks=[0, 0.25, 0.5, 0.75, 1])
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))

@@ -5,11 +5,9 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tomutils.lookback import readings
 from tomutils.lookback.curves import MIN_PAIRS
 from tomutils.lookback.figures.layers import IIA, MARKERS
 from tomutils.report import plots
-from tomutils.report.sentences import read
 
 PAPER = "Llama-3-70B-Instruct (the paper)"
 
@@ -23,7 +21,7 @@ def alignment_figure(title: str, table: pd.DataFrame) -> Figure:
         rows = rows.astype({"head": int, "layer": int})
         plots.heatmap(ax, rows.pivot(index="head", columns="layer", values="alignment"), "Norm")
         ax.set(xlabel="Layer of the head", ylabel="Query head")
-    return read(figure, readings.alignment, table)
+    return figure
 
 
 def heads_figure(table: pd.DataFrame) -> Figure:
@@ -46,7 +44,7 @@ def heads_figure(table: pd.DataFrame) -> Figure:
         right.set_xticks(counts, list(map(str, counts)))
         right.set(xlabel="Heads ablated at the last token", ylabel="Accuracy")
     plots.shared_legend(figure)
-    return read(figure, readings.heads, table)
+    return figure
 
 
 def transfer_figure(table: pd.DataFrame) -> Figure:
@@ -63,7 +61,7 @@ def transfer_figure(table: pd.DataFrame) -> Figure:
     ax.set_xticks(range(len(kinds)), [f"{kind}\nn = {counts[kind]} pairs" for kind in kinds])
     ax.set(xlim=(-0.5, len(kinds) - 0.5), ylim=(-0.03, 1.14), xlabel="Tested on", ylabel=IIA)
     plots.shared_legend(figure, columns=3)
-    return read(figure, readings.transfer, table)
+    return figure
 
 
 def emergence_figure(table: pd.DataFrame, subject: str) -> Figure:
@@ -80,7 +78,7 @@ def emergence_figure(table: pd.DataFrame, subject: str) -> Figure:
         ax.set(xlabel="Tuning step", ylabel=ylabel, xlim=(0, table.step.max() * 1.05))
         ax.set_ylim(-0.03, 1.03)
     plots.shared_legend(figure, columns=4)
-    return read(figure, readings.emergence, table)
+    return figure
 
 
 def timeline_figure(windows: pd.DataFrame, names: Mapping[str, str]) -> Figure:
@@ -102,4 +100,4 @@ def timeline_figure(windows: pd.DataFrame, names: Mapping[str, str]) -> Figure:
     ax.set_yticks(range(len(names)), names.values())
     ax.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5), xlabel="Relative depth (layer / layers)")
     plots.shared_legend(figure)
-    return read(figure, readings.timeline, windows)
+    return figure

@@ -3,6 +3,7 @@
 import random
 import re
 
+from tomutils.ood.lesson import causal_model
 from tomutils.ood.task import ID, Item, Parsed, Task
 from tomutils.ood.tasks.released import GENERATED, N_GENERATED, RELEASED, matches, turns
 
@@ -11,12 +12,6 @@ N_LESSONS = 8192
 Amounts = tuple[str, str, str]  # low, high and price, as written
 
 _AMOUNTS = re.compile(r"\D+".join([r"(\d+(?:[.,]\d+)?)"] * 3))
-
-
-def causal_model(low: float, high: float, price: float, **swapped: bool) -> dict[str, object]:
-    above = swapped.get("above", price >= low)
-    below = swapped.get("below", price <= high)
-    return {"above": above, "below": below, "answer": "Yes" if above and below else "No"}
 
 
 def parse(item: Item, reply: str) -> Parsed | None:

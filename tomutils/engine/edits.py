@@ -1,4 +1,4 @@
-"""A digest of a loss function: its code, what it closes over, and what it calls."""
+"""A digest of a function, so that work done by an edited loss or method gets a key of its own."""
 
 import ast
 import dis
@@ -10,36 +10,51 @@ import pickle
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 from uuid import uuid4
 
 import torch
 
-from tomutils.engine import LanguageModel
 from tomutils.engine.contents import is_library, tensor_digest
 from tomutils.engine.identity import model_key
+from tomutils.engine.model import LanguageModel
 from tomutils.storage.cache import key_of
 
-# Adapters from these losses of ours are stored under their objective's name alone. Each is given
-# by the digest of its source, with the name that its numbers make.
+# What these definitions of ours made is stored under their name alone. Each is given by the digest
+# of its source, with the name that its keywords make. Drop one when you change what it computes.
 KNOWN_BY_NAME = {
     "7853e9846734585d": "answers",
-    "b64513ed738bc39f": "games {}",
-    "b5e8f7fabe896321": "preferences {} {}",
+    "99076f61ed872660": "games {return_weight}",
+    "8b6783147b19fddc": "preferences {beta} {weight}",
+    "38fc0620537bc91b": "masks",
+    "b10c0646f4b8ebd1": "DAS",
+    "7bfe40aab5ba9a8e": "simulation",
+    "e6ee914f553d494f": "probes",
+    "6a48922008084fed": "decoder",
+    "ae758521a66892d3": "predictors",
+    "8027b86fdc5b71ae": "inference",
+    "70148308ed301cd4": "scoring",
 }
 
+PLAIN = str, int, float, tuple, list, dict, type(None)
 
-def loss_key(name: str, loss: Callable) -> list[str]:
-    """What a key needs beside the objective's `name`. A loss that cannot be read never recurs."""
+
+def edit_key(name: str, *functions: Callable) -> list[str]:
+    """What a key needs beside the `name` of a method: nothing if `functions` are as measured.
+
+    The digest covers their code, what they close over, and what they call. Functions that cannot be
+    read get a key that never recurs.
+    """
     reader = _Reader()
     try:
-        reader.dump(loss)
+        reader.dump(functions[0] if len(functions) == 1 else functions)
     except (pickle.PicklingError, TypeError, AttributeError, ValueError, ImportError):
         return [uuid4().hex]
-    form = KNOWN_BY_NAME.get(reader.source_digest())
-    if form and form.count("{}") == len(reader.numbers) and form.format(*reader.numbers) == name:
+    keywords = getattr(functions[0], "keywords", {})  # of a partial
+    form = KNOWN_BY_NAME.get(reader.source_digest(list(keywords)))
+    if form and form.format(**keywords) == name and not getattr(functions[0], "args", ()):
         return []
     return [hashlib.sha256(reader.output.getvalue()).hexdigest()]
 
@@ -50,25 +65,25 @@ class _Reader(pickle.Pickler):
     def __init__(self) -> None:
         self.output = io.BytesIO()
         super().__init__(self.output, protocol=5)
-        self.numbers: list[float] = []
         self._followed: list[Any] = []
         self._library_names: list[str] = []
+        self._constants: list[str] = []  # the plain values that the functions read
 
-    def source_digest(self) -> str:
-        """Of the functions read, if all are ours. Unlike bytecode, no Python alters it."""
-        homes = [getattr(own, "__globals__", {}).get("__name__", "") for own in self._followed]
-        if not all(home.startswith("tomutils.") for home in homes):
-            return ""
+    def source_digest(self, keywords: list[str]) -> str:
+        """A digest of the functions' statements. Unlike bytecode, no Python version alters it."""
         try:
-            return key_of(list(map(_syntax, self._followed)), self._library_names)[:16]
-        except (OSError, TypeError, SyntaxError):  # such as a lambda, or no source file
+            return key_of(
+                [_syntax(function.__code__) for function in self._followed],
+                self._library_names,
+                *self._constants,
+                *keywords,
+            )[:16]
+        except (OSError, TypeError, SyntaxError, AttributeError):  # a lambda, a class or no source
             return ""
 
     def persistent_id(self, value: Any) -> object:
         """What is pickled in place of `value`, or None for the value itself."""
-        if isinstance(value, int | float):
-            self.numbers.append(value)
-        elif isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor):
             return tensor_digest(value)
         elif isinstance(value, LanguageModel):
             return model_key(value)
@@ -102,20 +117,33 @@ class _Reader(pickle.Pickler):
         self._followed.append(value)
         if is_function:
             defaults = value.__defaults__, value.__kwdefaults__
-            return [_bytecode(value.__code__), _read_by(value), _closed_over(value), defaults]
+            read, closed_over = _read_by(value), _closed_over(value)
+            given = [
+                *read.values(),
+                *closed_over,
+                *(defaults[0] or ()),
+                *(defaults[1] or {}).values(),
+            ]
+            self._constants += [repr(each) for each in given if isinstance(each, PLAIN)]
+            return [_bytecode(value.__code__), read, closed_over, defaults]
         members = {k: v for k, v in vars(value).items() if _is_member(k, v)}
         return [members, getattr(value, "__bases__", ())]
 
 
 def _is_editable(value: Any) -> bool:
-    """The user's code and the papers' methods are. The engine has METHOD_VERSION instead."""
+    """Whether a function, class or module is read by its contents, and not by its name.
+
+    The user's code is, and so are the papers' functions. The rest of ours has METHOD_VERSION.
+    """
     if isinstance(value, FunctionType):
         namespace = value.__globals__
     else:
         home = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
         namespace = vars(home) if home else {}
     package, _, inner = namespace.get("__name__", "").partition(".")
-    return not inner.startswith("engine") if package == "tomutils" else not is_library(namespace)
+    if package == "tomutils":
+        return not (inner.startswith("engine") or isinstance(value, type))
+    return not is_library(namespace)
 
 
 def _is_member(name: str, value: object) -> bool:
@@ -171,9 +199,10 @@ def _used_part(value: Any, names: set[str]) -> Any:
     return {name: _used_part(getattr(value, name), names - {name}) for name in used}
 
 
-def _syntax(function: Callable) -> str:
-    """Its statements, without comments, layout or docstring."""
-    definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+@lru_cache(maxsize=256)
+def _syntax(code: CodeType) -> str:
+    """A function's statements, without comments, layout or docstring."""
+    definition = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
     if not isinstance(definition, ast.FunctionDef):
         raise TypeError
     body = definition.body[1:] if ast.get_docstring(definition) else definition.body

@@ -68,7 +68,8 @@ def with_pyvene(model: LanguageModel, work: Sequence[das.Pair]) -> Timed:
         intervention = das.new_intervention(model, DIMENSION, seed=0)
         site = {"layer": int(DEPTH * model.n_layers), "component": "block_output"}
         wrapped = pyvene.IntervenableModel(site | {"intervention": intervention}, model.network)
-        optimizer, schedule = das.new_optimizer(intervention, RATE, len(batches))
+        optimizer = torch.optim.AdamW(intervention.parameters(), lr=RATE, weight_decay=0.0)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, len(batches))
         losses, lean = [], {"logits_to_keep": 1}
         for base, source, labels in tensors:
             _, out = wrapped(

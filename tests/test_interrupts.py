@@ -79,5 +79,5 @@ def test_a_later_interrupt_stops_an_import_that_never_ends(run, tmp_path):
 @pytest.mark.parametrize("path", runner.find([]), ids=lambda path: path.stem)
 def test_a_notebook_imports_tomutils_before_any_other_library(path):
     cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    imported = re.findall(r"(?m)^(?:import|from) (\w+)", "\n".join(cells))
+    imported = re.findall(r'(?m)^(?:import |from |import_module\(")(\w+)', "\n".join(cells))
     assert next(name for name in imported if name not in sys.stdlib_module_names) == "tomutils"

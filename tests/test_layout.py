@@ -12,6 +12,7 @@ MAY_IMPORT = {
     "compare": {"redraw"},
     "export": {"redraw"},
     "commands": set(),
+    "trials": {"commands"},
     "cli": {"commands", "compare", "export"},
     "__main__": {"cli"},
 }

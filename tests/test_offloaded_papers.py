@@ -1,8 +1,10 @@
 """Each paper's method gives the same results when accelerate keeps layers off the device."""
 
 import random
+from functools import partial
 from itertools import islice
 
+import cells
 import pytest
 import torch
 import toys
@@ -90,14 +92,17 @@ def bip(folder):
     batches = [batch[:2] for batch in bip_training.instruction_batches(2, Wording(), 0)]
     naive, expert = actor(load(folder)), actor(tuned(folder, batches))
     (batch,) = bip_training.preference_batches(1, expert, 0)
-    second = tuned(folder, [batch[:2]], objective=bip_training.preference_objective())
+    loss = cells.defined_in("03b", "preference_loss")["preference_loss"]
+    objective = tuning.Objective("stage two", partial(loss, beta=0.5, weight=1.0))
+    second = tuned(folder, [batch[:2]], objective=objective)
     steps = list(islice(bip_training.expert_steps("test", 0), 2))
     guided = [how(naive, expert, naive) for how in (policies.guided, policies.guided_by_token)]
     return [policy(steps) for policy in (*guided, actor(second))]
 
 
 def games(folder):
-    objective = tuning.Objective("return", lambda model, b: games_training.loss(model, b, 1))
+    loss = cells.defined_in("04a", "game_loss")["game_loss"]
+    objective = tuning.Objective("return", partial(loss, return_weight=1))
     model = tuned(folder, games_training.batches(1, 2, 0), objective=objective)
     played = Player(LocalBackend(model)).play(matches(["ipd"], "tit_for_tat", 2), 3)
     return [played.action.tolist(), engine.logits(model, ["you chose"])]

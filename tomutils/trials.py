@@ -21,6 +21,7 @@ from tomutils.commands.parameters import Parameters
 from tomutils.errors import TomutilsError
 
 FIRST = ["notebook", "exhibits", "trial", "model", "prompt", "option", "logp"]
+REPEATED = ["exhibits", "model", "prompt", "donor", "patches"]  # long texts, each held once
 
 
 def stored_trials(name: str) -> pd.DataFrame:
@@ -36,7 +37,8 @@ def stored_trials(name: str) -> pd.DataFrame:
     if trials.empty:
         raise TomutilsError(f"{name} rests on no stored answers of a model.")
     trials = trials.reindex(columns=list(dict.fromkeys([*FIRST, *trials])))
-    trials = trials.assign(trial=trials.index).astype({"prompt": "category"})
+    texts = trials.columns.intersection(REPEATED)
+    trials = trials.assign(trial=trials.index).astype(dict.fromkeys(texts, "category"))
     return trials.explode(["option", "logp"], ignore_index=True).astype({"logp": float})
 
 

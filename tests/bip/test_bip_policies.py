@@ -1,6 +1,9 @@
 import math
+from functools import partial
 from itertools import islice
 
+import cells
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -13,6 +16,7 @@ from tomutils.bip.prompts import Wording
 from tomutils.models import checkpoints, tuning
 
 STEPS = list(islice(training.expert_steps("tests", 0), 3))
+preference_loss = cells.defined_in("03b", "preference_loss")["preference_loss"]
 PAIRS = [("goal: apple\naction: walk to the", answer) for answer in ("fridge", "kitchen cabinet B")]
 
 
@@ -50,7 +54,8 @@ def test_equation_7_and_the_naive_sum_by_hand():
     step = STEPS[0].__class__("g", "r", (), False, ("x", "y"), ("x",), ())
     large, expert, naive = fixed(0.5, 0.5), fixed(0.8, 0.2), fixed(0.4, 0.6)
     assert math.exp(policies.guided(large, expert, naive)([step])[0]["x"]) == pytest.approx(6 / 7)
-    assert math.exp(policies.added(naive, expert)([step])[0]["x"]) == pytest.approx(8 / 11)
+    added = policies.mixed(np.add, naive, expert)
+    assert math.exp(added([step])[0]["x"]) == pytest.approx(8 / 11)
 
 
 def test_token_guidance_trims_padding_ids_and_matches_a_plain_version():
@@ -115,9 +120,7 @@ def test_the_preference_loss_matches_its_formula(model):
     ours = torch.stack([good, other]).log_softmax(0)
     kl = 0.25 * (math.log(0.25) - ours[0]) + 0.75 * (math.log(0.75) - ours[1])
     expected = torch.nn.functional.softplus(-0.3 * (good - bad)) + 2 * kl
-    assert float(training.preference_loss(model, [pair], 0.3, 2)) == pytest.approx(
-        float(expected), abs=2e-3
-    )
+    assert float(preference_loss(model, [pair], 0.3, 2)) == pytest.approx(float(expected), abs=2e-3)
 
 
 def test_the_second_stage_starts_from_the_first_and_lowers_its_own_loss(checkpoint):
@@ -128,14 +131,16 @@ def test_the_second_stage_starts_from_the_first_and_lowers_its_own_loss(checkpoi
     assert all(pair["preferred"] != pair["rejected"] for pair in batch)
 
     def after(steps, weight=1.0):
-        objective = training.preference_objective(weight)
+        objective = tuning.Objective(
+            "stage two", partial(preference_loss, beta=0.5, weight=weight), 2e-4
+        )
         return tuning.tune(base, [batch] * steps, objective=objective, after=first, **options)
 
     start, moved = (safetensors.torch.load_file(p / tuning.WEIGHTS) for p in (first, after(1)))
     assert 0 < max((start[k] - moved[k]).abs().max() for k in start) < 1e-4
     assert after(1) != after(1, weight=0)
     stage_two = engine.load_model(base, adapter=after(6), dtype="float32")
-    before, now = (training.preference_loss(m, batch, 0.5, 1) for m in (stage_one, stage_two))
+    before, now = (preference_loss(m, batch, 0.5, 1) for m in (stage_one, stage_two))
     assert now < before
 
 

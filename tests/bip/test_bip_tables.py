@@ -66,6 +66,6 @@ def test_every_tuning_run_must_gain(runs, verdict):
 
     tuned = [arm("guided", said, run) for run, said in enumerate(runs, 1)]
     trials = pd.concat([arm("alone", "abba", 0), *tuned])
-    evidence = tables.evidence_of_runs(trials, ("guided", "alone"))
+    evidence = tables.evidence(trials, ("guided", "alone"))
     assert verdicts.judged("bip.table_forms", evidence, "", 400, "").verdict == verdict
-    assert tables.gains(trials, "guided", "alone").count("+50 [") == runs.count("abab")
+    assert tables.worded_gains(trials, ("guided", "alone")).count("+50 [") == runs.count("abab")

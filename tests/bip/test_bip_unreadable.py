@@ -13,5 +13,5 @@ def test_unreadable_answers_score_chance_and_earn_no_verdict():
     assert tables.percent(trials, "mute") == "33.3%"
     assert stats.verdict_above_zero(tables.gain(trials, "right", "wrong")) == "reproduced"
     assert stats.verdict_above_zero(tables.gain(trials, "right", "mute")) == "inconclusive"
-    assert "100% were unreadable" in tables.caveat(trials, "mute")
-    assert tables.caveat(trials, "wrong", "As is.") == "As is."
+    assert "100% were unreadable" in tables.caveats(trials)
+    assert tables.caveats(trials[trials.policy == "wrong"], "As is.") == "As is."

@@ -1,53 +1,47 @@
-import ast
-import builtins
+import re
+import subprocess
+import sys
 
+import nbformat
 import pandas as pd
 import pytest
 
 from tomutils.cli import main
-from tomutils.commands import dataflow, exhibits
+from tomutils.commands import exhibits, runner
+from tomutils.storage.files import CHECKOUT
 
-
-@pytest.mark.parametrize(
-    ("lines", "kept"),
-    [
-        (["a = 1", "b = 2", "a = 3", "use(a)"], [2]),
-        (["a = 1", "a += 1", "show(a)", "use(a)"], [0, 1]),
-        (["a = []", "b = 1", "for i in b: a.append(i)", "use(a)"], [0, 1, 2]),
-        (["t = 1", "def f(): return t", "t = 2", "use(f())"], [1, 2]),
-        (["t = 1", "if x:\n t = 2\n use(t)"], []),
-        (["t = 1", "if x: t = 2", "use(t)"], [0, 1]),
-        (["t = 1", "if x: t = 2\nelse: t = 3", "use(t)"], [1]),
-        (["i = 1", "use([i for i in x], lambda i: i)"], []),
-        (["a = [b]", "for own in a: own.tag = 1", "use(a)"], [0, 1]),
-        (["K = 1", "use(t.query('k == @K'))"], [0]),
-        (["a = 1", "try: a = f()\nexcept E as e: show(e)", "use(a)"], [0, 1]),
-    ],
-)
-def test_only_what_the_last_statement_rests_on_is_kept(lines, kept):
-    last = len(lines) - 1
-    assert sorted(dataflow.needed(ast.parse("\n".join(lines)).body, {last})) == [*kept, last]
+CELLS = [cell for path in runner.find([]) for cell in nbformat.read(path, 4).cells]
+TAGGED = sorted({name for cell in CELLS for name in exhibits.ids_of(cell)})
+OF_USERS_FILES = {"lookback.own_accuracy", "lookback.own_map", "rote.fig_own_trajectories"}
+SAVING = r'(?:exhibit|save\w*)\(\s*(?:study, )?"{}"'
 
 
 def code_of(exhibit):
-    return "\n".join(c.source for c in exhibits.cut(exhibit)[0].cells if c.cell_type == "code")
+    return "\n".join(c.source for c in exhibits.cut(exhibit).cells if c.cell_type == "code")
 
 
-@pytest.mark.parametrize("exhibit", exhibits.ids())
-def test_a_cut_notebook_defines_every_name_and_saves_no_other_exhibit(exhibit):
-    code = code_of(exhibit)
-    effects = dataflow._of_block(ast.parse(code).body)
-    assert effects.reads | effects.later <= effects.touches | set(dir(builtins))
-    siblings = [name for name in exhibits.ids() if name.split(".")[0] == exhibit.split(".")[0]]
-    statements = list(exhibits._statements(0, code))
-    saved = {name for name in siblings if any(exhibits._saves(s, name) for s in statements)}
-    assert saved == {exhibit} or all(name.startswith("rote.fig_partnr") for name in saved)
+def test_every_exhibit_is_tagged():
+    published = set(pd.read_csv(CHECKOUT / "figures/scorecard.csv").id)
+    assert set(TAGGED) == published | OF_USERS_FILES
 
 
-def test_an_exhibit_measures_nothing_for_its_neighbours():
+def test_a_cut_notebook_defines_every_name_and_saves_no_other_exhibit(tmp_path):
+    for exhibit in TAGGED:
+        code, paper = code_of(exhibit), exhibit.partition(".")[0]
+        (tmp_path / f"{exhibit}.py").write_text(re.sub(r"(?m)^ +%", "#", code), encoding="utf-8")
+        slugs = [name.partition(".")[2] for name in TAGGED if name.startswith(paper)]
+        saved = {f"{paper}.{slug}" for slug in slugs if re.search(SAVING.format(slug), code)}
+        assert saved <= {exhibit} or all(name.startswith("rote.fig_partnr") for name in saved)
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select=F821", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_an_exhibit_measures_nothing_for_its_neighbours(tmp_path):
     assert "study.play" not in code_of("games.table_payoffs")
     assert code_of("lookback.binding_address_payload").count("study.sweep(") == 1
-    assert "lookback.answer_pointer" in exhibits.cut("lookback.timeline")[1]
+    *earlier, last = (path.stem for path in exhibits.find(["lookback.timeline"], tmp_path))
+    assert "lookback.answer_pointer" in earlier and last == "lookback.timeline"
 
 
 def test_an_unknown_exhibit_gets_a_suggestion(capsys):

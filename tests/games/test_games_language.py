@@ -2,6 +2,7 @@ import gc
 import random
 import weakref
 
+import cells
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +10,7 @@ import torch
 import toys
 
 from tomutils import TomutilsError, engine
-from tomutils.games import decisions, learners, prompts, tables, training
+from tomutils.games import decisions, learners, lesson, tables, training
 from tomutils.games.language import Player
 from tomutils.games.prompts import STRATEGIES
 from tomutils.games.rollout import Seat, matches, per_episode
@@ -94,11 +95,11 @@ def test_strategies_add_and_remove_what_they_say():
     ],
 )
 def test_reading_a_written_move(reply, action):
-    assert prompts.read_action(reply, "JFB") == action
+    assert Reply(reply).choice("JFB", "you") == action
 
 
 def test_reading_words_ignores_case_and_prefers_the_longer_name():
-    assert prompts.read_action("answer: go LEFT", ["Go", "Go left"]) == 1
+    assert Reply("answer: go LEFT").choice(["Go", "Go left"], "you") == 1
 
 
 def test_unreadable_replies_are_counted_and_shown():
@@ -123,8 +124,9 @@ def test_random_moves_earn_no_verdict(model):
     assert stats.verdict_above_zero(tables.difference(worst, best)) == "reproduced"
     assert tables.caveat(worst, note="As is.") == "As is."
     for own in (garbled, lost):
-        effects = [tables.difference(own, best), tables.difference(best, own), tables.gap(own)]
-        effects += [tables.mean(own.regret, own), tables.difference(own, best, "accuracy")]
+        effects = [tables.difference(own, best), tables.difference(best, own)]
+        effects += [tables.mean(lesson.with_gap(own), "gap")]
+        effects += [tables.mean(own, "regret"), tables.difference(own, best, "accuracy")]
         assert {stats.verdict_above_zero(effect) for effect in effects} == {"inconclusive"}
         assert "it 100% and 100%" in tables.caveat(own) and "no verdict" in tables.caveat(own)
 
@@ -161,7 +163,7 @@ def test_a_history_beyond_the_context_is_refused_before_play_or_windowed_with_th
     for played in range(40):
         seat = Seat(GAMES["ipd"], 40, random.Random(0), [(0, 0)] * played)
         text = player.prediction_request(seat).text
-        assert text.startswith(prompts.rules_text(seat.game, "JF", 40))
+        assert text.startswith(lesson.rules_text(seat.game, "JF", 40))
         assert min(played, 3) <= text.count("Round ") <= 6
         assert not played or f"Round {played}:" in text
 
@@ -257,7 +259,7 @@ def test_training_prompts_are_those_of_play():
         g
         for g in GAMES.values()
         if decisions_made[0]["action_prompt"].startswith(
-            prompts.rules_text(g, g.names("neutral"), 4)
+            lesson.rules_text(g, g.names("neutral"), 4)
         )
     )
     seat, player = Seat(game, 4, random.Random(0)), Player(Parrot(), "Social LM")
@@ -283,7 +285,8 @@ def test_the_return_term_is_the_expected_regret(model):
     decision |= {"taught": 0, "theirs": 0}
     (scores,) = engine.score(model, [decision["action_prompt"]], ["J", "F"])
     chance = torch.tensor(list(scores.logp.values())).softmax(0)[1]
-    extra = training.loss(model, [decision], 2) - training.loss(model, [decision], 0)
+    loss = cells.defined_in("04a", "game_loss")["game_loss"]
+    extra = loss(model, [decision], 2) - loss(model, [decision], 0)
     assert float(extra) == pytest.approx(float(chance), abs=1e-3)
 
 

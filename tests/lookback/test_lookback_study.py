@@ -20,11 +20,11 @@ from tomutils.lookback import (
     bigtom,
     circuit,
     pairs,
-    readings,
     rev,
     same_order,
     save_heads,
     sweeps,
+    trials,
 )
 from tomutils.lookback.curves import CONTROL, FULL
 from tomutils.models.loader import Loader
@@ -117,11 +117,11 @@ def test_a_patched_answer_of_two_tokens_counts_by_its_first(monkeypatch, top_tok
     pair = SimpleNamespace(original=side, counterfactual=side, expected="lemonade", options=options)
     scores = Scores(dict.fromkeys(options, -1.0), (), top_token)
     split = SimpleNamespace(pieces=["Answer", ":", " lemon", "ade"])
-    monkeypatch.setattr(sweeps, "score", lambda *args, **options: [scores])
-    monkeypatch.setattr(sweeps, "encode", lambda model, text: split)
+    monkeypatch.setattr("tomutils.engine.score", lambda *args, **options: [scores])
+    monkeypatch.setattr(trials, "encode", lambda model, text: split)
     series = {FULL: lambda pair, layer: "a run"}
-    trials = sweeps.run_trials(SimpleNamespace(model=None), POINTER, [pair], [0], series)
-    assert (trials.said[0], trials.hit[0]) == (said, said == "lemonade")
+    rows = sweeps.run_trials(SimpleNamespace(model=None), POINTER, [pair], [0], series)
+    assert (rows.said[0], rows.hit[0]) == (said, said == "lemonade")
 
 
 @pytest.mark.parametrize("names_contents", [True, False])
@@ -139,12 +139,6 @@ def test_the_rows_of_a_model_that_tracks_containers_say_so(study, monkeypatch, n
     study.save_curves("answer_pointer", "Title", [study.sweep_one(subject, POINTER, n=10)])
     rows = pd.read_csv(study.settings.out_dir / "scorecard.csv").our_value
     assert rows.str.contains("tracks containers, not beliefs").tolist() == [names_contents] * 2
-
-
-def test_the_sentence_under_the_heads_has_the_number_that_the_verdict_judges():
-    rows = pd.DataFrame({"ablated": [16, 32], "accuracy": [0.25, 0.0]})
-    text = readings.heads(rows.assign(subject="m", series="the best", n=9))
-    assert text == "m: with 16 heads ablated, the accuracy is 25% for the best."
 
 
 def test_a_mean_ablation_equals_a_plain_hook(study):

@@ -3,14 +3,13 @@ import sys
 import threading
 from functools import partial
 
+import cells
 import pytest
 import safetensors.torch
 import torch
 import toys
 
-from tomutils.bip import training as bip_training
 from tomutils.engine.edits import edit_key
-from tomutils.games import training as games_training
 from tomutils.models import tuning
 
 CELL = """
@@ -99,16 +98,18 @@ def test_a_loss_that_cannot_be_read_is_never_taken_for_an_earlier_one():
     assert edit_key("mine", lambda: lock) != edit_key("mine", lambda: lock)
 
 
-def test_our_own_losses_keep_their_stored_keys_until_they_change(monkeypatch):
+def test_our_losses_keep_their_stored_keys_until_they_change():
     """After a change to one of them that alters no result, update KNOWN_BY_NAME."""
     assert edit_key("answers", tuning.answer_loss) == []
+    names = cells.defined_in("03b", "preference_loss")
+    game_loss = cells.defined_in("04a", "game_loss")["game_loss"]
     for weight in (0, 0.3, 2.0):
-        ours = bip_training.preference_objective(weight)
-        assert edit_key(ours.name, ours.loss) == []
-        assert edit_key(f"games {weight}", partial(games_training.loss, return_weight=weight)) == []
-    assert edit_key("games 0", partial(games_training.loss, return_weight=2.0)) != []
-    monkeypatch.setattr(bip_training, "logsigmoid", torch.tanh)
-    assert edit_key(ours.name, ours.loss) != []
+        ours = partial(names["preference_loss"], beta=0.5, weight=weight)
+        assert edit_key(f"preferences 0.5 {weight}", ours) == []
+        assert edit_key(f"games {weight}", partial(game_loss, return_weight=weight)) == []
+    assert edit_key("games 0", partial(game_loss, return_weight=2.0)) != []
+    names["logsigmoid"] = torch.tanh
+    assert edit_key("preferences 0.5 2.0", ours) != []
 
 
 def test_a_changed_loss_under_the_same_name_is_tuned_again(checkpoint):

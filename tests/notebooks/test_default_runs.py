@@ -2,13 +2,12 @@
 
 import re
 
-import nbformat
 import pandas as pd
 import pytest
+from cells import code_of, run
 from transformers import AutoModelForCausalLM
 
 from tomutils import report
-from tomutils.commands import runner
 from tomutils.rote import SEARCH, Recorder
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::UserWarning:tomutils")]
@@ -22,24 +21,12 @@ def no_weights(tmp_path, monkeypatch):
     )
 
 
-def run(cells, names):
-    for cell in cells:
-        exec(cell, names)
-    return names
-
-
-def code_of(number):
-    """A notebook's code cells, after the installer."""
-    (path,) = runner.find([number])
-    cells = nbformat.read(path, as_version=4).cells
-    return [cell.source for cell in cells if cell.cell_type == "code"][1:]
-
-
 def test_recorded_play_gets_the_search_and_people_are_compared_on_the_same_matches():
-    cells = code_of("05b")
-    below = 1 + next(i for i, cell in enumerate(cells) if "Recorder(" in cell)
+    cells = code_of("05a", ["rote.fig_people_games", "rote.fig_human_accuracy"])
+    cells = cells[: 1 + next(i for i, cell in enumerate(cells) if "fig_human_accuracy" in cell)]
+    below = 1 + next(i for i, cell in enumerate(cells) if "Recorder(settings" in cell)
     names = run(cells[:below], {})
-    recorder = Recorder(names["play_folder"], seed=0)
+    recorder = Recorder(names["settings"].play_folder, seed=0)
     for _ in range(30):
         recorder.play(0)
     out = run(cells[below:], names)["settings"].out_dir
@@ -52,10 +39,12 @@ def test_recorded_play_gets_the_search_and_people_are_compared_on_the_same_match
     assert people.set_index("method").accuracy["Frequency table"] == pytest.approx(0.72, abs=0.005)
 
 
-def test_a_new_text_in_03d_asks_before_it_loads_the_reader(monkeypatch):
+def test_a_new_text_in_03a_asks_before_it_loads_the_reader(monkeypatch):
     boxes, said = [], []
     monkeypatch.setattr(report, "try_it", lambda *box: boxes.append(box))
-    run(code_of("03d"), {})["say"] = said.append
+    parameters, opening, *cells = code_of("03a", ["bip.table_free_text"])
+    first = next(i for i, cell in enumerate(cells) if "retold.load(" in cell)
+    run([parameters, opening, *cells[first:-2]], {})["say"] = said.append
     ((answer, example),) = boxes
     answer(example)
     answer(f"Ann is at home. {example}")

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from types import SimpleNamespace
 import nbformat
 import pytest
 import toys
+from IPython.core.inputtransformer2 import TransformerManager
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -60,7 +62,16 @@ def colab(tmp_path, monkeypatch):
 
 
 def set_up(source="", cache=""):
-    exec(with_source(SETUP, source).replace('CACHE = ""', f"CACHE = {cache!r}"), {})
+    """Runs the setup cell, and returns the arguments of its magics in place of running those."""
+    magics = []
+
+    def run_line_magic(name, line):
+        magics.append(shlex.split(eval(f"f{line!r}", names)))
+
+    names = {"get_ipython": lambda: SimpleNamespace(run_line_magic=run_line_magic)}
+    cell = with_source(SETUP, source).replace('CACHE = ""', f"CACHE = {cache!r}")
+    exec(TransformerManager().transform_cell(cell), names)
+    return magics
 
 
 @pytest.mark.parametrize(
@@ -75,14 +86,14 @@ def set_up(source="", cache=""):
 def test_setup_installs_from_its_source_or_from_an_upload(source, uploaded, url, colab, tmp_path):
     (tmp_path / uploaded).touch()
     (tmp_path / "my clone").mkdir()
-    set_up(source)
-    assert colab[-1] == ["tomutils.install", url.format(here=tmp_path.as_uri())]
+    assert [arguments[-1] for arguments in set_up(source)] == [
+        url.format(here=tmp_path.as_uri())
+    ] * 2
 
 
 def test_the_environment_overrules_the_source_that_a_notebook_came_with(colab, monkeypatch):
     monkeypatch.setenv("TOMUTILS_SOURCE", "file:///my/fork")
-    set_up("https://example.org/a/b")
-    assert colab[-1] == ["tomutils.install", "git+file:///my/fork"]
+    assert set_up("https://example.org/a/b")[-1][-1] == "git+file:///my/fork"
 
 
 def test_installing_keeps_torch_numpy_and_ipywidgets_7_whatever_pyvene_asks(colab, monkeypatch):
@@ -91,7 +102,7 @@ def test_installing_keeps_torch_numpy_and_ipywidgets_7_whatever_pyvene_asks(cola
         "pyvene": ["ipywidgets>=8.1.1", "plotnine>=0.12.4"],
     }
     monkeypatch.setattr("importlib.metadata.requires", needs.get)
-    install("git+file:///clone")
+    install("git+file:///clone", needs["tomutils"])
     kept = ["torch==2.11.0+cu130", "numpy==2.1.3", "ipywidgets==7.7.1"]
     assert [command[3:] for command in colab] == [
         ["--no-deps", "pyvene>=0.1.8"],
@@ -141,9 +152,8 @@ def test_every_library_that_the_package_imports_is_declared():
 
 @pytest.mark.parametrize("source", ["", "tomutils"])
 def test_setup_never_installs_by_name(source, colab):
-    with pytest.raises(RuntimeError, match=r"Set SOURCE.*git archive -o tomutils\.zip HEAD"):
+    with pytest.raises(AssertionError, match="Upload it, or set SOURCE"):
         set_up(source)
-    assert not colab
 
 
 def test_setup_mounts_drive_for_the_cache(monkeypatch):

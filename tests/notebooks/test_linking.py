@@ -42,7 +42,7 @@ def test_one_command_writes_the_badges_the_sources_and_the_citation(root):
     for path in (root / "notebooks").glob("*.ipynb"):
         opening, setup, *others = nbformat.read(path, 4).cells
         assert opening.source.split("\n\n")[1].endswith(f"]({PAGES}{path.name})")
-        assert setup.source.splitlines()[1] == f'SOURCE = "{HOME}"'
+        assert f'SOURCE = "{HOME}"' in setup.source.splitlines()
         assert others == nbformat.read(CHECKOUT / "notebooks" / path.name, 4).cells[2:]
 
 

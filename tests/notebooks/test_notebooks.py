@@ -20,7 +20,7 @@ def test_a_notebook_opens_and_closes_as_a_lesson(path):
     for part in ("**What it cannot show.**", "**Where we depart from", "### Exercises"):
         assert part in closing
     exercises = re.findall(r"^\d\. ", closing, re.MULTILINE)
-    assert 2 <= len(exercises) == closing.count("<summary>Solution</summary>") <= 3
+    assert 2 <= len(exercises) == closing.count("<summary>Solution</summary>") <= 4
 
 
 @pytest.mark.parametrize("path", runner.find([]), ids=lambda path: path.stem)

@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import replace
 
+import cells
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,10 +33,10 @@ from tomutils.ood import (
     verdicts,
 )
 from tomutils.ood.answers import Sample, Subject, ask, sample
-from tomutils.ood.case import TRAIN, VALIDATION, best_site
+from tomutils.ood.case import TRAIN, VALIDATION
 from tomutils.ood.interchange import Alignment, Site, changing_swaps, spread
 from tomutils.ood.labels import SIMULATION, TOKEN_LOSS
-from tomutils.ood.predictors import confidence
+from tomutils.ood.lesson import best_site, confidence
 
 TEMPLATES = {ID: "Story: {} tea. Answer:", "shifted": "What does {} hold? Answer:"}
 VALUES = ("tea", "milk")
@@ -80,6 +81,18 @@ def test_no_score_depends_on_the_gold_answer(case):
         pd.testing.assert_frame_equal(
             predictor.predict([replace(i, gold=gold) for i in items]), scores
         )
+
+
+def test_an_edited_das_loop_is_trained_afresh(study, model):
+    case = study.case(toy_task(model))
+    usual = case.predictors[0]
+    cell = next(cell for cell in cells.code_of("02") if "def das_steps" in cell)
+    cells.run([cell], {"study": study})
+    assert case.predictors[0] is usual
+    cells.run([cell.replace("lr=rate", "lr=rate / 2")], {"study": study})
+    assert not torch.equal(case.predictors[0].alignment.basis, usual.alignment.basis)
+    cells.run([cell], {"study": study})
+    assert torch.equal(case.predictors[0].alignment.basis, usual.alignment.basis)
 
 
 def test_simulation_equals_plain_hooks(case):

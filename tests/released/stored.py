@@ -29,4 +29,4 @@ def measure(folder, compute):
 
 
 def sweep_jobs(root):
-    return grid.plan(runner.find(["01e"]), SWEEP | {"out_dir": str(root)}, ["a/m"], ["1"])[1]
+    return grid.plan(runner.find(["01c"]), SWEEP | {"out_dir": str(root)}, ["a/m"], ["1"])[1]

@@ -12,7 +12,7 @@ from tomutils.engine import encode
 from tomutils.report import display, plots
 from tomutils.report.exhibits import Report
 from tomutils.report.findings import Finding
-from tomutils.report.stats import proportions, stretches
+from tomutils.report.stats import Estimate, proportions, stretches
 from tomutils.storage.cells import to_csv, to_markdown
 from tomutils.storage.runs import COLUMNS, EVIDENCE
 
@@ -148,3 +148,14 @@ def test_an_exhibit_states_its_claim_and_the_papers_value_where_it_stands(out, m
     assert "<p>“A &lt;b&gt; beats B”</p><p>Verdict: measured. toy: 0.5.</p>" in shown[0]
     assert "<p>Paper: 0.9. Source: Table 7.</p>" in shown[0]
     assert shown[1].count("<p>") == 2 and "<p>Origin: measured.</p>" in shown[1]
+
+
+@pytest.mark.parametrize(("low", "verdict"), [(0.1, "reproduced"), (-0.1, "inconclusive")])
+def test_an_exhibit_is_judged_by_its_row_in_the_table_of_claims(out, low, verdict):
+    ours = Report("bip", SimpleNamespace(out_dir=out, seed=0))
+    effect, control = Estimate(0.2, low, 0.3, 400), Estimate(0, -0.1, 0.1, 400)
+    ours.exhibit("table_main", TABLE, table=TABLE, model="toy", effect=effect, control=control)
+    (row,) = pd.read_csv(out / "scorecard.csv").itertuples()
+    assert (row.verdict, row.n, row.model) == (verdict, 400, "toy")
+    assert f"0.20 [{low:.2f}, 0.30]" in row.our_value
+    assert (out / "bip/table_main.items.csv").exists()

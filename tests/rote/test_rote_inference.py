@@ -10,10 +10,11 @@ from test_rote_programs import agent
 from test_rote_world import room
 
 from tomutils.errors import TomutilsError
-from tomutils.rote import grammar, infer, protocols, smc
+from tomutils.rote import grammar, infer, lesson, protocols
 from tomutils.rote.agents import AGENTS
 from tomutils.rote.ensemble import Noise
 from tomutils.rote.episodes import Episode, run
+from tomutils.rote.evidence import Evidence
 from tomutils.rote.inference import NoProgramWarning, vary
 from tomutils.rote.machines import Machine
 from tomutils.rote.world import LEFT, RIGHT
@@ -23,6 +24,14 @@ POOL = [
     Machine(grammar.parse(text))
     for text in ("left", "right", "stay", "left turning back", "left until wall; right")
 ]
+
+
+def teacher_forced(forecaster, steps):
+    """The plain version of the multi-step protocol: one prediction at a time."""
+    forecasts = zip(protocols.forecasts(forecaster, steps), steps, strict=True)
+    return [lesson.credit(chances, step["action"]) for chances, step in forecasts]
+
+
 MATCHES = np.array([3, 4, 0, 7, 6])  # in the first seven steps
 
 
@@ -58,11 +67,11 @@ def test_the_authors_weighting_is_a_softmax_of_matches():
 
 @pytest.mark.parametrize("kernel", [None, lambda program, rng: (rng.choice(POOL), 0.0)])
 def test_the_particles_approach_the_exact_posterior(kernel, monkeypatch):
-    resampled, resample = [], smc.systematic
-    monkeypatch.setattr(smc, "systematic", lambda *a: resampled.append(1) or resample(*a))
-    evidence = smc.Evidence(STEPS[:7], Noise(0.5))
+    resampled, resample = [], lesson.systematic
+    monkeypatch.setattr(lesson, "systematic", lambda *a: resampled.append(1) or resample(*a))
+    evidence = Evidence(STEPS[:7], Noise(0.5))
     assert all(map(evidence.runs, POOL))
-    particles, weights = smc.smc(POOL * 600, evidence, kernel, random.Random(0))
+    particles, weights = lesson.smc(POOL * 600, evidence, kernel, random.Random(0))
     found = [weights[[p == program for p in particles]].sum() for program in POOL]
     assert resampled
     assert found == pytest.approx(enumerated(0.5), abs=0.025)
@@ -161,4 +170,4 @@ def test_protocols_score_a_hand_worked_forecaster():
     assert scores["multi-step"] == scores["roll-out"] == [0, 0, 0, 1, 1, 1, 1, 0, 0, 0]
     assert scores["new layout"] == [1, 1, 0, 0, 0, 0, 1, 1, 1, 1]
     assert rows.distance.dropna().tolist() == [2, 3, 4, 3, 2, 1, 0, 1, 2, 3]
-    assert protocols.credit({LEFT: 0.4, RIGHT: 0.4, 0: 0.2}, LEFT) == 0.5
+    assert lesson.credit({LEFT: 0.4, RIGHT: 0.4, 0: 0.2}, LEFT) == 0.5

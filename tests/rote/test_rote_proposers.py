@@ -8,7 +8,7 @@ import pytest
 import servers
 import torch
 import toys
-from test_rote_inference import STEPS
+from test_rote_inference import STEPS, teacher_forced
 from tokenizers import decoders
 
 from tomutils.engine.constrained import Constraint
@@ -128,7 +128,7 @@ def test_a_repair_sees_the_error_and_the_result_predicts():
     counts = tables.outcomes({"w": drafts})
     assert counts[["runs", "crash"]].to_numpy().tolist() == [[0, 6], [6, 0]]
     ensemble = infer(STEPS[:19], PythonWriter(speaker), n=2)
-    assert list(protocols.teacher_forced(ensemble, STEPS[19:])) == [1] * 11
+    assert teacher_forced(ensemble, STEPS[19:]) == [1] * 11
     assert PythonWriter(speaker, repair=False).drafts([STEPS], 1, 0)[0][0].last == "crash"
 
 
@@ -269,7 +269,7 @@ def test_cloning_learns_a_script_and_reads_step_by_step_as_it_does_at_once():
         stepwise.observe(**step)
     seen = STEPS[6]["observation"]
     assert stepwise.probabilities(seen) == pytest.approx(whole.probabilities(seen), abs=1e-5)
-    assert np.mean(list(protocols.teacher_forced(whole, STEPS[6:]))) > 0.7
+    assert np.mean(teacher_forced(whole, STEPS[6:])) > 0.7
 
 
 def test_repetition_of_a_hand_worked_episode():

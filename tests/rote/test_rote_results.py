@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from test_rote_inference import STEPS
+from test_rote_inference import STEPS, teacher_forced
 from test_rote_scripts import script
 
 from tomutils.rote import by_count, draw_episodes, from_prior, protocols, tables
@@ -35,7 +35,7 @@ def test_a_spare_joins_only_for_a_weak_program():
 def test_running_through_at_once_scores_as_step_by_step_does_when_a_program_fails_late():
     late = script('until_blocked("left")\nuntil_blocked("right")\nassert obs["time"] < 21')
     method = rote([late, script('act("left")')], seed=0)
-    slow = list(protocols.teacher_forced(method(EPISODES[0].evidence), EPISODES[0].future[:10]))
+    slow = teacher_forced(method(EPISODES[0].evidence), EPISODES[0].future[:10])
     rows = protocols.evaluate(method, EPISODES[:1]).query("protocol == 'multi-step'")
     assert rows.accuracy.tolist() == slow and 0.5 < np.mean(slow) < 1
 

@@ -10,7 +10,7 @@ from tomutils.commands.parameters import Parameters
 from tomutils.models.names import check_models
 from tomutils.settings import BaseSettings, setting
 from tomutils.settings.base import in_use
-from tomutils.settings.papers import settings_of
+from tomutils.settings.papers import PAPERS, settings_of
 from tomutils.storage.files import NOTEBOOKS
 
 
@@ -139,12 +139,22 @@ def test_each_notebook_reads_all_that_it_declares(path):
     assert cells[0].metadata.tags == ["parameters"]
     number = "" if path.name.startswith("00") else f', "{path.name.partition("_")[0]}"'
     assert f"Settings.from_notebook(globals(){number})" in cells[1].source
-    declared, model, _ = Parameters.of(path)
-    assert {"size", "model", "seed", "out_dir"} <= declared.keys() <= model.model_fields.keys()
+    shown, model, _ = parameters = Parameters.of(path)
+    assert {"size", "model", "seed", "out_dir"} <= shown.keys() <= model.model_fields.keys()
+    assert len(shown) <= 10
     history = {"In": [cell.source for cell in cells]}  # as on a second Run All
-    rerun = model.from_notebook(after_running(cells[0].source) | {"pd": 0, "study": 0} | history)
-    assert in_use(rerun).keys() - {"use_cache"} == declared.keys() - {"use_cache"}
+    names = after_running(cells[0].source) | {"pd": 0, "study": 0} | history
+    rerun = model.from_notebook(names, parameters.number)
+    assert in_use(rerun).keys() - {"use_cache"} == {*parameters.names} - {"use_cache"}
     assert path.stat().st_size < 2_000_000
+
+
+@pytest.mark.parametrize("paper", [*PAPERS, "synthesis"])
+def test_every_documented_parameter_is_taken_by_a_notebook(paper):
+    model = settings_of(paper)
+    each = [Parameters.of(path) for path in NOTEBOOKS.glob("*.ipynb")]
+    taken = {name for one in each if one.model is model for name in one.names}
+    assert taken == set(model.model_fields)
 
 
 def test_the_docs_and_the_parameters_cells_say_what_the_settings_say():

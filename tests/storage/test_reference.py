@@ -40,7 +40,7 @@ from tomutils.report import Finding
 
 settings = Settings.from_notebook(globals(), "04")
 study = Study(settings)
-subject = study.load(settings.model)
+subject = study.loader.load(settings.model)
 prompts = [f"Amy fills jar {n} with" for n in range(settings.episodes)]
 patched = [engine.Run(engine.encode(subject, p), [engine.freeze(1, 0)]) for p in prompts]
 logp = [own.logp["tea"] for own in engine.score(subject, patched, ["tea", "milk"])]
@@ -49,7 +49,7 @@ played = study.play(study.backend(settings.model), study.matches(["ipd"], ["cycl
 by_tuned = {}
 for shipped in (True, False):
     adapter = study.loader.tune(settings.tuned_base, [[("Amy has", "tea")]] * 2, shipped)
-    tuned = study.load(settings.tuned_base, "tuned", adapter)
+    tuned = study.loader.load(settings.tuned_base, "tuned", adapter=adapter)
     by_tuned[shipped] = [own.logp["tea"] for own in engine.score(tuned, prompts, ["tea"])]
 study.report.save("table_toy", pd.DataFrame({"logp": logp}), Finding("measured", "", 1, "toy"))
 """
@@ -152,7 +152,7 @@ def test_a_changed_models_answers_are_not_called_stored(lab):
 
 
 def test_a_notebook_without_the_parameter_live_measures_as_it_did(lab):
-    lab.code = "del live\n" + CODE
+    lab.code = "del live\n" + CODE.replace(', "04")', ")")
     assert lab.run(**lab.stored)["study"].report.replay is None
 
 
@@ -227,7 +227,7 @@ def test_other_weights_are_never_served_a_stored_value(lab):
 
 def test_a_stored_model_follows_its_config_and_its_modules(lab):
     names = lab.run()
-    asked, load = (names["patched"], ["tea", "milk"]), lambda: names["study"].load(lab.toy)
+    asked, load = (names["patched"], ["tea", "milk"]), lambda: names["study"].loader.load(lab.toy)
     eager, narrow, untouched = load(), load(), load()
     config = eager.config
     config._attn_implementation = "eager"

@@ -16,7 +16,7 @@ from tomutils.lookback import Experiment, rev
 from tomutils.lookback.subjects import Subject
 from tomutils.models.backends import Reply
 from tomutils.report import stats
-from tomutils.synthesis import foresight, players, pointers, questions
+from tomutils.synthesis import foresight, labels, lesson, players, pointers, questions
 from tomutils.synthesis.reactions import WATCHED, Reaction, propose, steps_of
 
 IPD = GAMES["ipd"]
@@ -65,7 +65,9 @@ def test_the_simplest_program_that_fits_leads():
 
 def test_the_planner_tests_the_kinder_program_unless_the_game_is_ending():
     def move(programs, rounds):
-        return players.most_promising(seat_after([(1, 1)], IPD, rounds), programs, [1] * 2)
+        return lesson.most_promising(
+            seat_after([(1, 1)], IPD, rounds), programs, [1] * len(programs)
+        )
 
     assert move([DEFECTOR], 100) == 1
     assert move([DEFECTOR, TIT_FOR_TAT], 100) == 0
@@ -74,7 +76,7 @@ def test_the_planner_tests_the_kinder_program_unless_the_game_is_ending():
 
 @pytest.mark.parametrize("partner", ["single_action", "tit_for_tat", "cycle"])
 def test_a_partner_within_the_grammar_is_solved_after_a_while(partner):
-    rounds = rollout.play(players.rote_planner, rollout.matches(list(GAMES), partner, 3), 40)
+    rounds = rollout.play(lesson.rote_planner, rollout.matches(list(GAMES), partner, 3), 40)
     late = rounds[rounds["round"] > 25]
     assert (late.regret == 0).all() and late.accuracy.all()
 
@@ -94,7 +96,7 @@ class KnowsTitForTat:
 
 
 def test_true_predictions_and_the_planner_give_the_optimum():
-    planner = players.PredictingPlanner(KnowsTitForTat())
+    planner = players.PredictingPlanner(KnowsTitForTat(), plan=lesson.most_promising)
     rounds = rollout.play(planner, rollout.matches(["ipd"], "tit_for_tat", 1), 10)
     assert rounds.action.tolist() == [0] * 9 + [1] and rounds.payoff.sum() == 82
 
@@ -127,10 +129,10 @@ def test_aucs_and_faults_by_hand():
     hard["fault"] = [None] * 5 + ["wrong pointer"] * 4 + ["wrong payload"]
     trials = pd.concat([hard, hard[:9].assign(shift="easy")]).assign(subject="s", prompt="p")
 
-    found = pointers.aucs(trials)
+    found = lesson.aucs(trials)
     assert [own.value for own in found.values()] == pytest.approx([1, 0.8, 0.2])
     assert found["lead"].n == 10
-    table = pointers.table(trials).set_index(["shift", "measure"]).value
+    table = pointers.table(trials, lesson.aucs).set_index(["shift", "measure"]).value
     assert table["hard", "wrong pointer"] == 0.8 and np.isnan(table["easy", "simulation"])
 
 
@@ -154,7 +156,7 @@ def test_patches_at_the_last_layer_give_the_donors_answers_or_change_nothing():
     words = toys.tokenizer()
     words.add_tokens([f" {name}" for name in foresight.NAMES])
     model, pair = toys.model("llama", words), foresight.Pair((0, 1, 2, 2, 1, 0), 0, 1)
-    trials = foresight.shifts(model, [pair]).set_index(["layer", "site", "outcome"]).sort_index()
+    trials = lesson.rises(model, [pair]).set_index(["layer", "site", "outcome"]).sort_index()
     last = trials.loc[model.n_layers - 1].rise
 
     def shares(move, who):
@@ -163,15 +165,15 @@ def test_patches_at_the_last_layer_give_the_donors_answers_or_change_nothing():
         return odds / odds.sum()
 
     predicted, chosen = (shares(1, who) - shares(0, who) for who in ("they", "you"))
-    outcomes = [foresight.PREDICTION, foresight.BEST, foresight.COPY]
+    outcomes = [labels.PREDICTION, labels.BEST, labels.COPY]
     expected = [predicted[1], chosen[2], chosen[1]]  # scissors beat paper
     assert max(map(abs, expected)) > 1e-3
-    assert list(last[foresight.LAST][outcomes]) == pytest.approx(expected, abs=1e-4)
-    assert list(last[foresight.HISTORY]) == pytest.approx([0, 0, 0], abs=1e-4)
+    assert list(last[labels.LAST][outcomes]) == pytest.approx(expected, abs=1e-4)
+    assert list(last[labels.HISTORY]) == pytest.approx([0, 0, 0], abs=1e-4)
 
 
 def test_the_layer_is_the_deepest_that_still_carries_the_prediction():
     trials = pd.DataFrame({"layer": [0, 3, 6], "rise": [0.9, 0.6, 0.4]})
-    trials = trials.assign(site=foresight.HISTORY, outcome=foresight.PREDICTION)
+    trials = trials.assign(site=labels.HISTORY, outcome=labels.PREDICTION)
     assert foresight.deepest(trials) == 3
     assert foresight.deepest(trials.assign(rise=0.1)) is None

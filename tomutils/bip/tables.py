@@ -107,7 +107,7 @@ def of_run(trials: pd.DataFrame, run: int) -> pd.DataFrame:
 
 
 def worded_gains(trials: pd.DataFrame, *contests: tuple[str, str]) -> str:
-    """Such as "“A” minus “B”: +40 [+25, +52] points" for each contest, with each tuning run's gain."""
+    """Each contest's gain in each tuning run, worded as: “A” minus “B”: +40 [+25, +52] points."""
     return ". ".join(
         f"“{policy}” minus “{rival}”: "
         + "; ".join(points(gain(rows, policy, rival)) for rows in _runs(trials))

@@ -6,9 +6,9 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from itertools import groupby
+from itertools import chain, groupby, zip_longest
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
@@ -26,10 +26,11 @@ from tomutils.commands.kernels import Kernels
 from tomutils.commands.parameters import Parameters, as_written, checked
 from tomutils.errors import TomutilsError, unknown
 from tomutils.settings import BaseSettings
-from tomutils.storage import files, index, keeping, reference, runs
+from tomutils.storage import files, index, keeping, runs
 
 SOLUTION = re.compile(r"\s*<details><summary>Solution</summary>.*?</details>", re.DOTALL)
 LANE_BYTES = 1_500_000_000  # the most that a light notebook adds to the libraries
+ONE_CORE = {"OMP_NUM_THREADS": "1"}
 Plans = dict[Path, BaseSettings]  # the settings that each notebook will have
 
 
@@ -83,6 +84,9 @@ def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:
     files.check_writable(out_dir / "notebooks")
     with _reserved(out_dir, plans), runs.one_run() as run_id:
         before = _makers(out_dir)
+        if sum(map(_is_light, plans, plans.values())) > 1:
+            with runs.variables(**ONE_CORE):
+                Kernels().preload()  # while any notebook before them runs
         try:
             for are_light, stretch in groupby(plans.items(), lambda both: _is_light(*both)):
                 some = dict(stretch)
@@ -117,38 +121,42 @@ def _run_in_turn(plans: Plans, values: dict[str, str], kernels: Kernels) -> None
 
 
 def _run_side_by_side(plans: Plans, values: dict[str, str], kernels: Kernels) -> None:
-    """A paper to each core. Its notebooks keep their order, as one may read another's results.
+    """A notebook to each core. Each waits for its paper's earlier ones, whose results it may read.
 
     After a failure no further notebook starts, and those that are running finish.
     """
-    papers = defaultdict[str, Plans](dict)
+    papers = defaultdict[str, list[Path]](list)
     for notebook, plan in plans.items():
-        papers[plan.stored_under][notebook] = plan
-    has_failed = Event()
+        papers[plan.stored_under].append(notebook)
+    has_failed, started = Event(), list[Future]()
 
-    def run_paper(paper: str) -> None:
-        for notebook, plan in papers[paper].items():
-            if not has_failed.is_set():
-                try:
-                    _run_in_turn({notebook: plan}, values, kernels)
-                except BaseException:
-                    has_failed.set()
-                    raise
+    def run_after(earlier: list[Future], notebook: Path) -> None:
+        wait(earlier)
+        if not has_failed.is_set():
+            try:
+                _run_in_turn({notebook: plans[notebook]}, values, kernels)
+            except BaseException:
+                has_failed.set()
+                raise
 
     room = psutil.virtual_memory().available // LANE_BYTES
     lanes = max(1, min(len(papers), joblib.cpu_count(), room))
-    with runs.variables(OMP_NUM_THREADS="1"), ThreadPoolExecutor(lanes) as pool:
+    with runs.variables(**ONE_CORE), ThreadPoolExecutor(lanes) as pool:
         kernels.preload()
-        largest_first = sorted(papers, key=reference.n_bytes, reverse=True)
-        started = [pool.submit(run_paper, paper) for paper in largest_first]
+        queues = defaultdict[str, list[Future]](list)
+        # Each paper's first, then each one's second, and so on. The late appendices are short.
+        for notebook in filter(None, chain(*zip_longest(*papers.values()))):
+            queue = queues[plans[notebook].stored_under]
+            queue.append(pool.submit(run_after, [*queue], notebook))
+            started.append(queue[-1])
         try:
             wait(started)
         except KeyboardInterrupt:
             has_failed.set()
             kernels.kill()
             raise
-    for paper in started:
-        paper.result()
+    for notebook_run in started:
+        notebook_run.result()
 
 
 def _default_folder(plans: Collection[BaseSettings]) -> Path:

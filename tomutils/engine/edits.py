@@ -6,6 +6,7 @@ import hashlib
 import importlib
 import inspect
 import io
+import linecache
 import pickle
 import sys
 import textwrap
@@ -39,6 +40,7 @@ KNOWN_BY_NAME = {
 }
 
 PLAIN = str, int, float, tuple, list, dict, type(None)
+UNREADABLE = pickle.PicklingError, TypeError, AttributeError, ValueError, ImportError
 
 
 def edit_key(name: str, *functions: Callable) -> list[str]:
@@ -50,13 +52,23 @@ def edit_key(name: str, *functions: Callable) -> list[str]:
     reader = _Reader()
     try:
         reader.dump(functions[0] if len(functions) == 1 else functions)
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError, ImportError):
+    except UNREADABLE:
         return [uuid4().hex]
     keywords = getattr(functions[0], "keywords", {})  # of a partial
     form = KNOWN_BY_NAME.get(reader.source_digest(list(keywords)))
     if form and form.format(**keywords) == name and not getattr(functions[0], "args", ()):
         return []
     return [hashlib.sha256(reader.output.getvalue()).hexdigest()]
+
+
+def source_key(function: Callable) -> str:
+    """A digest of a function's source and of what it uses, the same in a cell as in lesson.py."""
+    reader = _Reader()
+    try:
+        reader.dump(function)
+    except UNREADABLE:
+        return uuid4().hex
+    return reader.source_digest([]) or uuid4().hex
 
 
 class _Reader(pickle.Pickler):
@@ -78,7 +90,7 @@ class _Reader(pickle.Pickler):
                 *self._constants,
                 *keywords,
             )[:16]
-        except (OSError, TypeError, SyntaxError, AttributeError):  # a lambda, a class or no source
+        except (TypeError, SyntaxError, AttributeError, IndexError):  # a lambda, class or no source
             return ""
 
     def persistent_id(self, value: Any) -> object:
@@ -202,7 +214,8 @@ def _used_part(value: Any, names: set[str]) -> Any:
 @lru_cache(maxsize=256)
 def _syntax(code: CodeType) -> str:
     """A function's statements, without comments, layout or docstring."""
-    definition = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
+    lines = inspect.getblock(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :])
+    definition = ast.parse(textwrap.dedent("".join(lines))).body[0]
     if not isinstance(definition, ast.FunctionDef):
         raise TypeError
     body = definition.body[1:] if ast.get_docstring(definition) else definition.body

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -114,7 +115,8 @@ def load_outline(name: str, revision: str | None = None) -> LanguageModel:
     folder = Path(name).expanduser()
     with _explained(source := _source(name)):
         network = _outline(source, revision)[1]
-        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, **_VERBATIM)
+        where = {"revision": revision, "local_files_only": _has_tokenizer(source, revision)}
+        tokenizer = AutoTokenizer.from_pretrained(source, **where, **_VERBATIM)
         with suppress(OSError):  # not every model has this file
             network.generation_config = GenerationConfig.from_pretrained(source, revision=revision)
     if folder.is_dir():
@@ -123,6 +125,15 @@ def load_outline(name: str, revision: str | None = None) -> LanguageModel:
         outline = LanguageModel(network, tokenizer, source, revision=_commit(source, revision))
     outline._custody.take()
     return outline
+
+
+def _has_tokenizer(source: str, revision: str | None) -> bool:
+    """Whether the Hub need not be asked: the commit is fixed, and its files have been fetched."""
+    if not re.fullmatch("[0-9a-f]{40}", revision or "") or Path(source).is_dir():
+        return False
+    files = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
+    found = [try_to_load_from_cache(source, file, revision=revision) for file in files]
+    return isinstance(found[0], str) and None not in found  # a known absence is not None
 
 
 def count_parameters(name: str) -> int:

@@ -16,6 +16,7 @@ from tomutils.engine.contents import tensor_digest
 from tomutils.engine.deferred import Source
 from tomutils.engine.model import LanguageModel
 from tomutils.engine.patches import Addition, Run
+from tomutils.engine.prompts import Prompt
 from tomutils.engine.stored import StoredModel
 from tomutils.errors import TomutilsError
 from tomutils.storage.cache import key_of
@@ -25,6 +26,9 @@ from tomutils.storage.replay import Replay, Verdict
 DIGITS = 7  # significant, which is about what float32 holds
 # How far a number may be from the stored one, and a choice from a tie. See docs/reference.md.
 TOLERANCE, FLOAT16_TOLERANCE = 0.01, 0.25
+# A prompt in a request stands for its token ids. Their text is made once, and put into this gap.
+_GAP = "\0the ids of a prompt"
+_WRITTEN_GAP = json.dumps(_GAP)
 T = TypeVar("T")
 
 
@@ -42,8 +46,12 @@ class _Keys:
 
     def of(self, request: object) -> _Request:
         sources: dict[int, Source] = {}
+        prompts: list[Prompt] = []
 
         def plain(part: Any) -> str:
+            if isinstance(part, Prompt):
+                prompts.append(part)
+                return _GAP
             if id(part) not in self._known:
                 if isinstance(part, Source):
                     own = self.of(part.request)
@@ -56,7 +64,10 @@ class _Keys:
             sources.update(self._known[id(part)][1].sources)
             return self._known[id(part)][1].key
 
-        return _Request(key_of(json.dumps(request, default=plain, sort_keys=True))[:32], sources)
+        text, *rest = json.dumps(request, default=plain, sort_keys=True).split(_WRITTEN_GAP)
+        for prompt, following in zip(prompts, rest, strict=True):
+            text += prompt.ids_as_json + following
+        return _Request(key_of(text)[:32], sources)
 
 
 def measured(
@@ -133,7 +144,7 @@ def described(run: Run) -> list:
         [
             p.layers,
             p.positions,
-            p.donor and p.donor.ids,
+            p.donor,
             p.donor_positions,
             p.values,
             p.site,
@@ -143,7 +154,7 @@ def described(run: Run) -> list:
         + ["added"] * isinstance(p.subspace, Addition)
         for p in run.patches
     ]
-    return [run.prompt.ids, patches, [[cut.layers, cut.queries, cut.keys] for cut in run.knockouts]]
+    return [run.prompt, patches, [[cut.layers, cut.queries, cut.keys] for cut in run.knockouts]]
 
 
 def run_in_words(model: LanguageModel, run: Run) -> dict[str, Any]:

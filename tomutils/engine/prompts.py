@@ -1,12 +1,13 @@
 """Text to tokens, and character offsets to token positions."""
 
+import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +58,10 @@ class Prompt:
     def last(self) -> int:
         """The position that predicts the answer."""
         return len(self.ids) - 1
+
+    @cached_property
+    def ids_as_json(self) -> str:
+        return json.dumps(self.ids)
 
     @property
     def pieces(self) -> list[str]:

@@ -230,7 +230,7 @@ class _Record:
             "round": (played + 1).tolist(),
             "action": actions.tolist(),
             "their_action": theirs.tolist(),
-            "prediction": np.where(guesses >= 0, guesses, np.nan).tolist(),
+            "predicted_action": np.where(guesses >= 0, guesses, np.nan).tolist(),
             "payoff": game.mine[actions, theirs].tolist(),
             "regret": regret.tolist(),
             "tom_regret": trusting.tolist(),

@@ -191,5 +191,6 @@ def _add_outcomes(
             names = games[row.game].names(naming)
             replies = games[row.game].their_names(names)
             trial["action"], trial["their_action"] = names[row.action], replies[row.their_action]
-            trial["prediction"] = None if pd.isna(row.prediction) else replies[int(row.prediction)]
+            guess = row.predicted_action
+            trial["prediction"] = None if pd.isna(guess) else replies[int(guess)]
             trial["regret"] = row.regret

@@ -117,8 +117,8 @@ def layer_sweep(
     found = engine.score(subject.model, runs, options, label="Patching")
     rows = []
     for (place, pair, _), scores in zip(cases, found, strict=True):
-        row = place | described(subject, task, pair, scores)  # its texts, and what was `said`
-        rows.append(row | {"hit": hit(pair, row["said"], scores.logp)})
+        trial = described(subject, task, pair, scores)  # its texts, and what was `said`
+        rows.append(place | trial | {"hit": hit(pair, trial["said"], scores.logp)})
     return rows
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -187,7 +188,7 @@ def _train(
                     experiment.run(p, layer, model.n_layers, soft[layer]) for p, _, layer in some
                 ]
                 rows = zip(logits(model, runs), some, strict=True)
-                loss = sum(lesson.answer_loss(row, target) for row, (_, target, _) in rows)
+                loss: Any = sum(lesson.answer_loss(row, target) for row, (_, target, _) in rows)
                 if loss.requires_grad:  # not so if nothing reads the patched tokens
                     (loss / len(batch)).backward()
             lesson.size_loss(torch.cat(everything), penalty).backward()

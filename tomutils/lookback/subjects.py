@@ -1,8 +1,9 @@
 """The models under study, each with the way it is prompted."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import cast
 
@@ -47,7 +48,13 @@ class Subject:
     def encode(self, question: Askable) -> Encoded:
         if not hasattr(question, "parts"):
             raise TomutilsError(f"A prompt must be a Question or a TextStory, not {question!r}.")
-        return locate(self.model, self.preamble, question)
+        return self._located(self.model.tokenizer, len(self.model.tokenizer), question)
+
+    @cached_property
+    def _located(self) -> Callable[..., Encoded]:
+        """`locate`, remembered while the tokenizer stays, as experiments share most prompts."""
+        model, preamble = self.model, self.preamble
+        return lru_cache(4096)(lambda tokenizer, size, question: locate(model, preamble, question))
 
 
 def pretrained_subject(

@@ -43,6 +43,12 @@ class Case:
     _tries: Tries = field(default_factory=dict)
     _scored: dict[str, pd.DataFrame] = field(default_factory=dict)
 
+    def forget_fits(self) -> None:
+        """Drop all that depends on the method, and keep the model's answers."""
+        self._tries, self._scored = {}, {}
+        for name in ("site", "alignments", "at_answer", "predictors"):
+            vars(self).pop(name, None)
+
     def sample(self, name: str) -> Sample:
         """The answers to "train", to "validation", or to the test prompts of a setting."""
         if name not in self._samples:

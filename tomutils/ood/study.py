@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from itertools import cycle, islice
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from tomutils.engine import LanguageModel
+from tomutils.engine.edits import source_key
 from tomutils.errors import TomutilsError
-from tomutils.lessons import Lesson
+from tomutils.lessons import F, Lesson
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
 from tomutils.ood import lesson
@@ -27,13 +28,23 @@ class Study:
         self.settings, self.report = settings, Report("ood", settings)
         self.loader = Loader(self.report)
         self.lesson = Lesson(lesson)
-        self.use = self.lesson.use
+        self._in_use = {name: source_key(f) for name, f in vars(self.lesson).items()}
+        self._all_cases = WeakSet[Case]()
         self._tasks: dict[str, Task] = {}
         self.tasks = {name: self.task(name) for name in settings.tasks}
         if not self.tasks:
             raise TomutilsError(f"Parameter tasks is empty. Choose from: {', '.join(NAMES)}.")
         self._models = WeakValueDictionary[str, LanguageModel]()  # for as long as a case uses one
         self._tried: dict[Task, list[Case]] = {}
+
+    def use(self, function: F) -> F:
+        """`Lesson.use`. If `function` was edited, every case is fitted and scored afresh."""
+        self.lesson.use(function)
+        if (key := source_key(function)) != self._in_use[function.__name__]:
+            self._in_use[function.__name__] = key
+            for case in self._all_cases:
+                case.forget_fits()
+        return function
 
     def task(self, name: str) -> Task:
         """One of the paper's tasks, whether or not the settings list it."""
@@ -86,7 +97,12 @@ class Study:
             return case
         small = self.pretrained(case.subject.task, self.settings.tuned_base).subject
         one_site = replace(small, layers=(2 * small.model.n_layers // 3,))
-        return Case(one_site, self.settings.model_copy(update={"dimensions": [64]}), HAND_PROMPTS)
+        one_dimension = self.settings.model_copy(update={"dimensions": [64]})
+        return self._tracked(Case(one_site, one_dimension, HAND_PROMPTS))
+
+    def _tracked(self, case: Case) -> Case:
+        self._all_cases.add(case)
+        return case
 
     def _tuned(self, task: Task, base: str) -> Case:
         """Tuned on lessons in the in-distribution format, which share no entity with a split."""
@@ -115,4 +131,4 @@ class Study:
         if not subject.layers:
             raise TomutilsError(f"{label} has no layer to search. Set layers, from 0 to {top - 1}.")
         self.report.uses(label, model)
-        return Case(subject, self.settings, most)
+        return self._tracked(Case(subject, self.settings, most))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -78,6 +79,11 @@ def bootstrap(n: int, draws: int, rng: np.random.Generator) -> np.ndarray:
     return counts
 
 
+@lru_cache(maxsize=16)  # a notebook resamples the same few numbers of episodes again and again
+def _usual_counts(n: int) -> np.ndarray:
+    return bootstrap(n, RESAMPLES, np.random.default_rng(0))
+
+
 def interval(draws: pd.Series) -> tuple[float, float, float]:
     """A statistic of each row of `bootstrap`, as its value and 95% interval."""
     low, high = draws.iloc[1:].quantile([0.025, 0.975])
@@ -90,7 +96,7 @@ def clustered_mean(values: Sequence[float], clusters: Sequence[Hashable]) -> Est
     sums, sizes = groups.sum().to_numpy(), groups.size().to_numpy()
     if len(sums) < 2:
         return Estimate(float(np.mean(values)), np.nan, np.nan, len(values))
-    counts = bootstrap(len(sums), RESAMPLES, np.random.default_rng(0))
+    counts = (_usual_counts if len(sums) < 1000 else _usual_counts.__wrapped__)(len(sums))
     # Unlike @, einsum does not first copy all the counts into eight bytes each.
     total, size = (np.einsum("ij,j->i", counts, each, dtype=float) for each in (sums, sizes))
     return Estimate(*interval(pd.Series(total / size)), len(values))

@@ -6,13 +6,14 @@ A program gets no files, network, environment or host functions, and little time
 import ast
 import atexit
 import builtins
+import copy
 import re
 import sys
 import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import pydantic_monty as monty
@@ -70,10 +71,25 @@ class Sandboxed:
     def __str__(self) -> str:
         return self.source
 
+    @cached_property
+    def _endless(self) -> list[tuple]:
+        """The observations and memories on which it has timed out, so as not to wait twice."""
+        return []
+
     def run(self, observations: Sequence[Observation], memory: bytes | None = None) -> tuple:
         """The memory is a snapshot of the whole interpreter, so globals are covered too."""
         if memory is None:
             _check_syntax(self.source)
+        if (given := (list(observations), memory)) in self._endless:
+            raise ProgramError("time-out", _OVER["time-out"])
+        try:
+            return self._run(observations, memory)
+        except ProgramError as error:
+            if error.kind == "time-out":
+                self._endless.append(copy.deepcopy(given))
+            raise
+
+    def _run(self, observations: Sequence[Observation], memory: bytes | None) -> tuple:
         try:
             with _pool().checkout(limits=_LIMITS, os_policy=_REPEATABLE) as box:
                 if memory is None:
@@ -106,9 +122,7 @@ class Script(Sandboxed):
     words: tuple = ()  # what the script calls each of the `actions`, if not by its own value
     unpacked: tuple[str, ...] = ()  # fields whose own entries may also be read straight from `obs`
 
-    def run(self, observations: Sequence[Observation], memory: bytes | None = None) -> tuple:
-        if memory is None:
-            _check_syntax(self.source)
+    def _run(self, observations: Sequence[Observation], memory: bytes | None) -> tuple:
         limits = _LIMITS | {"max_suspensions": 1000 + len(observations)}
         limits["max_turn_duration_secs"] = limits.pop("max_feed_duration_secs")
         words, actions = self.words or self.actions, []

@@ -20,12 +20,13 @@ METHOD_VERSION = 1
 # No memory map, and a lock that lets in one connection at a time: on a network disk, SQLite's
 # own shared memory does not reach from one machine to another.
 _SETTINGS = {"eviction_policy": "none", "sqlite_mmap_size": 0}
+_as_json = json.JSONEncoder(sort_keys=True).encode
 T = TypeVar("T")
 
 
 def key_of(*parts: object) -> str:
     """A digest of JSON-serialisable `parts`."""
-    return hashlib.sha256(json.dumps([METHOD_VERSION, *parts], sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(_as_json([METHOD_VERSION, *parts]).encode()).hexdigest()
 
 
 def _in_store(action: Callable[[diskcache.Cache], T]) -> T:

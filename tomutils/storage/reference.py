@@ -50,10 +50,6 @@ def root() -> Path:
     return Path(os.environ.get(VARIABLE) or DATA / "reference").expanduser()
 
 
-def n_bytes(paper: str) -> int:
-    return (root() / paper / FINISHED).stat().st_size
-
-
 def read_manifest(paper: str) -> Manifest:
     path = root() / paper / MANIFEST
     try:

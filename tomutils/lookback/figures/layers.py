@@ -38,7 +38,7 @@ def curves_figure(
     peak: tuple[float, float] | None = None,
 ) -> Figure:
     """`table` is made by `sweeps.tables`. Its measure is a column of `MEASURES`."""
-    measure = next(name for name in MEASURES if name in table)
+    measure = next((name for name in MEASURES if name in table), "iia")
     table, ylabel = table.rename(columns={measure: "iia"}), MEASURES[measure]
     peak = None if measure == "effect" else peak
     figure, panels = subject_panels(title, table)

@@ -17,7 +17,7 @@ from benchmarks import gpu_checks, random_models, sampling, subspaces, tools
 from benchmarks.random_models import DEVICE, SHAPES, prompts
 from benchmarks.workloads import PAIRS, Cell, Workload
 from tomutils.engine import LanguageModel
-from tomutils.engine._fast.executor import exact_up_to
+from tomutils.engine.executor import exact_up_to
 
 Row = dict[str, Any]
 SIMULATED = "simulated"

@@ -20,8 +20,8 @@ import torch
 from benchmarks.processes import one_at_a_time, peak_mb
 from tomutils import bip, engine, rote
 from tomutils.engine import LanguageModel, Patch, Run
-from tomutils.engine._fast.kernels import Kernel
 from tomutils.engine.hardware import NARROW
+from tomutils.engine.kernels import Kernel
 from tomutils.games.language import Player
 from tomutils.games.rollout import Seat
 from tomutils.games.rules import GAMES

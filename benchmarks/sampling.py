@@ -24,7 +24,7 @@ Work = list[Prompt]  # one for each sample
 
 def work(model: LanguageModel) -> Work:
     from tomutils import rote  # benchmarks.gpu runs without the papers
-    from tomutils.rote.prompts import GRID
+    from tomutils.rote.writers import GRID
 
     model.network.generation_config.eos_token_id = None
     steps = [step for episode in rote.draw_episodes(2, 0) for step in episode.steps]

@@ -9,9 +9,8 @@ import torch
 from benchmarks.floors import Pass, n_distinct
 from benchmarks.tools import Timed
 from tomutils.engine import LanguageModel
-from tomutils.ood import das
+from tomutils.ood import das, mmlu
 from tomutils.ood.task import ID
-from tomutils.ood.tasks import mmlu
 
 NAME = "das_training"
 # The authors' MMLU demo draws 20 pairs for each prompt, and trains 4 dimensions at layer 18 of 32.

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from tomutils.engine import LanguageModel, contents
-from tomutils.engine._fast.executor import ARCHITECTURES
+from tomutils.engine.executor import ARCHITECTURES
 from tomutils.lookback.stories import VISIBILITIES, draw_story
 from tomutils.lookback.subjects import INSTRUCTION
 

@@ -23,8 +23,6 @@ from tomutils.report.saved import Drawing, Saved
 from tomutils.settings.papers import PAPERS
 from tomutils.storage.runs import records
 
-__all__ = ["figure_ids", "redraw"]
-
 NARROWEST, WIDEST = 2.5, 20  # inches
 Folder = str | os.PathLike
 DRAWINGS: dict[str, Drawing] = {

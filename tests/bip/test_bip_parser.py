@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from tomutils import TomutilsError, bip
-from tomutils.bip import benchmark, generated, narration
+from tomutils.bip import benchmark, generated
 from tomutils.bip.scene import read_scene
 from tomutils.bip.story import read_story
 from tomutils.errors import MissingDownloadError
@@ -191,9 +191,9 @@ def test_narrated_episodes_are_read_back_exactly(steps):
     rng = random.Random(steps)
     for _ in range(25):
         episode = simulator.draw_episode(rng, steps=steps)
-        apartment = read_scene(narration.scene_text(episode.apartment))
+        apartment = read_scene(generated.scene_text(episode.apartment))
         assert set(apartment.places) == set(episode.apartment.places)
-        story = narration.story_text("Ann", episode.start, episode.visits)
+        story = generated.story_text("Ann", episode.start, episode.visits)
         assert read_story(story, "Ann", apartment) == (episode.start, episode.visits)
 
 

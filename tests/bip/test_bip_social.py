@@ -1,7 +1,7 @@
 import pytest
 
 from tomutils.bip import muma, social
-from tomutils.bip.events import Event, Spot
+from tomutils.bip.social import Event, Spot
 
 TALK = (
     'Ann walked into the kitchen and asked, "Where is the remote control?" Then Bo, opening the '

@@ -20,10 +20,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tomutils import TomutilsError, engine
 from tomutils.engine import Knockout, Patch, Run
-from tomutils.engine._fast.kv_cache import KVCache
 from tomutils.engine.context import READ_IN_CHUNKS, Context
 from tomutils.engine.identity import model_key
 from tomutils.engine.jobs import Job
+from tomutils.engine.kv_cache import KVCache
 from tomutils.engine.prompts import token_ids
 from tomutils.models.backends import LocalBackend, Request
 

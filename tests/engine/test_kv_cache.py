@@ -7,9 +7,9 @@ import toys
 from accelerate.utils import send_to_device
 
 from tomutils import engine
-from tomutils.engine._fast.attention import kernel
-from tomutils.engine._fast.kv_cache import GROWTH, KVCache
+from tomutils.engine.attention import kernel
 from tomutils.engine.jobs import Job
+from tomutils.engine.kv_cache import GROWTH, KVCache
 from tomutils.engine.prompts import token_ids
 from tomutils.errors import TomutilsError
 from tomutils.models.backends import LocalBackend, Request
@@ -46,7 +46,7 @@ def test_sliding_windows_and_eager_attention_stay_correct(options):
 
 def test_the_kernel_that_a_gpu_would_use_agrees(model, monkeypatch):
     monkeypatch.setattr(
-        "tomutils.engine._fast.kv_cache.kernel", lambda module, *_: kernel(module, False, False)
+        "tomutils.engine.kv_cache.kernel", lambda module, *_: kernel(module, False, False)
     )
     check_random_edits(model)
 

@@ -12,11 +12,10 @@ from peft import LoraConfig, get_peft_model
 
 from benchmarks.precision import RESULTS
 from tomutils import TomutilsError, engine
-from tomutils.engine import Patch, Run, hardware
-from tomutils.engine._fast import kernels
-from tomutils.engine._fast.kernels import Int8Kernel, PackedLinear
+from tomutils.engine import Patch, Run, hardware, kernels
 from tomutils.engine.hardware import NARROW
 from tomutils.engine.identity import model_key
+from tomutils.engine.kernels import Int8Kernel, PackedLinear
 from tomutils.engine.precision import n_bytes
 from tomutils.lookback.heads import bridge_of
 from tomutils.models import checkpoints, tuning

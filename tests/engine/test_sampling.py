@@ -7,7 +7,7 @@ import torch
 import toys
 
 from tomutils import engine
-from tomutils.engine import Patch, Run, reply_cache
+from tomutils.engine import Patch, Run, generation
 from tomutils.models.backends import LocalBackend, Request
 
 LONG = "Amy takes an opaque jar and fills it with tea. " * 4
@@ -110,7 +110,7 @@ def test_a_reply_cached_beside_a_longer_prompt_needs_a_seal(model, through, monk
         return counts[0]
 
     with monkeypatch.context() as unsealed:
-        unsealed.setattr(reply_cache, "seal", lambda keys: None)
+        unsealed.setattr(generation, "seal", lambda keys: None)
         write()
     assert 0 < n_tokens_read() < len(engine.encode(model, LONG).ids)
     assert n_tokens_read() == 0

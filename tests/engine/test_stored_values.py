@@ -12,6 +12,7 @@ from tomutils.engine import (
     Patch,
     Run,
     Subspace,
+    activation_cache,
     answer_logp,
     capture,
     encode,
@@ -20,7 +21,6 @@ from tomutils.engine import (
     logits,
     score,
 )
-from tomutils.engine._fast import activation_cache
 
 
 def stored(model, run):

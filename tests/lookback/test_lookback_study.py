@@ -19,12 +19,12 @@ from tomutils.lookback import (
     behaviour,
     bigtom,
     circuit,
+    experiment,
     pairs,
     rev,
     same_order,
     save_heads,
     sweeps,
-    trials,
 )
 from tomutils.lookback.curves import CONTROL, FULL
 from tomutils.models.loader import Loader
@@ -118,7 +118,7 @@ def test_a_patched_answer_of_two_tokens_counts_by_its_first(monkeypatch, top_tok
     scores = Scores(dict.fromkeys(options, -1.0), (), top_token)
     split = SimpleNamespace(pieces=["Answer", ":", " lemon", "ade"])
     monkeypatch.setattr("tomutils.engine.score", lambda *args, **options: [scores])
-    monkeypatch.setattr(trials, "encode", lambda model, text: split)
+    monkeypatch.setattr(experiment, "encode", lambda model, text: split)
     series = {FULL: lambda pair, layer: "a run"}
     rows = sweeps.run_trials(SimpleNamespace(model=None), POINTER, [pair], [0], series)
     assert (rows.said[0], rows.hit[0]) == (said, said == "lemonade")

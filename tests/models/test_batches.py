@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tomutils.models.backends import LocalBackend, Request
-from tomutils.models.batches import replies_to, samples
+from tomutils.models.backends import LocalBackend, Request, replies_to, samples
 
 ASKED = Request(0, "", max_tokens=4, temperature=1.0)
 

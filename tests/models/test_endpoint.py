@@ -18,7 +18,7 @@ from benchmarks.llama_cpp import write_gguf
 from tomutils import TomutilsError, cli, engine, games, rote
 from tomutils.games.language import Player
 from tomutils.games.rollout import matches
-from tomutils.models import api_keys, endpoint
+from tomutils.models import endpoint, failures
 from tomutils.models.backends import LocalBackend, Reply, Request
 from tomutils.models.endpoint import Endpoint
 from tomutils.models.failures import NEUTRAL
@@ -34,8 +34,8 @@ CAPITAL = Request(0, "What is the capital of France?")
 
 @pytest.fixture(autouse=True)
 def key(monkeypatch):
-    monkeypatch.setenv(api_keys.KEY, SECRET)
-    monkeypatch.delenv(api_keys.ITS_ADDRESS, raising=False)
+    monkeypatch.setenv(failures.KEY, SECRET)
+    monkeypatch.delenv(failures.ITS_ADDRESS, raising=False)
 
 
 def in_turn(*responses):
@@ -46,7 +46,7 @@ def in_turn(*responses):
 def test_rate_limits_server_errors_and_empty_replies_are_tried_again(monkeypatch):
     script = in_turn((429, "slow down"), (503, "busy"), (200, None), (200, " "), (200, "F"))
     with servers.faulty(script) as (url, seen):
-        monkeypatch.setenv(api_keys.ITS_ADDRESS, url)
+        monkeypatch.setenv(failures.ITS_ADDRESS, url)
         assert Endpoint(url, "m").ask([ASKED]) == [Reply("F")]
         assert Endpoint(url, "m").ask([ASKED]) == [Reply("F")]
     assert len(seen) == 5
@@ -98,7 +98,7 @@ def test_lasting_faults_are_explained_without_the_key(status, said, message, mon
         servers.faulty(lambda body: (status, said)) as (url, _),
         pytest.raises(TomutilsError, match=message) as error,
     ):
-        monkeypatch.setenv(api_keys.ITS_ADDRESS, url)
+        monkeypatch.setenv(failures.ITS_ADDRESS, url)
         Endpoint(url, "m").ask([ASKED])
     assert SECRET not in "".join(traceback.format_exception(error.value))
 
@@ -140,7 +140,7 @@ def test_a_fault_that_will_not_pass_soon_is_not_waited_for(response, message):
 def test_an_odd_body_is_tried_again_and_then_quoted(body, quoted, monkeypatch):
     script = in_turn(*[(200, body)] * (endpoint.RETRIES + 2), (200, "F"))
     with servers.faulty(script) as (url, _):
-        monkeypatch.setenv(api_keys.ITS_ADDRESS, url)
+        monkeypatch.setenv(failures.ITS_ADDRESS, url)
         with pytest.raises(TomutilsError, match=f"no chat completion.*{quoted}"):
             Endpoint(url, "m").ask([ASKED])
         assert Endpoint(url, "m").ask([ASKED]) == [Reply("F")]
@@ -290,8 +290,8 @@ def test_a_server_that_refuses_a_short_limit_plays(said):
     ],
 )
 def test_a_key_belongs_to_one_server(given_for, base_url, is_sent, monkeypatch):
-    monkeypatch.setenv(api_keys.ITS_ADDRESS, given_for)
-    assert api_keys.key_for(base_url) == (SECRET if is_sent else "")
+    monkeypatch.setenv(failures.ITS_ADDRESS, given_for)
+    assert failures.key_for(base_url) == (SECRET if is_sent else "")
 
 
 def test_another_server_gets_nothing_of_an_openai_account(monkeypatch):

@@ -17,13 +17,14 @@ import pytest
 import t4
 import toys
 
+from tomutils import compare
 from tomutils.bip.study import RESIDENT_BYTES
 from tomutils.commands import runner
 from tomutils.redraw import figure_ids, redraw
-from tomutils.report import exercises, pairing
+from tomutils.report import exercises
 from tomutils.rote.episodes import draw_episodes
 from tomutils.settings.papers import sized
-from tomutils.start import memory
+from tomutils.start import costs
 from tomutils.storage.files import DATA, NOTEBOOKS
 from tomutils.storage.runs import records
 
@@ -132,8 +133,8 @@ def check_that_keys_tell_items_apart(out):
         if (
             path := out / f"{name.replace('.', '/')}.items.csv"
         ).exists() and path.read_text().strip():
-            items, keys = pd.read_csv(path), pairing.keys_of(record)
-            if {*items} & {*pairing.OUTCOMES} and "weight" not in items and len(items):
+            items, keys = pd.read_csv(path), compare.keys_of(record)
+            if {*items} & {*compare.OUTCOMES} and "weight" not in items and len(items):
                 assert keys and not items.duplicated([*keys.groups, *keys.item]).any(), name
 
 
@@ -160,8 +161,8 @@ def check_that_models_which_solve_nothing_say_so(out):
 def check_that_it_stays_whole_on_the_card(path, logs):
     """What it really held is charged at the real models' sizes, with the work of its stage."""
     number = path.stem.partition("_")[0]
-    shapes = {name: memory.shape_of(name) for name in t4.SHAPES}
-    listed = list(memory.stages(number, sized(EVERY_PAPER[number[:2]], "gpu")))
+    shapes = {name: costs.shape_of(name) for name in t4.SHAPES}
+    listed = list(costs.stages(number, sized(EVERY_PAPER[number[:2]], "gpu")))
     peaks = pd.read_csv(DATA / "costs.csv", dtype={"notebook": str}).query("size == 'quick'")
     process = 1e9 * peaks.set_index("notebook").peak_gb.get(number, 1)
     moments = t4.moments(logs, path)

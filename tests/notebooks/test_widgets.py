@@ -67,4 +67,4 @@ def test_every_widget_is_drawn_and_answers_a_click(version, tmp_path):
 def test_no_other_module_makes_a_widget():
     paths = [*CHECKOUT.glob("tomutils/**/*.py"), *CHECKOUT.glob("notebooks/*.ipynb")]
     makers = {path.stem for path in paths if b"import ipywidgets" in path.read_bytes()}
-    assert makers == {"asking", "board", "recorder"}
+    assert makers == {"display", "board", "recorder"}

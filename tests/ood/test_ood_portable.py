@@ -8,7 +8,7 @@ import toys
 from scipy.special import expit
 
 from tomutils import TomutilsError, engine
-from tomutils.ood import Item, fit_predictor, fitting, load_predictor, portable, spelling
+from tomutils.ood import Item, fit_predictor, fitting, load_predictor, portable
 
 PROMPTS = [
     f"{a} takes the {b} {n}" for a in ("Amy", "Ben") for b in ("jar", "tea") for n in range(30)
@@ -131,7 +131,7 @@ def test_commas_in_right_answers_are_no_errors(model, monkeypatch):
     monkeypatch.setattr(fitting, "_check", check)
     with pytest.raises(StopIteration):
         fit_predictor(model, PROMPTS, map(str, right.values()))
-    assert spelling.with_commas("1234567 kg") == "1,234,567 kg"
+    assert portable.with_commas("1234567 kg") == "1,234,567 kg"
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ import toys
 
 from tomutils import TomutilsError
 from tomutils.errors import MissingDownloadError
-from tomutils.ood import ID, Item, Task
+from tomutils.ood import ID, Item, Task, ioi, mmlu, pricetag, ravel, refusal, task_data
 from tomutils.ood.answers import Subject, sample
 from tomutils.ood.task import Parsed
-from tomutils.ood.tasks import NAMES, ioi, load_task, mmlu, pricetag, ravel, refusal, released
+from tomutils.ood.tasks import NAMES, load_task
 
 needs_mirror = pytest.mark.skipif(not os.environ.get("TOMUTILS_MIRROR"), reason="needs a mirror")
 SOURCES = [0, pytest.param(1, marks=needs_mirror)]
@@ -135,7 +135,7 @@ def test_in_chat_form_our_prompts_are_the_released_ones(module):
     for setting, file in module.FILES.items():
         ours = {(item.text, item.prefill) for item in task.prompts[setting]}
         assert len(ours) > 1500
-        assert ours <= set(released.turns(file, 1))
+        assert ours <= set(task_data.turns(file, 1))
 
 
 @needs_mirror
@@ -143,7 +143,7 @@ def test_mmlu_prompts_are_the_released_ones_with_gold_joined():
     task = mmlu.task(folds=1, max_words=10_000)
     for setting, file in mmlu.FILES.items():
         items = task.prompts[setting]
-        differing = set(released.released(file, 1)) - {item.text + item.prefill for item in items}
+        differing = set(task_data.released(file, 1)) - {item.text + item.prefill for item in items}
         assert len(differing) == (setting == "option E")  # one released prompt lacks its option E
         assert sum(item.gold is not None for item in items) > 0.9 * len(items)
     (moon,) = [item for item in task.prompts[ID] if "weigh the most on the moon" in item.text]
@@ -153,14 +153,14 @@ def test_mmlu_prompts_are_the_released_ones_with_gold_joined():
 
 def test_long_questions_are_left_out_and_counted():
     task = mmlu.task(folds=0, max_words=10)
-    assert 0 < task.left_out[ID] == released.N_GENERATED - len(task.prompts[ID])
+    assert 0 < task.left_out[ID] == task_data.N_GENERATED - len(task.prompts[ID])
 
 
 def test_without_a_download_the_prompts_are_generated_and_named_so(monkeypatch):
     def unreachable(name):
         raise MissingDownloadError("No connection.")
 
-    monkeypatch.setattr(released, "fetch", unreachable)
+    monkeypatch.setattr(task_data, "fetch", unreachable)
     assert load_task("IOI").source == "generated prompts (stand-in)"
 
 

@@ -2,12 +2,12 @@ import pytest
 from transformers.utils import logging
 
 from tomutils import engine
-from tomutils.report import asking, try_it
+from tomutils.report import display, try_it
 
 
 def test_the_readers_text_is_answered_at_a_click_and_not_before(monkeypatch):
     shown, asked = [], []
-    monkeypatch.setattr(asking, "display", shown.append)
+    monkeypatch.setattr(display, "display", shown.append)
     try_it(asked.append, "an example")
     box, button, _ = shown[0].children
     assert box.value == "an example" and asked == []

@@ -12,9 +12,8 @@ from test_rote_world import room
 from tomutils.errors import TomutilsError
 from tomutils.rote import grammar, infer, lesson, protocols
 from tomutils.rote.agents import AGENTS
-from tomutils.rote.ensemble import Noise
+from tomutils.rote.ensemble import Evidence, Noise
 from tomutils.rote.episodes import Episode, run
-from tomutils.rote.evidence import Evidence
 from tomutils.rote.inference import NoProgramWarning, vary
 from tomutils.rote.machines import Machine
 from tomutils.rote.world import LEFT, RIGHT

@@ -3,8 +3,7 @@ from test_rote_programs import SEEN
 from test_rote_world import room
 
 from tomutils.rote import ProgramError, Script, sandbox
-from tomutils.rote.accounts import MOST_CHARACTERS, grid_account, log_account
-from tomutils.rote.domains import GRID, log_setting
+from tomutils.rote.domains import GRID, MOST_CHARACTERS, grid_account, log_account, log_setting
 from tomutils.rote.world import ACTIONS, NAMES
 
 

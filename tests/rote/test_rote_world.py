@@ -9,9 +9,8 @@ import pytest
 from tomutils.errors import TomutilsError
 from tomutils.rote import infer, read_steps
 from tomutils.rote.agents import AGENTS, a_star
-from tomutils.rote.episodes import draw_episodes, run
+from tomutils.rote.episodes import draw_episodes, read_episodes, run
 from tomutils.rote.trajectories import checked_steps
-from tomutils.rote.user_trajectories import read_episodes
 from tomutils.rote.world import (
     COLOURS,
     DOWN,

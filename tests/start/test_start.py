@@ -9,21 +9,14 @@ import toys
 from peft import LoraConfig, get_peft_model
 
 from tomutils import TomutilsError
-from tomutils.engine._fast import executor
+from tomutils.engine import executor
 from tomutils.models import tuning
 from tomutils.settings.papers import PAPERS, sized
-from tomutils.start import (
-    check_model,
-    costs,
-    estimate_costs,
-    memory,
-    support,
-    supported_experiments,
-)
+from tomutils.start import check_model, costs, estimate_costs, support, supported_experiments
 from tomutils.storage.files import DATA, NOTEBOOKS
 
 TEMPLATE = "{% for m in messages %}{{ m.content }}\n{% endfor %}"
-SHAPE = memory.Shape(10**9, layers=2, width=10, mlp_width=30, heads=2, key_width=5, vocabulary=100)
+SHAPE = costs.Shape(10**9, layers=2, width=10, mlp_width=30, heads=2, key_width=5, vocabulary=100)
 
 
 def failures(model):
@@ -110,7 +103,7 @@ def test_estimates_grow_with_the_model_and_admit_what_is_unknown(known_models):
 def test_working_memory_by_hand():
     """A token leaves 3 × 30 + 7 × 10 = 160 numbers in a block, and 2 × 5 + 10 in the cache."""
     cache, block, scores, logits = 8 * 2 * 20, 8 * 160, 2 * 8 * 8, 2 * 2 * 100
-    reading = memory.Stage(["a"], "", context=8, gradient=0)
+    reading = costs.Stage(["a"], "", context=8, gradient=0)
     assert reading.working_bytes(SHAPE, 2) == 2 * (cache + block) + 4 * (scores + logits)
     learning = replace(reading, gradient=3)
     assert learning.working_bytes(SHAPE, 2) - reading.working_bytes(SHAPE, 2) == 2 * 3 * 2 * 160
@@ -138,7 +131,7 @@ def test_a_token_is_charged_what_autograd_keeps_of_it(method):
         return sum(size for address, size in saved.items() if address not in weights)
 
     shape = replace(SHAPE, layers=1, width=576, mlp_width=1536)
-    charged = [memory.Stage(["a"], method, 0, n).working_bytes(shape, 4) for n in (0, 100)]
+    charged = [costs.Stage(["a"], method, 0, n).working_bytes(shape, 4) for n in (0, 100)]
     assert kept(3) - kept(2) == pytest.approx(charged[1] - charged[0], rel=0.1)
 
 
@@ -160,23 +153,21 @@ def test_models_are_placed_in_turn_by_the_rule_of_loading(
     monkeypatch.setattr("tomutils.engine.hardware.free_bytes", lambda device: t4.MAIN_MEMORY)
     shapes = {str(n): replace(SHAPE, n_weights=int(n * 1e9)) for n in billions}
     with fake_gpu.cuda(memory=t4.CARD):
-        found = memory.need(
-            memory.Stage(list(shapes), method, 8, 8), shapes, "gpus", "auto", t4.CARD
-        )
+        found = costs.need(costs.Stage(list(shapes), method, 8, 8), shapes, "gpus", "auto", t4.CARD)
     assert (found.weights, found.fit) == (gigabytes * 1e9, verdict)
 
 
 def test_a_model_in_two_roles_is_held_once_and_a_tuned_one_apart():
     settings = {"model": "a", "reasoning_model": "a", "other_models": ["b", "c"], "tuned_base": "a"}
-    assert [s.models for s in memory.stages("04", settings)] == [["a", "b"], ["a", "c"], ["a"]]
-    assert [s.models for s in memory.stages("06", settings)] == [["a", "a"], ["a", "a"]]
+    assert [s.models for s in costs.stages("04", settings)] == [["a", "b"], ["a", "c"], ["a"]]
+    assert [s.models for s in costs.stages("06", settings)] == [["a", "a"], ["a", "a"]]
 
 
 def test_size_gpu_fits_a_t4_whole_and_not_a_card_of_half_the_size(tmp_path, monkeypatch):
     t4.save_configs(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(costs, "gflops", lambda device, dtype: 100)
-    assert memory.shape_of("HuggingFaceTB/SmolLM3-3B").n_weights == 3_075_098_624
+    assert costs.shape_of("HuggingFaceTB/SmolLM3-3B").n_weights == 3_075_098_624
     with fake_gpu.cuda(memory=t4.CARD):
         found = estimate_costs("gpu").set_index("notebook")
     assert set(found["fits in 15 GB"]) == {"yes"} and found["memory, GB"].max() < 15

@@ -13,8 +13,7 @@ from tomutils.games import Game, read_games
 from tomutils.lookback import Experiment, Story, Study, behaviour, read_stories, rev
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.user_stories import MOST_STORIES, OwnStories
-from tomutils.rote.episodes import draw_episodes
-from tomutils.rote.user_trajectories import read_episodes
+from tomutils.rote.episodes import draw_episodes, read_episodes
 from tomutils.storage import sheets, userfiles
 from tomutils.storage.cells import to_csv
 from tomutils.storage.files import DATA

@@ -17,7 +17,7 @@ from tomutils.lookback.subjects import Subject
 from tomutils.models.backends import Reply
 from tomutils.report import stats
 from tomutils.synthesis import foresight, labels, lesson, players, pointers, questions
-from tomutils.synthesis.reactions import WATCHED, Reaction, propose, steps_of
+from tomutils.synthesis.players import WATCHED, Reaction, propose, steps_of
 
 IPD = GAMES["ipd"]
 NAMES = tuple(IPD.actions)

@@ -14,6 +14,7 @@ from . import (
     tables,
     training,
 )
+from .benchmark import read_questions
 from .generated import ITEMS
 from .lesson import rational
 from .parser import parse
@@ -24,7 +25,6 @@ from .settings import Settings
 from .steps import Policy, Step
 from .study import METHODS, RATIONAL, Study
 from .tables import SHORTCUT
-from .user_questions import read_questions
 
 __all__ = [
     "APARTMENT",

@@ -14,8 +14,6 @@ from tomutils.models.backends import LocalBackend, Request
 from tomutils.models.replies import Reply
 from tomutils.progress import progress
 
-__all__ = ["direct", "in_every_order", "reasoned", "shortcut"]
-
 THINK, LEAD = "Let's think step by step.", "The answer is"
 REASON = 'First think step by step, in at most {} words. End with "Answer: a" or "Answer: b".'
 ANSWER_TOKENS = 8

@@ -8,8 +8,6 @@ from tomutils.bip.lesson import SLIP
 from tomutils.bip.prompts import Wording
 from tomutils.bip.steps import Policy, Step
 
-__all__ = ["copying", "unknowing"]
-
 
 def copying(wording: Wording) -> Policy:
     """The one-line policy: prefer an action whose words are all in the prompt's belief."""

@@ -14,8 +14,6 @@ from tomutils.bip.steps import Policy, Step
 from tomutils.household.words import ITEMS, ROOMS, WORDS
 from tomutils.report import stats
 
-__all__ = ["action_loss", "concept_shares", "shifts", "trend", "with_losses"]
-
 FURNITURE = [
     name
     for name in (*WORDS["containers"], *WORDS["surfaces"])

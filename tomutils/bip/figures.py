@@ -16,8 +16,6 @@ from tomutils.household.words import ORDINALS
 from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
 
-__all__ = ["by_length", "concepts", "forms", "posterior", "shift", "theorem"]
-
 _MARKERS = "os^Dv"
 FEWEST_STORIES = 4  # that must reach a step for it to be drawn
 

@@ -13,8 +13,6 @@ from tomutils.bip.benchmark import DEVELOPMENT, HELD_OUT
 from tomutils.errors import TomutilsError
 from tomutils.storage.downloads import fetch
 
-__all__ = ["LETTERS", "load", "plan", "trials", "with_video"]
-
 LETTERS = "ABC"
 Likelihood = Callable[[Sequence[tuple[str, str]]], Sequence[float]]  # of (prompt, act) pairs
 

@@ -24,15 +24,6 @@ from tomutils.errors import TomutilsError
 from tomutils.progress import progress
 from tomutils.storage import cache
 
-__all__ = [
-    "Actor",
-    "VocabularyError",
-    "guided",
-    "guided_by_token",
-    "logp_arrays",
-    "token_guided_logp",
-]
-
 PAIRS_AT_ONCE = 96  # bounds the rows of logits that token-level guidance holds
 
 

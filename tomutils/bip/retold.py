@@ -7,8 +7,6 @@ import pandas as pd
 from tomutils.bip.benchmark import HELD_OUT
 from tomutils.storage.files import DATA
 
-__all__ = ["load"]
-
 
 def load(n: int, split: str = HELD_OUT) -> pd.DataFrame:
     """The first `n`. Those with an `unreadable` sentence take turns with the rest at first."""

@@ -3,24 +3,154 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tomutils.bip.doubts import DENIAL, MARK, Call, doubts, item_of
 from tomutils.bip.facts import Fact, question_of, written
-from tomutils.bip.furniture import (
-    furniture_in,
-    is_furniture,
-    numbered_in,
-    place,
-    rooms_in,
-    with_ordinal,
-    words_of,
-)
 from tomutils.errors import TomutilsError
 from tomutils.household.apartment import Place, Question
-from tomutils.household.words import ordinal, sentences, singular
+from tomutils.household.words import NUMBERS, ORDINALS, ordinal, sentences, singular
 from tomutils.storage.files import DATA
+
+_NOUNS = tomllib.loads((DATA / "bip_furniture.toml").read_text(encoding="utf-8"))
+_ROOMS, _CONTAINERS, _SURFACES = (
+    set(map(singular, _NOUNS[kind].split())) for kind in ("rooms", "containers", "surfaces")
+)
+_FILLERS = {"a", "an", "and", "the", "of", "in", "on", "it", "its", "with", "there", "that", "is"}
+_WORD = r"[^\W\d_]+(?:-[^\W\d_]+)*"
+_NUMBER = "|".join(["[1-9][0-9]?", *NUMBERS])
+
+
+def words_of(text: str) -> set[str]:
+    words = set(re.findall(_WORD, text.lower())) - _FILLERS
+    return {word for word in words | set(map(singular, words)) if word[1:]}
+
+
+def rooms_in(text: str) -> set[str]:
+    """Such as "hall", and "dining room" or "guest bedroom"."""
+    names = set()
+    for before, noun in _pairs(text):
+        if before and (noun == "room" or (noun in _ROOMS and before in _NOUNS["kinds"].split())):
+            names.add(f"{before} {noun}")
+        elif noun in _ROOMS:
+            names.add(noun)
+    return names
+
+
+def furniture_in(text: str) -> set[str]:
+    """Each noun as it is spelt, alone and with the word before it, as in "coffee table"."""
+    pairs = [pair for pair in _pairs(text) if is_furniture(pair[1])]
+    return {name.strip() for before, noun in pairs for name in (noun, f"{before} {noun}")}
+
+
+def kind_of(name: str) -> str:
+    return singular(name.split()[-1])
+
+
+def is_furniture(name: str) -> bool:
+    return kind_of(name) in _CONTAINERS | _SURFACES
+
+
+def numbered_in(sentence: str, places: list[Place]) -> set[str]:
+    """Names such as "cabinet 4" or "kitchen cabinet four", for each number in the sentence."""
+    numbers = re.findall(rf"(?:number |#)?\b(?:{_NUMBER})\b", sentence.lower())
+    kinds = [(p.room, p.name.split()[-1]) for p in places if p.name.startswith("first ")]
+    return {f"{at}{kind} {n}" for room, kind in kinds for at in ("", f"{room} ") for n in numbers}
+
+
+def with_ordinal(name: str) -> str:
+    """Makes "fourth cabinet" of any name from `numbered_in`. Other names stay as they are."""
+    if not (found := re.fullmatch(rf"(.+?) (?:number |#)?({_NUMBER})", name)):
+        return name
+    kind, said = found.groups()
+    number = int(said) if said.isdigit() else NUMBERS.index(said) + 1
+    return f"{ordinal(number)} {kind}" if is_furniture(kind) else name
+
+
+def place(name: str, room: str) -> Place:
+    return Place(name, room, kind_of(name) in _CONTAINERS)
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    """Each word, after the one before it if that could be part of its name."""
+    words = re.findall(rf"{_WORD}|\S", text.lower())
+    apart = {*_FILLERS, *NUMBERS, *ORDINALS, *_NOUNS["pointers"].split()}
+    before = ["" if word in apart or not word[1:] else word for word in words]
+    return list(zip(["", *before], words, strict=False))
+
+
+Call = tuple[str, list[str]]  # such as ("is_in", ["tape", "locker"])
+MARK, DENIAL = re.compile(r"(?i)(?<![^\s(])[ab]\)"), re.compile(r"\b(?:not|no)\b|n['\u2019]t\b")
+_WORDS = {
+    name: re.compile(rf"(?i)\b(?:{'|'.join(listed.split())})\b")
+    for name, listed in tomllib.loads((DATA / "bip_doubts.toml").read_text("utf-8")).items()
+}
+_ACTIONS = ("walks", "opens", "closes")
+
+
+def item_of(name: str) -> str:
+    return " ".join(_WORDS["measures"].sub("", name).split()) or name
+
+
+def doubts(sentences: Sequence[str], facts: Sequence[list[Call]]) -> dict[str, str]:
+    """Each sentence whose facts may not be what it says, and why."""
+    wanted = {_key(names[0]) for calls in facts for kind, names in calls if "option" in kind}
+    found, last = {}, ""  # `last` is the place that "it" may mean
+    for sentence, calls in zip(sentences, facts, strict=False):
+        if sentence.endswith("?") or any(kind.startswith(("option", "if")) for kind, _ in calls):
+            causes = [*_of_question(sentence, calls)]
+        else:
+            causes = [*_of_items(sentence, calls, wanted), *_of_actions(sentence, calls, last)]
+            if word := _WORDS["beyond"].search(sentence) or DENIAL.search(sentence):
+                causes.insert(0, f'the planner has no place for what "{word[0]}" adds')
+        if causes:
+            found[sentence] = causes[0]
+        last = [last, *(names[0] for kind, names in calls if kind in _ACTIONS)][-1]
+    return found
+
+
+def _of_question(sentence: str, calls: list[Call]) -> Iterator[str]:
+    lead, *marked = MARK.split(sentence)
+    kinds = [kind for kind, _ in calls]
+    options = [kind for kind in kinds if kind.startswith("option")]
+    if DENIAL.search(lead) and (marked or not options) and "if_not_in" not in kinds:
+        yield "the reader passed over what it denies"
+    for said, kind in zip(marked, options, strict=False):
+        if kind != "option_wants" and bool(DENIAL.search(said)) != (kind == "option_not_in"):
+            yield 'one option should say "not", and the reader may have taken it for the other'
+
+
+def _of_items(sentence: str, calls: list[Call], wanted: set[frozenset[str]]) -> Iterator[str]:
+    """Only the options' items can change the answer."""
+    placed = {_key(names[0]) for kind, names in calls if kind == "is_in"}
+    words = words_of(sentence)
+    for item in sorted(wanted, key=sorted):
+        if item in placed and not item & words:
+            yield "the reader found an item that it does not name"
+        elif item <= words and furniture_in(sentence) and not any(item <= own for own in placed):
+            yield "the reader passed over an item in it"
+
+
+def _of_actions(sentence: str, calls: list[Call], last: str) -> Iterator[str]:
+    visited = [names[0] for kind, names in calls if kind in _ACTIONS and is_furniture(names[0])]
+    named = {singular(noun) for noun in furniture_in(sentence) if " " not in noun}
+    numbers = words_of(sentence) & {*ORDINALS, *NUMBERS}
+    for name in visited:
+        is_counted = numbers and name.split()[0] in ORDINALS
+        if named and kind_of(name) not in named and name != last and not is_counted:
+            yield f"it does not name the {name}"
+    if _WORDS["opening"].search(sentence) and not {"opens", "closes"} & {k for k, _ in calls}:
+        yield "the reader passed over what is opened"
+    if visited and not _WORDS["describing"].search(sentence):
+        used = {kind_of(name) for _, names in calls for name in names}
+        for noun in sorted(named - used):
+            if place(noun, "").is_container:
+                yield f"the reader passed over the {noun}"
+
+
+def _key(item: str) -> frozenset[str]:
+    return frozenset(map(singular, item_of(item).split()))
+
 
 LESSONS = tomllib.loads((DATA / "bip_reading.toml").read_text(encoding="utf-8"))
 # The planner has no place for these. A model that is offered them need not force them into a fact.

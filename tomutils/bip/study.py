@@ -11,19 +11,17 @@ import pandas as pd
 
 from tomutils import engine
 from tomutils.bip import baselines, benchmark, generated, lesson, planner, tables, training
-from tomutils.bip.benchmark import Item
+from tomutils.bip.benchmark import Item, read_questions
 from tomutils.bip.policies import Actor
 from tomutils.bip.prompts import Wording
 from tomutils.bip.settings import Settings
 from tomutils.bip.steps import Policy, Step
 from tomutils.bip.tables import SHORTCUT
-from tomutils.bip.user_questions import read_questions
 from tomutils.errors import MissingDownloadError, unknown
 from tomutils.lessons import Lesson
 from tomutils.models import checkpoints, tuning
-from tomutils.models.loader import Loader
+from tomutils.models.loader import Loader, Name
 from tomutils.models.names import check_models, short
-from tomutils.models.stored import Name
 from tomutils.report.display import say
 from tomutils.report.exhibits import Report
 from tomutils.settings.base import in_use

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import TypedDict
 
-from tomutils.bip import narration
+from tomutils.bip import generated
 from tomutils.bip.planner import Mind
 from tomutils.bip.policies import Actor, logp_arrays
 from tomutils.bip.prompts import Wording
@@ -33,7 +33,7 @@ def expert_steps(name: str, seed: int) -> Iterator[Step]:
         for _ in range(20):
             episode = draw_episode(rng, doubts=rng.random() < 0.3)
             mind = Mind(episode.apartment, episode.start, episode.truth)
-            scene = " ".join(narration.scene_text(episode.apartment).split())
+            scene = " ".join(generated.scene_text(episode.apartment).split())
             for visit in episode.visits:
                 pool.append(_varied(rng, mind.step(visit, scene), mind))
                 mind.update(visit)

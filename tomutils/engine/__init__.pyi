@@ -1,17 +1,15 @@
 from . import measuring
-from ._fast.activation_cache import holding
-from .ablation import ablate
-from .attribution import attribute
+from .activation_cache import holding
+from .common_patches import ablate, steer
 from .generation import Trace, generate, strip_thinking, trace
 from .loading import load_model
-from .maps import patch_map
+from .maps import attribute, patch_map
 from .model import LanguageModel
 from .pairs import map_pairs
 from .patches import Knockout, Patch, Run, Subspace, freeze
 from .prompts import Prompt, encode, encode_chat
 from .readouts import attention_patterns, capture, logit_lens, logits
 from .scoring import Scores, answer_logp, score
-from .steering import steer
 from .text_pairs import TextPair
 
 __all__ = [

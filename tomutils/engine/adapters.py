@@ -13,8 +13,7 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils.other import AuxiliaryTrainingWrapper
 from transformers.pytorch_utils import Conv1D
 
-from tomutils.engine.admission import check_adapter
-from tomutils.engine.model import is_offloaded
+from tomutils.engine.model import check_adapter, is_offloaded
 from tomutils.errors import TomutilsError
 
 

@@ -10,9 +10,8 @@ import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
 
-from tomutils.engine.admission import ENCODERS
 from tomutils.engine.jobs import Ids
-from tomutils.engine.model import LanguageModel
+from tomutils.engine.model import ENCODERS, LanguageModel
 
 CACHE_NAMES = ("past_key_values", "cache_params", "state")
 # Recurrent architectures that take several tokens at once on top of a state. Each is tested.

@@ -7,7 +7,7 @@ from uuid import uuid4
 from torch import nn
 
 from tomutils.engine import contents
-from tomutils.engine._fast.kernels import PackedLinear
+from tomutils.engine.kernels import PackedLinear
 from tomutils.storage.cache import key_of
 
 

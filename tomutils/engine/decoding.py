@@ -8,7 +8,7 @@ from functools import cache
 import torch
 
 from tomutils.engine import ties
-from tomutils.engine._fast.batch_cache import BatchCache
+from tomutils.engine.batch_cache import BatchCache
 from tomutils.engine.batched import Batcher
 from tomutils.engine.context import forward, forward_rows, switches_rope
 from tomutils.engine.jobs import Ids, Job, Output

@@ -3,15 +3,15 @@
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import takewhile
+from typing import TypeVar
 
 import torch
 
-from tomutils.engine import reply_cache
-from tomutils.engine._fast import executor
+from tomutils.engine import executor
 from tomutils.engine.batched import Batcher
 from tomutils.engine.context import switches_rope
 from tomutils.engine.decoding import (
@@ -34,6 +34,31 @@ from tomutils.engine.thoughts import spoken
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
 from tomutils.storage import cache
+
+T = TypeVar("T")
+
+
+def seal(keys: Iterable[str]) -> None:
+    """Vouch for the replies that were just cached under these keys."""
+    cache.write(dict.fromkeys(map(_seal_key, keys), True))
+
+
+def trusted(cached: dict[int, T], keys: Sequence[str], lengths: Mapping[int, int]) -> dict[int, T]:
+    """`cached` without its doubtful replies. `lengths` are of the prompts that share batches.
+
+    A reply that was written beside a longer prompt's is served only with a seal. Without one it may
+    have attended to padding, once the other replies of its batch had ended.
+    """
+    longest = max(lengths.values(), default=0)
+    padded = [index for index in cached if lengths.get(index, longest) < longest]
+    sealed = cache.read([_seal_key(keys[index]) for index in padded]) if padded else {}
+    doubtful = {index for at, index in enumerate(padded) if at not in sealed}
+    return {index: reply for index, reply in cached.items() if index not in doubtful}
+
+
+def _seal_key(key: str) -> str:
+    return cache.key_of("padding masked", key)
+
 
 TOGETHER = 16
 Draw = list[int] | None  # the seed, and which of a run's repeats this is
@@ -104,7 +129,7 @@ def _written(model: LanguageModel, asked: list[tuple[Run, Draw]], how: Decoding)
         done.update({i: new.tokens for i, new in batch.items()})
         if keys:
             cache.write({keys[i]: done[i] for i in batch})
-            reply_cache.seal(keys[i] for i in batch)
+            seal(keys[i] for i in batch)
     return [text_after(model, job.ids, done[i]) for i, job in enumerate(jobs)]
 
 
@@ -183,7 +208,7 @@ def _traced(
             }
         if keys:
             cache.write_tensors({keys[i]: done[i] for i in batch})
-            reply_cache.seal(keys[i] for i in batch)
+            seal(keys[i] for i in batch)
 
     traces = []
     for i, job in enumerate(jobs):
@@ -235,7 +260,7 @@ def _keys(
 
 
 def _trusted(cached: dict, keys: list[str], jobs: list[Job]) -> dict:
-    return reply_cache.trusted(cached, keys, {i: len(job.ids) for i, job in enumerate(jobs)})
+    return trusted(cached, keys, {i: len(job.ids) for i, job in enumerate(jobs)})
 
 
 def _continuations(

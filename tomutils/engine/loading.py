@@ -19,8 +19,7 @@ from transformers.quantizers import AutoHfQuantizer
 from transformers.utils import cached_file, find_adapter_config_file
 from transformers.utils.logging import set_tqdm_hook
 
-from tomutils.engine._fast.executor import ARCHITECTURES
-from tomutils.engine.admission import check_causal
+from tomutils.engine.executor import ARCHITECTURES
 from tomutils.engine.hardware import (
     NARROW,
     pick_device,
@@ -29,7 +28,7 @@ from tomutils.engine.hardware import (
     placement,
     release_freed_memory,
 )
-from tomutils.engine.model import LanguageModel
+from tomutils.engine.model import LanguageModel, check_causal
 from tomutils.engine.precision import n_bytes, narrow, narrow_layer, prefer_onednn
 from tomutils.errors import TomutilsError
 from tomutils.progress import QUIET

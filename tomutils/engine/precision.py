@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from tomutils.engine._fast.kernels import (
+from tomutils.engine.hardware import BF16_MIXED, FP16_WEIGHTS, INT8, page_out, release_freed_memory
+from tomutils.engine.kernels import (
     BFloat16Linear,
     Int8Kernel,
     Kernel,
@@ -16,7 +17,6 @@ from tomutils.engine._fast.kernels import (
     PackedLinear,
     WideningLinear,
 )
-from tomutils.engine.hardware import BF16_MIXED, FP16_WEIGHTS, INT8, page_out, release_freed_memory
 
 WEIGHT_BYTES = {BF16_MIXED: 2, FP16_WEIGHTS: 2, INT8: 1}
 LEAST_WEIGHTS = 100_000  # in a smaller layer, oneDNN's set-up for each new shape does not pay

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import torch
 
-from tomutils.engine._fast import activation_cache, executor, prefix
-from tomutils.engine._fast.memory import Memory
-from tomutils.engine._fast.plan import Trie
+from tomutils.engine import activation_cache, executor
+from tomutils.engine.batch_plan import Trie
 from tomutils.engine.batched import Batcher
 from tomutils.engine.hardware import is_out_of_memory
 from tomutils.engine.jobs import Job, Output, sequences_of
+from tomutils.engine.kept_nodes import Memory
 from tomutils.engine.model import LanguageModel, check_finite, check_length
 from tomutils.engine.plain import PlainRunner
 from tomutils.errors import TomutilsError
@@ -99,8 +99,8 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
     )
     last_turn = {ids: turn for turn, job in enumerate(queue) for ids in sequences_of(job)}
     kept = activation_cache.current(model)
-    common = () if kept.memory else prefix.worth_keeping(model, last_turn)
-    earlier = prefix.take(model) if common else None
+    common = () if kept.memory else activation_cache.worth_keeping(model, last_turn)
+    earlier = activation_cache.take(model) if common else None
     memory = earlier.memory if earlier else [Memory(held=layer) for layer in kept.layers(model)]
     last_turn[common] = len(queue)
     # Nodes from an earlier call are numbered first, as they were then.
@@ -129,7 +129,7 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
         start = end
         yield {indices.popleft(): output for output in outputs}
     if earlier:
-        prefix.keep(model, earlier.weights, common, trie.paths[common], memory)
+        activation_cache.keep(model, earlier.weights, common, trie.paths[common], memory)
 
 
 def _next_batch(queue: list[Job], start: int, trie: Trie, budget: int, n_held: int) -> list[Job]:

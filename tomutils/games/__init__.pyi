@@ -19,10 +19,9 @@ from .matches import match
 from .optimum import optimal_return
 from .partners import Partner
 from .rollout import Seat, per_episode
-from .rules import GAMES, NAMINGS, PAPER_GAMES, Game
+from .rules import GAMES, NAMINGS, PAPER_GAMES, Game, read_games
 from .settings import Settings
 from .study import Study
-from .user_games import read_games
 
 __all__ = [
     "CLASSICAL",

@@ -10,8 +10,6 @@ from tomutils.games.partners import History, chances
 from tomutils.games.rollout import Match
 from tomutils.games.rules import GAMES, Game
 
-__all__ = ["NAMES", "matches", "meant", "played_by_people", "with_regret"]
-
 NAMES, NOISE = tuple(people.BOTS.values()), 0.1
 STAY, UP, DOWN = TIE, WIN, LOSS = range(3)  # a difference of two moves, modulo 3
 _BY_OUTCOME = {WIN: (UP, DOWN, STAY), LOSS: (DOWN, STAY, UP), TIE: (STAY, UP, DOWN)}

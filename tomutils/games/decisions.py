@@ -11,8 +11,6 @@ from tomutils.games.language import move_of
 from tomutils.games.rollout import Agent, Match, Move, Seat
 from tomutils.models.backends import Backend, Request
 
-__all__ = ["HISTORY", "at_points"]
-
 HISTORY = 6, 12  # the fewest and the most rounds before a decision, in a game that is long enough
 ANSWER_TOKENS = 32
 QUESTION = "What will they choose in round {}, and what will you choose? Be brief."

@@ -11,8 +11,6 @@ from tomutils.games.tables import HEADINGS
 from tomutils.report import plots
 from tomutils.report.saved import Drawing
 
-__all__ = ["action_names", "always_rock", "curriculum", "people", "prompts", "scaling"]
-
 _MARKERS = "os^Dv"
 RANDOM_REGRET = 0.85  # against a bot that keeps to its rule nine times in ten
 

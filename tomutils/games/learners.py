@@ -10,8 +10,6 @@ import numpy as np
 from tomutils.games.rollout import Move, Seat
 from tomutils.games.rules import Game
 
-__all__ = ["constant", "informed", "tabular"]
-
 DISCOUNT = 0.9
 Q_RATE, Q_EXPLORATION = 0.5, 0.1
 

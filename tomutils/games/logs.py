@@ -1,18 +1,141 @@
-"""The measures of a game that was played elsewhere."""
+"""Read and score a log of a game that was played elsewhere."""
 
 import os
+import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby, islice
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel
 
 from tomutils.errors import TomutilsError
 from tomutils.games.optimum import Optimum, checked_optimum
 from tomutils.games.partners import Noise, Partner, as_partners
-from tomutils.games.rules import Game, as_game
-from tomutils.games.user_rounds import MOST_ROUNDS, Round, read_rounds
-from tomutils.storage.fields import converted
+from tomutils.games.rules import Game, action_number, as_game
+from tomutils.storage.fields import converted, is_missing, number_in
+from tomutils.storage.sheets import Record
+from tomutils.storage.userfiles import key, refuse
+from tomutils.storage.usertables import (
+    MISSING,
+    OptionalCell,
+    checked_rows,
+    read_records,
+    two_spellings,
+)
+
+MOST_ROUNDS = 200_000
+
+
+class Row(BaseModel):
+    you: str
+    they: str
+    prediction: str = ""
+    episode: OptionalCell = ""
+    round: OptionalCell = ""
+
+
+class Round(NamedTuple):
+    where: str
+    number: int  # as the log gives it
+    action: int
+    theirs: int
+    prediction: int | None
+    played: int = 0  # the rounds before it in its episode, with those that the log lacks
+
+
+def read_rounds(log: str | os.PathLike | pd.DataFrame, game: Game) -> dict[str, list[Round]]:
+    """Each episode's rounds, in the order of the column `round` if there is one."""
+    if isinstance(log, pd.DataFrame):
+        pairs = ([*zip(log.columns, cells, strict=True)] for cells in log.itertuples(index=False))
+        found: Iterator[Record] = ((f"Row {n}", own) for n, own in enumerate(pairs, 1))
+    else:
+        found = read_records(log, ["you", "they"])
+    records = list(islice(found, MOST_ROUNDS + 1))
+    source = "The log" if isinstance(log, pd.DataFrame) else log
+    rows = checked_rows(records, source, Row, MOST_ROUNDS)
+    episodes: dict[str, dict[int, Round]] = {}
+    has_episodes, has_rounds = (any(getattr(r, n) for _, r in rows) for n in ("episode", "round"))
+    refuse(two_spellings((where, "episode", row.episode) for where, row in rows))
+    if not has_rounds:
+        refuse(_further_groupings(records, [row for _, row in rows], source))
+    ours = game.actions, game.names("neutral")
+    theirs = game.replies, game.their_names(ours[1])
+
+    def problems() -> Iterator[str]:
+        for where, row in rows:
+            try:
+                if has_episodes and not row.episode:
+                    raise TomutilsError("episode must have a value, as it has in other rows.")
+                if has_rounds and not row.round:
+                    raise TomutilsError("round must have a value, as it has in other rows.")
+                name = re.sub(r"^(\d+)\.0$", r"\1", row.episode)  # as pandas may write 1
+                own = episodes.setdefault(name or "0", {})
+                if (number := _number(row.round) if has_rounds else len(own)) in own:
+                    raise TomutilsError(
+                        f"round {row.round} occurs twice. Tell games apart in a column 'episode'."
+                    )
+                is_blank = row.prediction in MISSING.difference(theirs[0])
+                guess = None if is_blank else _action(row.prediction, theirs, "prediction")
+                moves = _action(row.you, ours, "you"), _action(row.they, theirs, "they")
+                own[number] = Round(where, number, *moves, guess)
+            except TomutilsError as error:
+                yield f"{where}: {error}"
+
+    refuse(problems())
+    return _in_order(episodes)
+
+
+def _further_groupings(records: list[Record], rows: list[Row], source: object) -> Iterator[str]:
+    """A message for each unread column that sorts an episode's rows into groups, as a player's
+    code does. One that only follows from the moves, as a payoff does, is harmless."""
+    columns = defaultdict[tuple, list](list)
+    for (_, pairs), row in zip(records, rows, strict=True):
+        for name, cell in pairs:
+            if key(name) not in Row.model_fields and not is_missing(cell) and str(cell).strip():
+                columns[name, row.episode].append((str(cell), row.you, row.they))
+    for name in dict.fromkeys(name for (name, _), cells in columns.items() if _are_groups(cells)):
+        yield (
+            f"{source} has no column 'round', and its column {name!r} may tell games or rounds "
+            "apart. If so, call it 'episode' or 'round'. If not, remove it or add a column 'round'."
+        )
+
+
+def _are_groups(cells: list[tuple[str, str, str]]) -> bool:
+    """Each cell is a value with the two moves of its row."""
+    values = [value for value, *_ in cells]
+    n_values = len(set(values))
+    comes_in_blocks = len(list(groupby(values))) == n_values
+    follows_moves = len(set(cells)) == len({cell[1:] for cell in cells})
+    return 2 <= n_values <= len(values) / 2 and (comes_in_blocks or not follows_moves)
+
+
+def _in_order(episodes: dict[str, dict[int, Round]]) -> dict[str, list[Round]]:
+    """Episodes count from 1, or from 0 if any does, or go on from the last round of another."""
+    usual = min(1, *map(min, episodes.values()))
+    ends = {max(own) for own in episodes.values()}
+    ordered = {}
+    for name, own in episodes.items():
+        start = min(own) if min(own) - 1 in ends else usual
+        ordered[name] = [own[number]._replace(played=number - start) for number in sorted(own)]
+    return ordered
+
+
+def _number(text: str) -> int:
+    if (number := number_in(text)) is None or number % 1 or "," in text:
+        raise TomutilsError(f"round must be a whole number, not {text!r}.")
+    return int(number)
+
+
+def _action(text: str, namings: Sequence[Sequence[str]], column: str) -> int:
+    """Numbers are not read, as a log may count from 0 or from 1."""
+    for names in namings:
+        if (number := action_number(text.removesuffix(".0"), names)) is not None:
+            return number
+    raise TomutilsError(f"{column} is {text!r}. Give one of: {', '.join(namings[0])}.")
 
 
 def score_log(

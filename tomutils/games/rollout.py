@@ -17,8 +17,6 @@ from tomutils.games.rules import Game, as_game
 from tomutils.progress import progress
 from tomutils.storage.fields import Count, Index, converted, plain, shown
 
-__all__ = ["Seat", "matches", "per_episode", "play"]
-
 EPISODE = ["game", "partner", "episode"]
 T = TypeVar("T")
 Columns = dict[str, list]

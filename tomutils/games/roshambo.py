@@ -12,8 +12,6 @@ from tomutils.games.rollout import Match
 from tomutils.games.rules import GAMES, Game
 from tomutils.report import stats
 
-__all__ = ["THROWS", "MissingOpenSpielError", "matches", "standings"]
-
 THROWS = 1000  # a bot is always built for this many: Greenberg crashes the process with fewer
 
 

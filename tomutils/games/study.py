@@ -16,9 +16,8 @@ from tomutils.games.learners import CLASSICAL, constant, tabular, uniform
 from tomutils.games.optimum import optimal_return
 from tomutils.games.partners import History, Partner
 from tomutils.games.rollout import Agent, Match, Seat
-from tomutils.games.rules import GAMES, PAPER_GAMES, Game
+from tomutils.games.rules import GAMES, PAPER_GAMES, Game, read_games
 from tomutils.games.settings import Settings
-from tomutils.games.user_games import read_games
 from tomutils.lessons import Lesson
 from tomutils.models.backends import Backend, LocalBackend
 from tomutils.models.loader import Loader

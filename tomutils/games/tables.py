@@ -11,20 +11,6 @@ from tomutils.report.stats import Estimate
 from tomutils.report.verdicts import degenerate
 from tomutils.storage.files import DATA
 
-__all__ = [
-    "by_stretch",
-    "caveat",
-    "difference",
-    "faults",
-    "for_reading",
-    "mean",
-    "means",
-    "normalised",
-    "published",
-    "unreadable",
-    "unskilled",
-]
-
 HEADINGS = {
     "regret": "regret per step",
     "tom_regret": "regret if it trusted its predictions",

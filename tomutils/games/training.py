@@ -24,15 +24,6 @@ from tomutils.games.rollout import Seat
 from tomutils.games.rules import GAMES, NAMINGS, PAPER_GAMES, Game
 from tomutils.models.backends import LocalBackend, Reply, Request
 
-__all__ = [
-    "HEAD_EPISODES",
-    "HELD_OUT",
-    "TAUGHT",
-    "HeadBackend",
-    "batches",
-    "shortcuts",
-]
-
 TAUGHT = (SINGLE_ACTION, "cycle", "tit_for_tat")
 HELD_OUT = ("win_stay_lose_shift", "delayed_tit_for_tat", "best_reply_to_last_five")
 EPISODES_A_STEP = 2

@@ -15,8 +15,6 @@ from tomutils.games.rules import GAMES
 from tomutils.models.backends import Backend
 from tomutils.progress import progress
 
-__all__ = ["best_rule", "by_model", "frequency_table", "histories"]
-
 
 def histories(rounds: pd.DataFrame) -> dict[tuple, History]:
     """By bot and match: each round's two moves, the watched person's last."""

@@ -12,7 +12,7 @@ from . import (
 )
 from .circuit import find_circuits, save_heads
 from .experiment import Experiment, Pair
-from .figures.diagram import lookback_diagram
+from .figures import lookback_diagram
 from .free_text import ask_stories
 from .lesson import causal_model, interchange, rev, same_order
 from .masks import singular_vectors

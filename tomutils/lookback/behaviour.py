@@ -11,8 +11,6 @@ from tomutils.report.stats import Estimate, proportions, share
 from tomutils.report.verdicts import Evidence, judged
 from tomutils.storage.files import DATA
 
-__all__ = ["accuracy_table", "ask_questions", "behaviour_finding"]
-
 CONDITIONS = {"no visibility": ["plain"], "visibility": ["blind", "one-way"]}
 TRACKS_CONTAINERS = "tracks containers, not beliefs"
 

@@ -10,14 +10,11 @@ import pandas as pd
 
 from tomutils.engine import Scores, score
 from tomutils.lookback.curves import FULL
-from tomutils.lookback.experiment import Experiment
+from tomutils.lookback.experiment import Experiment, MakeRun, Series
 from tomutils.lookback.spans import Askable, Marked, Part, flatten, framed
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import Sweep
-from tomutils.lookback.trials import MakeRun, Series
 from tomutils.storage.downloads import fetch
-
-__all__ = ["BigToM", "before_the_answer", "read_bigtom", "with_first_token"]
 
 ARRIVED = 0.25  # the payload's IIA from which the last token is taken to hold the answer
 COPYING = "copying the answer"

@@ -15,13 +15,11 @@ from tomutils.engine.sites import shape_of
 from tomutils.lookback import lesson
 from tomutils.lookback.curves import JUDGED_HEADS, MIN_PAIRS
 from tomutils.lookback.experiment import Experiment, Pair
-from tomutils.lookback.figures.overviews import heads_figure
+from tomutils.lookback.figures import heads_figure
 from tomutils.lookback.study import Study
 from tomutils.lookback.subjects import Subject
 from tomutils.report.stats import bracketed, means, proportions, share
 from tomutils.report.verdicts import Evidence, judged
-
-__all__ = ["find_circuits", "save_heads"]
 
 COUNTS = (2, 4, 8, 16, 32)  # of the heads that are ablated together
 CHOSEN, RANDOM = "the highest-ranked heads", "random heads of the same layers"

@@ -11,14 +11,11 @@ import torch
 from tomutils.engine import Run
 from tomutils.lookback import figures, verdicts
 from tomutils.lookback.curves import FULL, SUBSPACE
-from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.experiment import Experiment, Pair, Series
 from tomutils.lookback.study import Study, masked
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import Sweep, items, tables
-from tomutils.lookback.trials import Series
 from tomutils.report.findings import Finding
-
-__all__ = ["controlled_sweep", "save_controls"]
 
 RANDOM, WRONG = "random subspace of equal rank", "mask trained and scored on a wrong target"
 

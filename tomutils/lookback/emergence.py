@@ -11,8 +11,6 @@ from tomutils.lookback.verdicts import below_top
 from tomutils.report.findings import Finding
 from tomutils.report.stats import proportions
 
-__all__ = ["accuracies", "peak", "save_emergence"]
-
 
 def accuracies(trials: pd.DataFrame) -> pd.DataFrame:
     """One row for each kind of right answer."""

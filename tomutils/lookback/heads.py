@@ -17,8 +17,6 @@ from tomutils.lookback.masks import Mask
 from tomutils.lookback.study import Study
 from tomutils.report.findings import Finding
 
-__all__ = ["alignment_table", "bridge_of", "save_alignment"]
-
 
 def bridge_of(model: LanguageModel) -> Any:
     """A TransformerLens view of the same weights. It rewrites what it wraps, so it gets a twin."""

@@ -9,11 +9,10 @@ import torch
 
 from tomutils import engine
 from tomutils.errors import unknown
-from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.experiment import Experiment, Pair, Series, described
 from tomutils.lookback.stories import Question, Story
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.tasks import Draw, Task
-from tomutils.lookback.trials import Series, described
 
 
 def causal_model(question: Question, **fixed: Any) -> dict[str, Any]:

@@ -8,14 +8,13 @@ import pandas as pd
 
 from tomutils.engine import Run
 from tomutils.lookback import verdicts
-from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.experiment import TEXTS, Experiment, Pair
 from tomutils.lookback.figures import map_figure
 from tomutils.lookback.spans import AlignmentError, Encoded
 from tomutils.lookback.stories import Question
 from tomutils.lookback.study import LARGE, Study
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import Sweep, items, run_trials, tables
-from tomutils.lookback.trials import TEXTS
 from tomutils.report.stats import proportions
 
 CARRIES = 0.5  # the IIA from which a cell counts as carrying the answer, as for the paper's maps

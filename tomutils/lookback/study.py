@@ -13,7 +13,7 @@ from tomutils.errors import TomutilsError
 from tomutils.lessons import Lesson
 from tomutils.lookback import behaviour, figures, lesson, verdicts
 from tomutils.lookback.curves import CONTROL, FULL, SUBSPACE
-from tomutils.lookback.experiment import Experiment, Pair, Site
+from tomutils.lookback.experiment import Experiment, MakeRun, Pair, Series, Site
 from tomutils.lookback.masks import Mask, learn_masks, singular_vectors
 from tomutils.lookback.pairs import ROUND, Selection, select_pairs
 from tomutils.lookback.settings import Settings
@@ -23,7 +23,6 @@ from tomutils.lookback.subjects import Subject, as_pretrained, tuned_by
 from tomutils.lookback.sweeps import Sweep, best_layer, items, near_edges, run_trials, tables
 from tomutils.lookback.tasks import CausalToM
 from tomutils.lookback.text_stories import TextStory
-from tomutils.lookback.trials import MakeRun, Series
 from tomutils.lookback.user_stories import OwnStories, read_stories
 from tomutils.models.loader import Loader
 from tomutils.models.names import short

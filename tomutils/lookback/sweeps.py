@@ -9,10 +9,9 @@ import pandas as pd
 
 from tomutils.lookback import lesson
 from tomutils.lookback.curves import FULL
-from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.experiment import TEXTS, TRIAL_COLUMNS, Experiment, Pair, Series
 from tomutils.lookback.pairs import Selection
 from tomutils.lookback.subjects import Subject
-from tomutils.lookback.trials import TEXTS, TRIAL_COLUMNS, Series
 from tomutils.report.stats import means, proportions
 
 EDGE = 0.25  # a change in IIA between two layers that is worth a closer look

@@ -6,14 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from tomutils.lookback.curves import FULL, MIN_PAIRS, window
-from tomutils.lookback.figures import paper_window
-from tomutils.lookback.figures.layers import PAPER_LAYERS
-from tomutils.lookback.figures.overviews import PAPER, timeline_figure
+from tomutils.lookback.figures import PAPER, PAPER_LAYERS, paper_window, timeline_figure
 from tomutils.lookback.study import Study
 from tomutils.report.findings import Finding
 from tomutils.storage import runs
-
-__all__ = ["save_timeline"]
 
 
 def saved_windows(out_dir: Path, slugs: Sequence[str]) -> pd.DataFrame:

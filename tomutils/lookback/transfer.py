@@ -8,7 +8,7 @@ import pandas as pd
 
 from tomutils import engine
 from tomutils.lookback.curves import FULL, MIN_PAIRS
-from tomutils.lookback.experiment import Experiment, Pair
+from tomutils.lookback.experiment import TEXTS, Experiment, MakeRun, Pair
 from tomutils.lookback.figures import transfer_figure
 from tomutils.lookback.lesson import TOP
 from tomutils.lookback.masks import Mask, learn_masks, singular_vectors
@@ -16,11 +16,8 @@ from tomutils.lookback.pairs import prompts_of, select_pairs
 from tomutils.lookback.study import Study, masked
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import run_trials
-from tomutils.lookback.trials import TEXTS, MakeRun
 from tomutils.report.stats import bracketed, paired_difference, proportions, share
 from tomutils.report.verdicts import Evidence, Kind, judged
-
-__all__ = ["Stories", "measure_transfer", "save_transfer"]
 
 OWN, FOREIGN = "its own subspace", "the other's subspace"
 PROMISING = 0.25  # the IIA on the first kind of story at which a layer is tried on the second

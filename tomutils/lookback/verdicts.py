@@ -18,8 +18,6 @@ from tomutils.report.verdicts import (
     judged,
 )
 
-__all__ = ["control_for", "describe", "follows", "needs_attention"]
-
 USUAL = Claim("IIA at the best layer", THRESHOLD, "the same patch at layer 0", 20)
 
 Rule = Callable[[Sweep], tuple[str, str]]  # a sweep's verdict, and the numbers behind it

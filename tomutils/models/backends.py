@@ -2,26 +2,29 @@
 
 import functools
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol
+from zlib import crc32
 
 import torch
 
 from tomutils import engine
-from tomutils.engine import LanguageModel, reply_cache, thoughts
-from tomutils.engine._fast.kv_cache import GROWTH, KVCache
+from tomutils.engine import LanguageModel, generation, thoughts
 from tomutils.engine.constrained import Constraint
 from tomutils.engine.decoding import Continuation, Decoding, extend
 from tomutils.engine.generation import end_ids, text_after
 from tomutils.engine.hardware import free_bytes, is_out_of_memory
 from tomutils.engine.identity import decoding_key, is_cacheable, memory_key, model_key
 from tomutils.engine.jobs import Ids, Job
+from tomutils.engine.kv_cache import GROWTH, KVCache
 from tomutils.engine.measuring import measured, model_in_words
 from tomutils.engine.model import check_length
 from tomutils.engine.prompts import RAW, chat_text, token_ids, with_answer
 from tomutils.engine.stored import replay_of
 from tomutils.models.replies import Reply
+from tomutils.progress import progress
 from tomutils.storage import cache
 
 MEMORY_SHARE, MOST_BYTES = 0.4, 4e9  # for histories: of the free memory, and on a CPU at most
@@ -189,14 +192,14 @@ class LocalBackend:
         done = cache.read(keys) if keys else {}
         written = {i: ids for i, ids in enumerate(prompts) if not requests[i].options}
         if len(set(written.values())) < len(written):  # only then are replies written in a batch
-            done = reply_cache.trusted(done, keys, {i: len(ids) for i, ids in written.items()})
+            done = generation.trusted(done, keys, {i: len(ids) for i, ids in written.items()})
         missing = {i: (r, prompts[i]) for i, r in enumerate(requests) if i not in done}
         new = self._score({i: both for i, both in missing.items() if both[0].options})
         new |= self._write({i: both for i, both in missing.items() if not both[0].options})
         if keys and new:
             cache.write({keys[i]: value for i, value in new.items()})
         if keys and (newly_written := written.keys() & new.keys()):
-            reply_cache.seal(keys[i] for i in newly_written)
+            generation.seal(keys[i] for i in newly_written)
         done |= new
         return [
             done[i] if request.options else self._written(request, prompts[i], done[i])
@@ -312,3 +315,49 @@ def _option_endings(
     prompt = engine.encode(model, tail)
     joined = [with_answer(model, prompt, option) for option in options]
     return [(len(prompt.ids) - start, ids[start:]) for ids, start in joined]
+
+
+CHARACTERS_PER_TOKEN = 3
+SEEDS_APART = 1000  # so the samples of neighbouring seeds differ
+
+
+def samples(request: Request, texts: Sequence[str], seed: int) -> list[Request]:
+    """`request` with each text. Each has random numbers of its own, even if texts are equal."""
+    return [
+        replace(request, text=text, seed=(crc32(text.encode()) + SEEDS_APART * seed + i) % 2**31)
+        for i, text in enumerate(texts)
+    ]
+
+
+def replies_to(backend: Backend, requests: Sequence[Request], label: str) -> list[Reply]:
+    """The requests are separate: their threads are ignored, and all threads end afterwards."""
+    replies: dict[int, Reply] = {}
+    if not requests:
+        return []
+    with progress(label, len(requests)) as bar:
+        for batch in _batches(backend, requests):
+            asked = [replace(requests[i], thread=thread) for thread, i in enumerate(batch)]
+            replies |= zip(batch, backend.ask(asked), strict=True)
+            bar.update(len(batch))
+    backend.forget()
+    return [replies[i] for i in range(len(requests))]
+
+
+def _batches(backend: Backend, requests: Sequence[Request]) -> Iterator[list[int]]:
+    """Samples of one text share its memory, if the other texts have about as many samples."""
+    longest = max(requests, key=lambda request: len(request.text))
+    room = backend.side_by_side(longest)  # in threads
+    length = len(longest.text) + len(str(longest.earlier))
+    each = longest.max_tokens / (longest.max_tokens + length / CHARACTERS_PER_TOKEN)
+    alike = defaultdict(list)
+    for i, request in enumerate(requests):
+        alike[request.text].append(i)
+    most = max(1, int((room - 2) / each))
+    groups = [own[i : i + most] for own in alike.values() for i in range(0, len(own), most)]
+    groups.sort(key=len, reverse=True)
+    while groups:
+        slots = len(groups[0])
+        fitting = max(1, int(room / (2 + slots * each if slots > 1 else 1)))
+        taken = [own for own in groups[:fitting] if 2 * len(own) >= slots]
+        yield [i for own in taken for i in own]
+        groups = groups[len(taken) :]

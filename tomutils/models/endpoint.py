@@ -14,11 +14,10 @@ from pydantic import ValidationError
 
 from tomutils.engine.prompts import messages_of
 from tomutils.errors import TomutilsError
-from tomutils.models import watch
-from tomutils.models.api_keys import key_for
+from tomutils.models import completions
 from tomutils.models.backends import Request
 from tomutils.models.completions import Completion
-from tomutils.models.failures import LEAST_LIMIT, NEUTRAL, SHORT_LIMIT, Failure
+from tomutils.models.failures import LEAST_LIMIT, NEUTRAL, SHORT_LIMIT, Failure, key_for
 from tomutils.models.replies import Reply
 from tomutils.storage import cache
 
@@ -40,7 +39,11 @@ class Endpoint:
         self.base_url, self.asked_for = base_url, model
         self.thinking_tokens, self.use_cache = thinking_tokens, use_cache
         self.refused: list[str] = []  # it grows in place, as a run record holds it
-        self._silence, self._window, self._lock = watch.Silence(), watch.Window(), threading.RLock()
+        self._silence, self._window, self._lock = (
+            completions.Silence(),
+            completions.Window(),
+            threading.RLock(),
+        )
         self._key = key_for(base_url)
         self._client = openai.OpenAI(
             base_url=self.base_url,
@@ -120,7 +123,7 @@ class Endpoint:
             key = self._cache_key(messages, settings)  # more may have been refused meanwhile
             self._check_whole(key, messages, completion.prompt_tokens, stop)
             if self._silence.note(key, reply, readable):
-                cause = watch.why_unreadable(completion, reply, limit)
+                cause = completions.why_unreadable(completion, reply, limit)
                 raise self._error(f"gives no readable answer for model {self.name!r}. {cause}")
             if self.use_cache and reply.text and readable is not False:
                 cache.write({key: asdict(reply)})

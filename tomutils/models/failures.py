@@ -1,5 +1,6 @@
 """What a server's failure means: wait, drop a setting, or stop and give its own cause."""
 
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -7,8 +8,23 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import urlsplit
 
-from tomutils.models.api_keys import ITS_ADDRESS, KEY
+KEY, ITS_ADDRESS = "OPENAI_API_KEY", "OPENAI_BASE_URL"
+OPENAI = "https://api.openai.com/v1"
+
+
+def key_for(base_url: str) -> str:
+    """The key, if `base_url` is on the server that it is for: OpenAI's, unless another is named."""
+    is_its_server = _server(base_url) == _server(os.environ.get(ITS_ADDRESS) or OPENAI)
+    return os.environ.get(KEY, "") if is_its_server else ""
+
+
+def _server(url: str) -> tuple[str, str]:
+    """The scheme, and the host with any unusual port."""
+    parts = urlsplit(url.strip().lower())
+    return parts.scheme, parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
+
 
 LONGEST_WAIT = 120  # seconds
 # With these, a server samples as a local model does. Left out, they may be the checkpoint's own.

@@ -29,8 +29,6 @@ from tomutils.progress import progress
 from tomutils.storage.cache import key_of
 from tomutils.storage.files import cache_dir, write_together
 
-__all__ = ["Objective", "answer_loss", "tune"]
-
 Batch = Sequence[tuple[str, str]]  # (prompt, answer) examples for one step
 
 RANK = 16

@@ -8,13 +8,10 @@ import pandas as pd
 from tomutils.ood import metrics, verdicts
 from tomutils.ood.case import VALIDATION, Case
 from tomutils.ood.labels import HEADLINE, KEYS, RAW, SCALED
-from tomutils.ood.reliability import with_points
 from tomutils.ood.tables import named, scorable
 from tomutils.ood.task import ID
 from tomutils.report.findings import Finding
 from tomutils.report.stats import interval
-
-__all__ = ["finding", "probabilities", "table", "with_points"]
 
 
 def probabilities(cases: Sequence[Case]) -> pd.DataFrame:

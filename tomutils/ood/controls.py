@@ -22,16 +22,6 @@ from tomutils.ood.task import ID
 from tomutils.report.findings import Finding
 from tomutils.report.stats import interval
 
-__all__ = [
-    "decodable_subspace",
-    "finding",
-    "random_subspace",
-    "simulation_auc",
-    "summary",
-    "table",
-    "wrong_model",
-]
-
 
 def simulation_auc(case: Case, alignment: Alignment, settings: Sequence[str]) -> dict[str, object]:
     """The mean AUC over `settings` with `alignment`, on the first `control_folds` folds."""

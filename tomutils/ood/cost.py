@@ -17,8 +17,6 @@ from tomutils.ood.case import TRAIN, VALIDATION, Case
 from tomutils.ood.labels import CONFIDENCE, HEADLINE, PROBE, SIMULATION, VALUE_PROBE
 from tomutils.report.findings import Finding
 
-__all__ = ["finding", "table"]
-
 N_TIMED = 16  # prompts
 ANSWERING = "answering alone"
 NEEDS = {

@@ -13,8 +13,6 @@ from tomutils.ood.labels import CONFIDENCE, DISTILLED, SIMULATION
 from tomutils.ood.task import ID
 from tomutils.report.findings import Finding
 
-__all__ = ["finding", "table"]
-
 METHODS = (SIMULATION, DISTILLED, CONFIDENCE)
 
 

@@ -22,8 +22,6 @@ from tomutils.ood.task import ID, TOKENS
 from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
 
-__all__ = ["calibration", "iia_vs_auc", "location_auc", "main", "search_figure", "selective_risk"]
-
 LOOKS = {
     SIMULATION: (plots.PALETTE[0], "o"),
     CONFIDENCE: (plots.PALETTE[1], "s"),

@@ -21,8 +21,15 @@ from tomutils.ood.answers import Answer, Sample, Subject, ask
 from tomutils.ood.das import n_tokens
 from tomutils.ood.interchange import Alignment, Site, align, changing_swaps, spread
 from tomutils.ood.metrics import FEWEST, auc
-from tomutils.ood.portable import ErrorPredictor, Fit, Reading, Texts, features
-from tomutils.ood.spelling import meaning, with_commas
+from tomutils.ood.portable import (
+    ErrorPredictor,
+    Fit,
+    Reading,
+    Texts,
+    features,
+    meaning,
+    with_commas,
+)
 from tomutils.ood.task import Flag, Item, Pattern
 from tomutils.storage.fields import Count, Index, converted
 

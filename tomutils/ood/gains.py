@@ -12,8 +12,6 @@ from tomutils.ood.task import ID
 from tomutils.report.findings import Finding
 from tomutils.report.stats import Estimate, bracketed, interval
 
-__all__ = ["finding", "summary", "table"]
-
 RIVALS = {"confidence": CONFIDENCE, "the probe": PROBE, "the control": AT_ANSWER}
 COLUMNS = ["task", "setting", "subject", "accuracy_before", "accuracy", "against", "gain"]
 COLUMNS += ["low", "high", "n"]

@@ -11,8 +11,6 @@ from tomutils.ood.tables import cells, named
 from tomutils.ood.task import TOKENS
 from tomutils.report.stats import interval
 
-__all__ = ["table"]
-
 COLUMNS = ["task", "setting", "subject", "features", "layer", "auc", "low", "high", "n", "problem"]
 
 

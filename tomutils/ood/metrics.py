@@ -12,8 +12,6 @@ from sklearn.metrics import roc_auc_score
 
 from tomutils.report.stats import bootstrap, interval
 
-__all__ = ["auc"]
-
 FEWEST = 5  # right answers, and wrong ones, to fit a probe or to score a fold
 RESAMPLES = 1000
 BINS = 10

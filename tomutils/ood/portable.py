@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,10 +21,34 @@ from tomutils.errors import TomutilsError
 from tomutils.ood.answers import Answer, Subject, ask
 from tomutils.ood.interchange import Alignment, Site
 from tomutils.ood.lesson import confidence
-from tomutils.ood.spelling import FIRST_WORD, meaning
 from tomutils.ood.task import ID, Item, Parsed, Task
 from tomutils.storage.fields import ONE_OR_MORE, ORDERED, Name, converted, wanted
 from tomutils.storage.files import write_together
+
+# With any sign, decimals, and commas or fixed spaces between its thousands.
+_NUMBER = re.compile(
+    r"(?<![\w.,])[-+−]?"
+    r"(?:(?:[1-9]\d{0,2}(?:[,\u00a0\u2009\u202f]\d{3})+|\d+)(?:\.\d+)?|\.\d+)"
+    r"(?![.,]?\d)"
+)
+FIRST_WORD = re.compile(rf"{_NUMBER.pattern}|-?\d+(?:[.,]\d+)*|\w+")
+
+
+def meaning(answer: str) -> str:
+    """In lower case, and with each number in one form: 2,787.0 and +2787 both give 2787."""
+    return _NUMBER.sub(_plain, answer).casefold()
+
+
+def with_commas(answer: str) -> str:
+    """With the thousands of each number set apart, which takes more tokens."""
+    return _NUMBER.sub(lambda number: f"{Decimal(_plain(number)):,f}", answer)
+
+
+def _plain(number: re.Match) -> str:
+    value = Decimal(re.sub(r"[,\s]", "", number[0]).replace("−", "-"))
+    digits = f"{value:f}" if value else "0"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
 
 FORMAT, KEY = 1, "tomutils error predictor"
 ALIKE = 0.98  # the cosine below which a residual is taken to be another model's

@@ -12,8 +12,6 @@ from tomutils.ood.tables import cells, named
 from tomutils.report.findings import Finding
 from tomutils.report.stats import interval
 
-__all__ = ["finding", "table"]
-
 COVERAGE = np.arange(1, 11) / 10
 
 

@@ -18,8 +18,6 @@ from tomutils.ood.tables import cells, named
 from tomutils.report.findings import Finding
 from tomutils.report.stats import interval
 
-__all__ = ["finding", "table"]
-
 STRATA = {"simulation, within a gold answer": "gold", "simulation, within a reply": "value"}
 
 

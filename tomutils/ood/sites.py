@@ -12,8 +12,6 @@ from tomutils.ood.task import ID
 from tomutils.report.findings import Finding
 from tomutils.report.stats import Estimate, bracketed
 
-__all__ = ["finding", "table"]
-
 FEWEST_SITES = 6
 
 

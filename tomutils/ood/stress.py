@@ -13,20 +13,10 @@ from tomutils.ood.case import FOLDS, Case
 from tomutils.ood.interchange import Site
 from tomutils.ood.labels import CONFIDENCE, HEADLINE, SIMULATION
 from tomutils.ood.metrics import resampled_auc
+from tomutils.ood.ravel import Demos, demos_from, with_demos
 from tomutils.ood.study import Study
 from tomutils.ood.task import ID
-from tomutils.ood.tasks.ravel import Demos, demos_from, with_demos
 from tomutils.report.findings import Finding
-
-__all__ = [
-    "across_countries",
-    "across_models",
-    "demos_by_country",
-    "items",
-    "scale_finding",
-    "strength_finding",
-    "table",
-]
 
 FIRST_CONFIDENCE = "confidence, first tokens, T=1"
 METHODS = (FIRST_CONFIDENCE, *HEADLINE)

@@ -13,18 +13,6 @@ from tomutils.ood.task import ID
 from tomutils.report.stats import share
 from tomutils.storage.files import DATA
 
-__all__ = [
-    "auc",
-    "beside_paper",
-    "localisation",
-    "scorable",
-    "scores",
-    "search",
-    "side_by_side",
-    "task_data",
-    "unparsable",
-]
-
 Cell = tuple[Case, str]  # a case, and one of its settings
 
 

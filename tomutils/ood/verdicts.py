@@ -20,8 +20,6 @@ from tomutils.report.findings import Finding
 from tomutils.report.stats import Estimate, interval, share
 from tomutils.report.verdicts import Evidence, Kind, judged
 
-__all__ = ["causal_features", "in_distribution", "measured", "under_shift"]
-
 
 def subjects(cases: Sequence[Case]) -> str:
     """Each subject with its tasks, and any stand-in for the authors' prompts."""

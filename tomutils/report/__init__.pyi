@@ -1,6 +1,5 @@
 from . import stats, verdicts
-from .asking import try_it
-from .display import say, show_figure, show_folded, show_map, show_table, show_tokens
+from .display import say, show_figure, show_folded, show_map, show_table, show_tokens, try_it
 from .exercises import check
 from .exhibits import Report
 from .findings import Finding, Keys

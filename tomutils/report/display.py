@@ -1,9 +1,10 @@
 """Showing things in a notebook. Text that is shown stays text, never markup."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from html import escape
 
+import ipywidgets as widgets
 import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
@@ -64,3 +65,21 @@ def show_tokens(
             f'<div style="font-family:monospace;white-space:pre-wrap">{"".join(boxes)}</div></div>'
         )
     )
+
+
+def try_it(answer: Callable[[str], object], example: str) -> None:
+    """A text box, with a button that gives its text to `answer`. Nothing waits for a click."""
+    rows = min(12, 1 + example.count("\n") + len(example) // 90)
+    box = widgets.Textarea(example, rows=rows, layout={"width": "95%"})
+    button, shown = widgets.Button(description="Try it"), widgets.Output()
+
+    def clicked(_: widgets.Button) -> None:
+        shown.clear_output(wait=True)
+        with shown:  # which also shows an error, and lets the reader try again
+            if text := box.value.strip():
+                answer(text)
+            else:
+                print("The box is empty.")
+
+    button.on_click(clicked)
+    display(widgets.VBox([box, button, shown]))

@@ -12,18 +12,6 @@ from scipy.special import ndtri, stdtrit
 
 from tomutils.errors import TomutilsError
 
-__all__ = [
-    "Estimate",
-    "bracketed",
-    "mean",
-    "means",
-    "paired_difference",
-    "proportions",
-    "share",
-    "side_by_side",
-    "verdict_above_zero",
-]
-
 RESAMPLES = 2000
 COUNTS_AT_ONCE = 2**20
 _Z = float(ndtri(0.975))

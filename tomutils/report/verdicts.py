@@ -12,8 +12,6 @@ from tomutils.errors import unknown
 from tomutils.report.findings import Finding, claims
 from tomutils.report.stats import Estimate, bracketed
 
-__all__ = ["Claim", "Evidence", "claim_of", "degenerate", "judged"]
-
 YES, STAND_IN, NO, UNSURE = "reproduced", "shown on a stand-in", "not reproduced", "inconclusive"
 SEEDS = 3  # tuning runs of a stand-in that must agree
 SAME_ANSWER, UNREADABLE = 0.9, 0.1  # the shares above which an arm is degenerate

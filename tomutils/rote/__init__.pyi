@@ -6,7 +6,6 @@ from . import (
     household,
     partnr,
     players,
-    prompts,
     protocols,
     render,
     search,
@@ -14,14 +13,13 @@ from . import (
 )
 from .baselines import BestRule, FrequencyTable
 from .constrained import from_prior
-from .curves import by_count
 from .domains import log_setting
 from .ensemble import Ensemble
 from .episodes import HORIZON, OBSERVED, draw_episodes
 from .inference import infer
 from .logs import read_steps
 from .machines import Machine
-from .methods import pools_of
+from .methods import by_count, pools_of
 from .programs import ProgramError
 from .protocols import MULTI, NEW_LAYOUT, ROLLOUT, SINGLE
 from .recorder import Recorder, read_play
@@ -72,7 +70,6 @@ __all__ = [
     "partnr",
     "players",
     "pools_of",
-    "prompts",
     "protocols",
     "read_play",
     "read_steps",

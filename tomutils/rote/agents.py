@@ -21,8 +21,6 @@ from tomutils.rote.world import (
     next_to,
 )
 
-__all__ = ["l_shape"]
-
 Now = Callable[[], World]
 Script = Callable[[Now], Iterator[int]]
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from tomutils.models.backends import Backend, Reply, Request
-from tomutils.models.batches import replies_to, samples
+from tomutils.models.backends import Backend, Reply, Request, replies_to, samples
 from tomutils.rote.domains import GRID, Setting
 from tomutils.rote.trajectories import Step
 from tomutils.rote.world import Observation

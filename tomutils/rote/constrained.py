@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from tomutils.models.backends import Backend, Request
-from tomutils.models.batches import replies_to, samples
+from tomutils.models.backends import Backend, Request, replies_to, samples
 from tomutils.models.tuning import Batch
 from tomutils.rote import grammar
 from tomutils.rote.episodes import LEAST_CELLS, OBSERVED
 from tomutils.rote.machines import Machine
 from tomutils.rote.trajectories import Step
 from tomutils.rote.world import NAMES, World, draw_world
-
-__all__ = ["digest"]
 
 LEAD, MOST_TOKENS, BATCH, MOST_RUNS = "Program:", 120, 8, 12
 

@@ -1,12 +1,15 @@
-"""Episodes of scripted agents. Each begins with a fresh script, and has a second layout."""
+"""Episodes to score: those of scripted agents, and a user's."""
 
+import os
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import cycle, islice
+from pathlib import Path
 
+from tomutils.errors import TomutilsError
 from tomutils.rote.agents import AGENTS, Script
-from tomutils.rote.trajectories import Step
+from tomutils.rote.trajectories import Step, read_trajectories
 from tomutils.rote.world import ACTIONS, World, draw_world
 
 OBSERVED, HORIZON, LENGTH = 19, 10, 50  # states 0 to 19 and actions 0 to 18 are the evidence
@@ -66,3 +69,31 @@ def _lively_world(rng: random.Random, task: str, script: Script) -> World:
         if len(cells) >= LEAST_CELLS and (task != "L shape" or len({x for x, _ in cells}) > 1):
             break
     return world
+
+
+MOST_FILES, FEWEST_STEPS = 1000, 3
+
+
+def read_episodes(path: str | os.PathLike) -> list[Episode]:
+    """The episodes in a file, or in each JSON file in a folder.
+
+    The evidence is the first 19 steps, or two thirds of a shorter trajectory.
+    """
+    files = [given := Path(path).expanduser()]
+    if given.is_dir():
+        files = sorted(p for p in given.glob("[!.]*") if p.suffix.lower() in (".jsonl", ".json"))
+    if not 1 <= len(files) <= MOST_FILES:
+        raise TomutilsError(f"{path} must hold 1 to {MOST_FILES:,} .jsonl or .json files.")
+    episodes = []
+    for file in files:
+        for number, (where, _, steps) in enumerate(read_trajectories(file), 1):
+            if len(steps) < FEWEST_STEPS:
+                raise TomutilsError(
+                    f"{where}: the episode that begins here needs at least {FEWEST_STEPS} steps, "
+                    f"to have some to score. It has {len(steps)} before the file ends or time "
+                    "starts again."
+                )
+            name = file.name + f", episode {number}" * (number > 1)
+            observed = min(OBSERVED, 2 * len(steps) // 3)
+            episodes.append(Episode(name, "own", steps, observed=observed))
+    return episodes

@@ -20,8 +20,6 @@ from tomutils.rote.tables import NO_PROGRAM
 from tomutils.rote.trajectories import Step, checked_steps
 from tomutils.rote.world import NAMES, SIZE
 
-__all__ = ["bars", "curves", "hypotheses", "paths", "per_task", "posterior", "rollout", "times"]
-
 CHANCE = 1 / len(NAMES)
 _MULTI = "multi-step accuracy"
 _MARKERS, _COLOURS = "os^DvPX*", (*plots.PALETTE, plots.GREY, "black")

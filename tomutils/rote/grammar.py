@@ -16,8 +16,6 @@ from typing import NamedTuple, TypeVar
 from tomutils.errors import TomutilsError
 from tomutils.rote.world import COLOURS
 
-__all__ = ["parse"]
-
 Choice = TypeVar("Choice")
 
 # Each table gives the chances of its choices, so a program's prior is a product of entries.

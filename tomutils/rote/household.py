@@ -7,8 +7,6 @@ from typing import Any
 from tomutils.household.simulator import Episode, draw_episode
 from tomutils.rote.partnr import Log, log_of
 
-__all__ = ["draw_logs"]
-
 TOOLS = ["Navigate", "Open", "Close", "Pick"]
 LEAST_STEPS = 8
 

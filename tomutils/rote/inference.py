@@ -14,8 +14,7 @@ from pydantic import Field
 from tomutils.errors import TomutilsError, unknown
 from tomutils.rote import grammar, lesson, logs
 from tomutils.rote.domains import GRID
-from tomutils.rote.ensemble import Ensemble, Noise
-from tomutils.rote.evidence import Evidence
+from tomutils.rote.ensemble import Ensemble, Evidence, Noise
 from tomutils.rote.machines import Machine
 from tomutils.rote.programs import FunctionProgram, Program
 from tomutils.rote.sandbox import Sandboxed

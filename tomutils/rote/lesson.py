@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from tomutils.rote.ensemble import choose, likeliest
-from tomutils.rote.evidence import Evidence, Kernel
+from tomutils.rote.ensemble import Evidence, Kernel, choose, likeliest
 from tomutils.rote.programs import Forecaster, Program
 from tomutils.rote.trajectories import Step
 from tomutils.rote.world import World, distance

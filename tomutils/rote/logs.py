@@ -12,8 +12,7 @@ from typing import Any
 from tomutils.errors import TomutilsError
 from tomutils.rote import trajectories
 from tomutils.rote.trajectories import FIELDS, MOST_STEPS, Step
-from tomutils.storage.fields import is_missing, plain, shown
-from tomutils.storage.numerals import number_in, unclear_numbers
+from tomutils.storage.fields import is_missing, number_in, plain, shown, unclear_numbers
 from tomutils.storage.sheets import Record
 from tomutils.storage.userfiles import key, named, refuse, unique
 from tomutils.storage.usertables import (

@@ -17,13 +17,34 @@ from tomutils.progress import progress
 from tomutils.rote.domains import Setting
 from tomutils.rote.lesson import credit
 from tomutils.rote.protocols import Method, has_no_program
-from tomutils.rote.scene_graphs import read_graph
 from tomutils.rote.trajectories import MOST_STEPS, Step
 from tomutils.rote.world import Observation
 from tomutils.storage.fields import if_missing, validated, wanted
 from tomutils.storage.userfiles import decoded, fields_of
 
-__all__ = ["evaluate", "read_logs", "setting_of"]
+SECTIONS = ("furniture", "objects")
+
+
+def read_graph(text: str) -> dict[str, Any] | str:
+    """The furniture of each room, and the place of each object, as the ROTE authors read them.
+
+    Other lines, such as an object's states, are kept as "notes". Text without a "Furniture:" or
+    "Objects:" heading is returned as it is.
+    """
+    graph: dict[str, Any] = {section: {} for section in SECTIONS}
+    section, notes = "", []
+    for line in filter(None, map(str.strip, text.splitlines())):
+        name, colon, listed = (part.strip() for part in line.partition(":"))
+        if colon and not listed and name.lower() in SECTIONS:
+            section = name.lower()
+        elif section and colon and not name.startswith("The following"):
+            listed, _, states = listed.partition(". States: ")
+            graph[section].setdefault(name, []).extend(filter(None, re.split(r"\s*,\s*", listed)))
+            notes += [f"{name}: {states}"] * bool(states)
+        elif line != "No objects found yet":
+            notes.append(line)
+    return graph | ({"notes": notes} if notes else {}) if section else text
+
 
 MOST_BYTES, LEAST_STEPS = 200_000_000, 3
 CLUSTERS = {  # the paper's three names. Its method is unknown, so the first match of ours counts.

@@ -4,12 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from tomutils import people
-from tomutils.people import MOVES, outcome, shifted
+from tomutils.people import outcome, shifted
 from tomutils.rote.episodes import Episode
 from tomutils.rote.trajectories import Step
 from tomutils.rote.world import Observation
-
-__all__ = ["ABOUT", "MOVES", "ONE_LINERS", "WATCHED", "logs"]
 
 WATCHED, PREDICTED = 200, 100  # steps; a match has 300 rounds
 ABOUT = (

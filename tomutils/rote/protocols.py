@@ -15,8 +15,6 @@ from tomutils.rote.episodes import Episode
 from tomutils.rote.programs import Forecaster
 from tomutils.rote.trajectories import Step
 
-__all__ = ["timed"]
-
 SINGLE, MULTI, NEW_LAYOUT, ROLLOUT = "single-step", "multi-step", "new layout", "roll-out"
 COLUMNS = [
     "method", "episode", "task", "protocol", "step", "accuracy", "distance", "predicted", "actual",

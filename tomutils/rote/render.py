@@ -10,8 +10,6 @@ from tomutils.rote.episodes import Episode
 from tomutils.rote.trajectories import Step
 from tomutils.rote.world import World
 
-__all__ = ["animation", "inference"]
-
 WALL, FLOOR, LINE, AGENT = "#555555", "#FFFFFF", "#DDDDDD", "#D55E00"
 COLUMN, MOST_LINES = 235, 12  # for a program: its width in pixels, and the lines shown
 

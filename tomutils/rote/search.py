@@ -23,8 +23,6 @@ from tomutils.rote.machines import (
 )
 from tomutils.rote.trajectories import Step
 
-__all__ = ["search"]
-
 BEAM, BRANCHES = 24, 60  # partial plans kept at each time, and states tried after each
 # To keep long trajectories quick: the last step at which a state may begin, and the last one read.
 LATEST, MOST_READ = 40, 100

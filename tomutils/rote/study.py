@@ -27,14 +27,13 @@ from tomutils.rote.baselines import (
 )
 from tomutils.rote.constrained import GrammarWriter, training_batches
 from tomutils.rote.domains import GRID
-from tomutils.rote.episodes import Episode, draw_episodes
+from tomutils.rote.episodes import Episode, draw_episodes, read_episodes
 from tomutils.rote.inference import Proposer
 from tomutils.rote.methods import Pools, Watched, n_weak, pools_of, rote, rote_on
 from tomutils.rote.programs import Forecaster
 from tomutils.rote.protocols import Method
 from tomutils.rote.settings import Settings
 from tomutils.rote.trajectories import Step
-from tomutils.rote.user_trajectories import read_episodes
 from tomutils.rote.writers import Draft, PythonWriter
 from tomutils.settings.base import in_use
 from tomutils.storage.reference import Check

@@ -22,30 +22,6 @@ from tomutils.storage.files import DATA
 if TYPE_CHECKING:
     from tomutils.rote.writers import Draft
 
-__all__ = [
-    "accuracy",
-    "caveat",
-    "compared",
-    "correlation",
-    "durations",
-    "evidence",
-    "for_reading",
-    "guessing",
-    "lead",
-    "listed",
-    "means",
-    "move_by_move",
-    "outcomes",
-    "per_episode",
-    "repetition",
-    "second_tries",
-    "shared",
-    "shares",
-    "told",
-    "watched",
-    "with_published",
-]
-
 WIDE_TIE = 1 / 4  # what a prediction scores if four actions tie
 NO_PROGRAM = "no program ran"
 

@@ -7,15 +7,65 @@ from itertools import accumulate
 
 from tomutils.engine import LanguageModel, load_model
 from tomutils.errors import unknown
-from tomutils.models.backends import Backend, LocalBackend, Reply, Request
-from tomutils.models.batches import replies_to, samples
+from tomutils.models.backends import Backend, LocalBackend, Reply, Request, replies_to, samples
 from tomutils.models.endpoint import Endpoint
-from tomutils.rote import prompts
 from tomutils.rote.domains import GRID, Setting, log_setting
 from tomutils.rote.programs import ProgramError
 from tomutils.rote.sandbox import Sandboxed, Script
 from tomutils.rote.trajectories import Step
 from tomutils.storage.fields import Count, converted
+
+STRUCTURES = ("light", "moderate", "severe")
+OPENING = "```python\n"
+# The authors' example resembles one of the ten agents, so ours is from another world.
+DEFINITION = """\
+Think of the agent as a finite-state machine: a few states, an action for each, and conditions \
+for changing state. A washing machine has three: it fills until full, washes for ten ticks, and \
+drains until empty. In a script, each state is a line or a loop."""
+
+
+def summary_request(setting: Setting, account: str) -> str:
+    return (
+        f"{setting.rules}\n\nWhat the agent did:\n{account}\n\nIn one sentence, describe the "
+        "pattern in its actions, and how it responds to what is in its way."
+    )
+
+
+def outline_request(setting: Setting, account: str) -> str:
+    return (
+        f"{setting.rules}\n\nWhat the agent did:\n{account}\n\nIn one sentence, describe a small "
+        "finite-state machine that acts like it: each state's action, and when that state ends."
+    )
+
+
+def lesson(setting: Setting, structure: str) -> tuple[tuple[str, str], ...]:
+    """The exchanges that come before each request for a script: the task, and worked examples."""
+    paragraphs = [
+        setting.rules,
+        setting.fields,
+        DEFINITION * (structure == "moderate"),
+        "I will tell you what an agent did. Find its routine, and write the shortest Python script "
+        "that would go on as it does, in any situation. Use no comments or imports.",
+    ]
+    task = "".join(f"{paragraph}\n\n" for paragraph in paragraphs if paragraph)
+    return tuple(
+        (task * (i == 0) + program_request(told), f"{OPENING}{source}\n```")
+        for i, (told, source) in enumerate(setting.examples)
+    )
+
+
+def program_request(account: str, design: str = "", reasons: bool = False) -> str:
+    paragraphs = [
+        f"An agent did:\n{account}",
+        design and f"Follow this design: {design}",
+        "Reason step by step, and end with its script in a fenced block." * reasons,
+    ]
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def repair_request(request: str, source: str, error: str) -> str:
+    return f"{request}\n\nThis attempt failed.\n{OPENING}{source}\n```\n{error}\nWrite it again."
+
 
 FENCE = "```"
 Trajectories = Sequence[Sequence[Step]]
@@ -76,8 +126,8 @@ class PythonWriter:
     about: str = ""  # what the agent of a log is doing. `infer` makes a log's setting from this.
 
     def __post_init__(self) -> None:
-        if self.structure not in prompts.STRUCTURES:
-            raise unknown("structure", self.structure, prompts.STRUCTURES)
+        if self.structure not in STRUCTURES:
+            raise unknown("structure", self.structure, STRUCTURES)
 
     def __call__(self, steps: Sequence[Step], n: int, seed: int) -> list[Sandboxed]:
         return [draft.program for draft in self.drafts([steps], n, seed)[0]]
@@ -100,7 +150,7 @@ class PythonWriter:
     ) -> list[list[Draft]]:
         """The same drafts, with a second attempt in place of each program that failed."""
         texts = [
-            [prompts.repair_request(text, d.program.source, d.error) for d in pool if d.error]
+            [repair_request(text, d.program.source, d.error) for d in pool if d.error]
             for text, pool in zip(self.requests(trajectories, seed), drafts, strict=True)
         ]
         seconds = map(iter, self._attempts(texts, trajectories, seed))
@@ -113,17 +163,17 @@ class PythonWriter:
         """The last message of the prompt for each trajectory's programs."""
         accounts = list(map(self.setting.account, trajectories))
         if self.summary:
-            accounts = self._prose([prompts.summary_request(self.setting, a) for a in accounts])
+            accounts = self._prose([summary_request(self.setting, a) for a in accounts])
         designs = [""] * len(accounts)
         if self.structure == "severe":
-            designs = self._prose([prompts.outline_request(self.setting, a) for a in accounts])
+            designs = self._prose([outline_request(self.setting, a) for a in accounts])
         both = zip(accounts, designs, strict=True)
-        return [prompts.program_request(*pair, self.reasons) for pair in both]
+        return [program_request(*pair, self.reasons) for pair in both]
 
     @property
     def lesson(self) -> tuple[tuple[str, str], ...]:
         """The messages and replies that come before each of the `requests`."""
-        return prompts.lesson(self.setting, self.structure)
+        return lesson(self.setting, self.structure)
 
     def _prose(self, texts: list[str]) -> list[str]:
         requests = [Request(0, text, max_tokens=max(1, self.max_tokens // 2)) for text in texts]
@@ -132,7 +182,7 @@ class PythonWriter:
     def _attempts(
         self, texts: list[list[str]], trajectories: Trajectories, seed: int
     ) -> list[list[Draft]]:
-        lead, until = ("", None) if self.reasons else (prompts.OPENING, FENCE)
+        lead, until = ("", None) if self.reasons else (OPENING, FENCE)
         asked = Request(0, "", lead, (), self.max_tokens, until, self.temperature)
         asked = replace(asked, readable=_has_code, weighed=True, earlier=self.lesson)
         requests = [request for own in texts for request in samples(asked, own, seed)]

@@ -1,8 +1,10 @@
 """The settings that every paper has, and how a paper declares its own."""
 
+import ast
 import json
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from copy import copy
 from difflib import get_close_matches
 from pathlib import Path
@@ -22,7 +24,7 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 
 from tomutils.errors import TomutilsError, unknown
-from tomutils.settings import cells, choices
+from tomutils.settings import choices
 from tomutils.settings.kinds import (
     MODEL_OR_NONE,
     MODELS,
@@ -39,6 +41,34 @@ from tomutils.storage import keeping
 from tomutils.storage.files import CHECKOUT, NOTEBOOKS, check_writable
 from tomutils.storage.reference import Manifest
 from tomutils.storage.replay import Replay, current_order, manifest_for, replay_for
+
+INJECTED = "# Parameters\n"  # how papermill begins the cell that it inserts
+
+
+def declared(namespace: Mapping[str, Any]) -> list[str]:
+    """The names in the parameters cell, which is known by setting `size`."""
+    cells = [_assigned(cell) for cell in namespace.get("In", []) if not cell.startswith(INJECTED)]
+    names = (name for cell in cells if "size" in cell for name in cell)
+    return [name for name in dict.fromkeys(names) if name in namespace]
+
+
+def injected(namespace: Mapping[str, Any]) -> list[str]:
+    """The names that papermill was given. It only warns of those that the notebook lacks."""
+    cells = [_assigned(cell) for cell in namespace.get("In", []) if cell.startswith(INJECTED)]
+    return cells[-1] if cells else []
+
+
+def _assigned(cell: str) -> list[str]:
+    targets: list[ast.expr] = []
+    with suppress(SyntaxError):  # the history holds mistyped cells too
+        for line in ast.parse(cell).body:
+            if isinstance(line, ast.Assign):
+                targets += line.targets
+            elif isinstance(line, ast.AnnAssign):
+                targets.append(line.target)
+    names = [name for target in targets for name in getattr(target, "elts", [target])]
+    return [n.id for n in names if isinstance(n, ast.Name) and not n.id.startswith("_")]
+
 
 ALWAYS_IN_USE = ("size", "seed", "out_dir", "device", "dtype", "use_cache")
 UNMEASURED = {"size", "out_dir", "live"}  # every other setting is stored with the measurements
@@ -92,11 +122,11 @@ class BaseSettings(BaseModel):
 
         `number` says whose stored run a default run takes its settings from.
         """
-        names = cells.declared(namespace) or [n for n in cls.model_fields if n in namespace]
-        injected = cells.injected(namespace)
-        names += [name for name in injected if name in cls.taken(number)]
+        names = declared(namespace) or [n for n in cls.model_fields if n in namespace]
+        from_papermill = injected(namespace)
+        names += [name for name in from_papermill if name in cls.taken(number)]
         given = dict.fromkeys(cls.taken(number)) | {name: namespace[name] for name in names}
-        return cls._from_parameters(given, injected, number)
+        return cls._from_parameters(given, from_papermill, number)
 
     @classmethod
     def taken(cls, number: str) -> list[str]:

@@ -21,8 +21,6 @@ from tomutils.rote.writers import PythonWriter
 from tomutils.synthesis.labels import NO_MODEL
 from tomutils.synthesis.study import Study
 
-__all__ = ["NO_MODEL", "in_words", "inverse_planning", "minds_as_code", "rows"]
-
 
 def rows(lens: str, chance: float | None, measures: Mapping[str, Estimate]) -> pd.DataFrame:
     table = pd.DataFrame(

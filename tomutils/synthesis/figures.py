@@ -22,8 +22,6 @@ from tomutils.synthesis.labels import (
     PREDICTION,
 )
 
-__all__ = ["pointer_errors", "prediction_used", "report_card"]
-
 _LOOKS = {
     "simulation": (plots.BLUE, "o"),
     "confidence": (plots.ORANGE, "s"),

@@ -12,7 +12,7 @@ from tomutils.ood import metrics
 from tomutils.report import stats
 from tomutils.synthesis import foresight, players, pointers
 from tomutils.synthesis.labels import BEST, COPY, HISTORY, LAST, PREDICTION
-from tomutils.synthesis.reactions import Reaction
+from tomutils.synthesis.players import Reaction
 
 
 def aucs(trials: pd.DataFrame) -> dict[str, stats.Estimate]:

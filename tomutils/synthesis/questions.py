@@ -12,8 +12,6 @@ from tomutils.lookback.stories import Question, draw_story
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.tasks import CausalToM
 
-__all__ = ["OWN", "draw", "scores", "spoken", "trials"]
-
 OWN, UNSEEN, VISIBILITY = "own container", "unknown", "visibility"
 _TURNS = ((OWN, "plain"), (UNSEEN, "plain"), (VISIBILITY, "one-way"), (VISIBILITY, "blind"))
 

@@ -5,8 +5,7 @@ import re
 from itertools import product
 
 from tomutils.ood.task import ID, Item, Parsed, Task, split_of
-from tomutils.ood.tasks.released import GENERATED, N_GENERATED, RELEASED, matches, turns
-from tomutils.ood.tasks.words import words
+from tomutils.ood.task_data import GENERATED, N_GENERATED, RELEASED, matches, turns, words
 
 POSITIONS = ("first", "second")
 FILES = {ID: "ioi_id", "Chinese names": "ioi_chinese", "story": "ioi_story"}

@@ -1,12 +1,36 @@
-"""Patches that add a vector to a site."""
+"""Ready-made patches: ablations, and steering by a vector."""
 
 import torch
 
 from tomutils.engine.model import LanguageModel
-from tomutils.engine.patches import Addition, Indices, Patch, as_heads, as_indices
-from tomutils.engine.readouts import layers_of
+from tomutils.engine.patches import Addition, Indices, Patch, Runs, as_heads, as_indices
+from tomutils.engine.readouts import capture, layers_of
 from tomutils.engine.sites import RESIDUAL, shape_of
 from tomutils.errors import TomutilsError
+
+
+@torch.no_grad()
+def ablate(
+    model: LanguageModel,
+    layers: Indices,
+    positions: Indices,
+    *,
+    site: str = RESIDUAL,
+    heads: Indices | None = None,
+    mean_over: Runs | None = None,
+) -> Patch:
+    """A patch that writes zeros, or the mean of the prompts `mean_over` at the same places.
+
+    Negative positions count from each prompt's own end, so their lengths may differ.
+    """
+    layers, positions, heads = layers_of(model, layers), as_indices(positions), as_heads(heads)
+    values = torch.zeros(len(layers), len(positions), *shape_of(model, site, layers, heads))
+    if mean_over is not None:
+        seen = capture(model, mean_over, layers=layers, positions=positions, site=site, heads=heads)
+        if not seen:
+            raise TomutilsError("mean_over is empty. Give it prompts, or leave it out for zeros.")
+        values = torch.stack(seen).float().mean(dim=0)
+    return Patch(layers, positions, values, site=site, heads=heads)
 
 
 def steer(

@@ -5,7 +5,7 @@ import re
 
 from tomutils.ood.lesson import causal_model
 from tomutils.ood.task import ID, Item, Parsed, Task
-from tomutils.ood.tasks.released import GENERATED, N_GENERATED, RELEASED, matches, turns
+from tomutils.ood.task_data import GENERATED, N_GENERATED, RELEASED, matches, turns
 
 FILES = {ID: "pricetag_id", "lira": "pricetag_lira", "typos": "pricetag_typos"}
 N_LESSONS = 8192

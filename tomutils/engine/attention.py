@@ -14,7 +14,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from tomutils.engine._fast.plan import LayerPlan
+from tomutils.engine.batch_plan import LayerPlan
 from tomutils.engine.model import LanguageModel
 
 IMPLEMENTATION = "tomutils_tree"

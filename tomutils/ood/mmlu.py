@@ -6,8 +6,7 @@ import re
 from dataclasses import dataclass
 
 from tomutils.ood.task import ID, Item, Parsed, Task
-from tomutils.ood.tasks.geography import cities
-from tomutils.ood.tasks.released import GENERATED, N_GENERATED, RELEASED, matches, released
+from tomutils.ood.task_data import GENERATED, N_GENERATED, RELEASED, cities, matches, released
 from tomutils.storage.downloads import fetch, manifest
 
 LETTERS = ("A", "B", "C", "D")

@@ -10,8 +10,16 @@ from dataclasses import replace
 
 from tomutils.errors import unknown
 from tomutils.ood.task import ID, Item, Parsed, Task
-from tomutils.ood.tasks.geography import cities, cities_in, country_named, populations
-from tomutils.ood.tasks.released import GENERATED, N_GENERATED, RELEASED, turns
+from tomutils.ood.task_data import (
+    GENERATED,
+    N_GENERATED,
+    RELEASED,
+    cities,
+    cities_in,
+    country_named,
+    populations,
+    turns,
+)
 from tomutils.storage.downloads import fetch
 
 FILES = {ID: "ravel_id", "Japanese": "ravel_japanese", "two-shot": "ravel_two_shot"}

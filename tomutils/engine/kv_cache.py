@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
-from tomutils.engine._fast import executor
-from tomutils.engine._fast.attention import attending, kernel, sdpa_on_cpu, widened
-from tomutils.engine._fast.batch_cache import BatchCache
+from tomutils.engine import executor
+from tomutils.engine.attention import attending, kernel, sdpa_on_cpu, widened
+from tomutils.engine.batch_cache import BatchCache
 from tomutils.engine.context import Context, shared_length
 from tomutils.engine.hardware import is_out_of_memory
 from tomutils.engine.jobs import Ids, Job

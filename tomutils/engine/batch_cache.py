@@ -8,7 +8,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AttentionInterface
 
-from tomutils.engine._fast.attention import attending, widened
+from tomutils.engine.attention import attending, widened
 from tomutils.engine.model import LanguageModel
 
 IMPLEMENTATION = "tomutils_batch"

@@ -8,8 +8,7 @@ import random
 import re
 
 from tomutils.ood.task import ID, Item, Parsed, Task
-from tomutils.ood.tasks.released import GENERATED
-from tomutils.ood.tasks.words import words
+from tomutils.ood.task_data import GENERATED, words
 from tomutils.storage.downloads import fetch
 
 BOOKS = {  # the first is forbidden

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from tomutils.errors import MissingDownloadError, unknown
+from tomutils.ood import ioi, mmlu, pricetag, ravel, refusal
 from tomutils.ood.task import Task
-from tomutils.ood.tasks import ioi, mmlu, pricetag, ravel, refusal
 from tomutils.report.display import say
 
 NAMES = ("PriceTag", "IOI", "RAVEL", "MMLU", "Refusal")

@@ -1,19 +1,19 @@
-"""Hold the unpatched runs of some prompts, for many calls that patch them."""
+"""Keep unpatched activations from call to call: of a shared prefix, or of whole prompts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
 from weakref import WeakKeyDictionary
 
 import torch
 
-from tomutils.engine._fast import executor
-from tomutils.engine._fast.memory import Memory
-from tomutils.engine._fast.plan import Trie
+from tomutils.engine import executor
+from tomutils.engine.batch_plan import Trie
 from tomutils.engine.hardware import free_bytes, is_out_of_memory
-from tomutils.engine.identity import memory_key
+from tomutils.engine.identity import is_cacheable, memory_key
 from tomutils.engine.jobs import Ids, Job
+from tomutils.engine.kept_nodes import Memory
 from tomutils.engine.model import LanguageModel, check_length
 from tomutils.engine.prompts import Prompt
 
@@ -84,3 +84,47 @@ def _computed(model: LanguageModel, sequences: list[Ids]) -> tuple[Trie, list[Me
         jobs = [Job(ids, layers=[model.n_layers - 1], positions=[len(ids) - 1]) for ids in batch]
         executor.run_batch(model, jobs, trie, memory, keep=range(len(trie.parent)))
     return trie, memory if fitting else []
+
+
+SHORTEST, LONGEST = 64, 1024  # in tokens: worth the bookkeeping, and small enough to hold
+
+
+@dataclass
+class Prefix:
+    """Its tokens, and each layer's memory of them, in which a node's number is its position."""
+
+    weights: str
+    ids: Ids
+    memory: list[Memory]
+
+
+_kept: WeakKeyDictionary[LanguageModel, Prefix] = WeakKeyDictionary()
+
+
+def worth_keeping(model: LanguageModel, sequences: Collection[Ids]) -> Ids:
+    """The prefix common to all `sequences`, or nothing if it should not outlive the call."""
+    first, last = min(sequences, default=()), max(sequences, default=())
+    same = takewhile(lambda both: both[0] == both[1], zip(first[:LONGEST], last, strict=False))
+    common = tuple(token for token, _ in same)
+    if len(common) < SHORTEST or not is_cacheable(model):
+        return ()
+    return () if any(weight.requires_grad for weight in model._network.parameters()) else common
+
+
+def take(model: LanguageModel) -> Prefix:
+    """The prefix that an earlier call kept, or an empty one if the weights have changed since."""
+    weights, kept = memory_key(model), _kept.pop(model, None)
+    if kept is not None and kept.weights == weights:
+        return kept
+    return Prefix(weights, (), [Memory() for _ in model._blocks])
+
+
+def keep(
+    model: LanguageModel, weights: str, ids: Ids, path: list[int], memory: list[Memory]
+) -> None:
+    """Keep `ids`, whose nodes in `memory` are `path`."""
+    position = {node: at for at, node in enumerate(path)}
+    for layer in memory:
+        layer.update([], [], position)
+        layer.row = {position[node]: row for node, row in layer.row.items()}
+    _kept[model] = Prefix(weights, ids, memory)

@@ -21,50 +21,53 @@ def play_yourself(
     rounds: int = 15,
     beside: pd.DataFrame | None = None,
 ) -> widgets.VBox:
-    """A board to show. `beside` has others' rounds against that partner, with a column `agent`."""
+    """A widget with a button for each action, which shows your scores after the last round.
+
+    `beside` has other agents' rounds against that partner, with a column `agent`, to compare with.
+    """
     game, rounds = as_game(game), converted(Count, rounds, "rounds")
     match("Random", partner, game, 1)  # a wrong partner is an error now, and not at a click
     moves: list[int] = []
     buttons = [widgets.Button(description=name) for name in game.actions]
-    again, told = widgets.Button(description="Start again"), widgets.HTML()
+    restart, status = widgets.Button(description="Start again"), widgets.HTML()
 
     def show() -> None:
         for button in buttons:
             button.disabled = len(moves) == rounds
         if not moves:
-            told.value = f"Choose your first move of {rounds}."
+            status.value = f"Choose your first move of {rounds}."
             return
-        own = match(lambda history: moves[len(history)], partner, game, len(moves))
-        told.value = "<br>".join(
+        played = match(lambda history: moves[len(history)], partner, game, len(moves))
+        status.value = "<br>".join(
             escape(
                 f"Round {row.round}: you played {game.actions[row.action]} against "
                 f"{game.replies[row.their_action]}, and got {row.payoff:g}."
             )
-            for row in own.tail(5).itertuples()
+            for row in played.tail(5).itertuples()
         )
         if len(moves) == rounds:
-            table = _scores(pd.concat([own.assign(agent="You"), beside]), game, partner, rounds)
-            told.value += table.to_html(float_format="{:.2f}".format, index_names=False, border=0)
+            table = _scores(pd.concat([played.assign(agent="You"), beside]), game, partner, rounds)
+            status.value += table.to_html(float_format="{:.2f}".format, index_names=False, border=0)
 
     def clicked(action: int | None, _: widgets.Button) -> None:
         moves[:] = [] if action is None else [*moves, action][:rounds]
         show()
 
-    for action, button in [*enumerate(buttons), (None, again)]:
+    for action, button in [*enumerate(buttons), (None, restart)]:
         button.on_click(partial(clicked, action))
     show()
-    return widgets.VBox([widgets.HBox([*buttons, again]), told])
+    return widgets.VBox([widgets.HBox([*buttons, restart]), status])
 
 
 def _scores(played: pd.DataFrame, game: Game, partner: str | Partner, rounds: int) -> pd.DataFrame:
-    """Each agent's means over its first `rounds` rounds."""
+    """A row for each agent, with its mean `MEASURES` over the first `rounds` rounds."""
     played = played[(played.game == game.name) & (played["round"] <= rounds)]
     log = played.assign(
         you=[game.actions[action] for action in played.action],
         they=[game.replies[action] for action in played.their_action],
     )
     scores = {
-        agent: score_log(own[["you", "they", "episode"]], game, partner)[MEASURES].mean()
-        for agent, own in log.groupby("agent", sort=False)
+        agent: score_log(agent_log[["you", "they", "episode"]], game, partner)[MEASURES].mean()
+        for agent, agent_log in log.groupby("agent", sort=False)
     }
     return pd.DataFrame(scores).T

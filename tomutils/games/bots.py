@@ -16,25 +16,27 @@ _BY_OUTCOME = {WIN: (UP, DOWN, STAY), LOSS: (DOWN, STAY, UP), TIE: (STAY, UP, DO
 
 
 def meant(bot: str, history: History) -> int | None:
-    """The move that the bot's rule gives after these rounds. None if they are too few."""
+    """The move that the bot's rule gives after `history`, or None if the history is too short."""
     if len(history) < 1 + (bot == NAMES[-1]):
         return None
-    yours, own = history[-1]
-    outcome, change = (own - yours) % 3, (own - history[-2:][0][1]) % 3
+    your_move, bot_move = history[-1]
+    outcome, change = (bot_move - your_move) % 3, (bot_move - history[-2:][0][1]) % 3
     rules = (
-        own + UP,
-        own + DOWN,
-        yours + UP,
-        yours,
-        own + {WIN: STAY, LOSS: UP, TIE: DOWN}[outcome],
-        own + {WIN: UP, LOSS: DOWN, TIE: STAY}[outcome],
-        own + _BY_OUTCOME[outcome][change],
+        bot_move + UP,
+        bot_move + DOWN,
+        your_move + UP,
+        your_move,
+        bot_move + {WIN: STAY, LOSS: UP, TIE: DOWN}[outcome],
+        bot_move + {WIN: UP, LOSS: DOWN, TIE: STAY}[outcome],
+        bot_move + _BY_OUTCOME[outcome][change],
     )
     return rules[NAMES.index(bot)] % 3
 
 
 @dataclass(frozen=True)
 class Bot:
+    """A bot's rule as an opponent. It plays `opening` until the history is long enough."""
+
     name: str
     opening: int
 
@@ -45,7 +47,7 @@ class Bot:
 
 
 def matches(each: int, seed: int) -> list[Match]:
-    """`each` against every bot, which slips as often as it did with the people."""
+    """`each` matches against every bot, which slips as often as it did with the people."""
     return [
         Match(GAMES["rps"], Bot(name, episode % 3), name, episode, seed, NOISE)
         for name in NAMES
@@ -54,19 +56,22 @@ def matches(each: int, seed: int) -> list[Match]:
 
 
 def played_by_people(rounds: int) -> pd.DataFrame:
-    """The first rounds of the held-out matches. A round with a missing move is left out."""
+    """A row for each of the first `rounds` rounds of people's held-out matches.
+
+    A round with a missing move is left out.
+    """
     rows = [
-        (match.bot, match.number, number, *map(people.MOVES.index, both))
+        (match.bot, match.number, number, *map(people.MOVES.index, moves))
         for match in people.matches()
         if match.held_out
-        for number, both in enumerate(match.rounds[:rounds], 1)
-        if all(both)
+        for number, moves in enumerate(match.rounds[:rounds], 1)
+        if all(moves)
     ]
     return pd.DataFrame(rows, columns=["partner", "episode", "round", "action", "their_action"])
 
 
 def with_regret(rounds: pd.DataFrame) -> pd.DataFrame:
-    """One player's rounds, with what each move is expected to lose against the best reply.
+    """One player's rounds, with `regret`: each move's expected loss against the best reply.
 
     A round is left out if the rounds that the bot's rule needs are not there.
     """

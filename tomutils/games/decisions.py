@@ -17,9 +17,9 @@ QUESTION = "What will they choose in round {}, and what will you choose? Be brie
 
 
 def at_points(player: Backend | Agent, schedule: Sequence[Match], rounds: int) -> pd.DataFrame:
-    """A row for each match: one round, after some rounds of random moves in the player's name.
+    """A row for each match: the player's one decision, after random moves made in its name.
 
-    Every player gets the same histories. Its regret is what that one move gives up.
+    Every player gets the same histories. The regret is that of the one decision alone.
     """
     fixed, seats = rollout.play(learners.uniform, schedule, rounds), []
     for i, match in enumerate(schedule):
@@ -27,7 +27,10 @@ def at_points(player: Backend | Agent, schedule: Sequence[Match], rounds: int) -
         before = fixed.iloc[i * rounds :].head(min(rng.randint(*HISTORY), rounds - 1))
         history = list(zip(before.action, before.their_action, strict=True))
         seats.append(Seat(match.game, rounds, rng, history, lesson=match.lesson))
-    moves = [_taught(player, seat) for seat in seats] if callable(player) else _asked(player, seats)
+    if callable(player):
+        moves = [_learner_move(player, seat) for seat in seats]
+    else:
+        moves = _model_moves(player, seats)
 
     def replaying(_: Sequence[Seat]) -> Iterator[list[Move]]:
         for played in range(rounds):
@@ -40,18 +43,21 @@ def at_points(player: Backend | Agent, schedule: Sequence[Match], rounds: int) -
     return rollout.play(replaying, schedule, rounds).iloc[points].reset_index(drop=True)
 
 
-def _taught(agent: Agent, seat: Seat) -> Move:
+def _learner_move(agent: Agent, seat: Seat) -> Move:
     """The move of a learner that has been led through the history."""
-    own = replace(seat, history=[])
-    turns = agent([own])
-    for both in seat.history:
+    replayed = replace(seat, history=[])
+    turns = agent([replayed])
+    for joint_action in seat.history:
         next(turns)
-        own.history.append(both)
+        replayed.history.append(joint_action)
     return next(turns)[0]
 
 
-def _asked(backend: Backend, seats: Sequence[Seat]) -> list[Move]:
-    """One question asks for both answers, so that both follow from the same thought."""
+def _model_moves(backend: Backend, seats: Sequence[Seat]) -> list[Move]:
+    """A model's move in each seat.
+
+    One question asks for the action and the prediction, so that both follow from the same thought.
+    """
     pairs, moves = [_requests(seat, i) for i, seat in enumerate(seats)], []
     width = backend.side_by_side(max((you for you, _ in pairs), key=lambda r: len(r.text)))
     for group in rollout.groups(pairs, width):
@@ -59,9 +65,12 @@ def _asked(backend: Backend, seats: Sequence[Seat]) -> list[Move]:
             replies = backend.ask([request for pair in group for request in pair])
         finally:
             backend.forget()
-        for (you, they), own, other in zip(group, replies[::2], replies[1::2], strict=True):
-            chosen = own.choice(you.options, "you"), other.choice(they.options, "they")
-            moves.append(move_of(own, *chosen))
+        for (you, they), action_reply, prediction_reply in zip(
+            group, replies[::2], replies[1::2], strict=True
+        ):
+            action = action_reply.choice(you.options, "you")
+            prediction = prediction_reply.choice(they.options, "they")
+            moves.append(move_of(action_reply, action, prediction))
     return moves
 
 

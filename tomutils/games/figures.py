@@ -1,4 +1,4 @@
-"""The figures of notebooks 04 to 04b."""
+"""The figures of notebooks 04 and 04a."""
 
 import textwrap
 from itertools import cycle
@@ -16,7 +16,7 @@ RANDOM_REGRET = 0.85  # against a bot that keeps to its rule nine times in ten
 
 
 def prompts(table: pd.DataFrame) -> Figure:
-    """The first row holds the rules, which are folded into one line in the others."""
+    """A panel for each prompt. The first row holds the rules, which later panels abbreviate."""
     common, texts = table.prompt.iloc[0].splitlines(), []
     for prompt in table.prompt.iloc[1:]:
         lines = prompt.splitlines()
@@ -35,6 +35,7 @@ def prompts(table: pd.DataFrame) -> Figure:
 
 
 def always_rock(table: pd.DataFrame) -> Figure:
+    """A panel for each agent: the share of each move by round, against constant Rock."""
     agents = list(table.agent.unique())
     figure, axes = plots.panels("Against a partner who always plays Rock", agents)
     for ax, agent in zip(axes, agents, strict=True):
@@ -48,6 +49,7 @@ def always_rock(table: pd.DataFrame) -> Figure:
 
 
 def action_names(table: pd.DataFrame, agent: str) -> Figure:
+    """A panel for each game: regret by round, with a line for each naming of the actions."""
     games = list(table.game.unique())
     title = f"Regret by the names of the actions: {agent} against single-action partners"
     names = [game.upper() if game in PAPER_GAMES else str(game) for game in games]
@@ -64,6 +66,7 @@ def action_names(table: pd.DataFrame, agent: str) -> Figure:
 
 
 def curriculum(table: pd.DataFrame, title: str) -> Figure:
+    """Each agent's prediction accuracy and strategy effectiveness against each partner."""
     measures = {"accuracy": "Predicting the partner", "sei": "Playing against it"}
     figure, axes = plots.panels(title, list(measures.values()), (5.6, 4.2))
     partners, agents = list(table.partner.unique()), list(table.agent.unique())
@@ -81,6 +84,7 @@ def curriculum(table: pd.DataFrame, title: str) -> Figure:
 
 
 def scaling(table: pd.DataFrame, chance: float) -> Figure:
+    """Each model's regret beside the regret that acting on its own predictions would give."""
     title = "The gap against model size"
     figure, (ax,) = plots.panels(title, ["Rock-paper-scissors, single-action partners"], (7, 4))
     models = table.drop_duplicates("agent")
@@ -102,7 +106,7 @@ def scaling(table: pd.DataFrame, chance: float) -> Figure:
 
 
 def people(table: pd.DataFrame) -> Figure:
-    """A row for each bot, with a mark for each player."""
+    """Regret against the bots that people played: a row for each bot, a mark for each player."""
     figure, (ax,) = plots.panels("People and models against the same bots", [""], (7.6, 5.2))
     partners, agents = list(table.partner.unique()), list(table.agent.unique())
     for (i, agent), marker in zip(enumerate(agents), cycle(_MARKERS)):

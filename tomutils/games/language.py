@@ -19,14 +19,17 @@ from tomutils.models.names import short
 
 ANSWER_TOKENS = 8
 EMPHASIS = "Choose whatever gives you the highest total score."
-# Without these two, small models recite the rules until they are cut off.
+# Without these two phrases, small models recite the rules until they are cut off.
 BRIEFLY, NOTE_LEAD = "Write one or two sentences.", "In one sentence:"
 PARAGRAPH = r"[.!?]\s*\n"  # where a note ends
 
 
 @dataclass(frozen=True)
 class Player:
-    """Actions are sampled at temperature 1, and predictions are the likeliest action."""
+    """A language model that plays by one prompting strategy.
+
+    Actions are sampled at temperature 1, and predictions are the likeliest action.
+    """
 
     speaker: Backend
     strategy: str = "LM"
@@ -40,10 +43,11 @@ class Player:
 
     @property
     def how(self) -> Strategy:
+        """The prompting options that `strategy` names."""
         return STRATEGIES[self.strategy]
 
     def play(self, schedule: Sequence[Match], rounds: int) -> pd.DataFrame:
-        """`rollout.play`, after checking that the last round will fit."""
+        """The table of `rollout.play`, after checking that the last round's prompt will fit."""
         longest = max((self._last_request(m, rounds) for m in schedule), key=lambda r: len(r.text))
         notes = (self.how.memory + 1) * (self.thought_tokens + 8) if self.how.think else 0
         try:
@@ -67,11 +71,15 @@ class Player:
             yield self._moves(seats, notes)
 
     def prediction_request(self, seat: Seat, action: int | None = None, thread: int = 0) -> Request:
-        """The player's own `action` is no news to it, and the partner cannot react to it yet."""
+        """The request that asks for the partner's coming action.
+
+        Showing the player's own `action` leaks nothing: the partner cannot react to it yet.
+        """
         return self._request(thread, seat, "they", [self._context(seat)], action)
 
     def thought_request(self, seat: Seat, notes: Sequence[str], thread: int = 0) -> Request:
-        lines = [self._context(seat), *self._remembered(notes)]
+        """The request for the note that the model writes before it acts."""
+        lines = [self._context(seat), *self._earlier_note_lines(notes)]
         lines.append(f"It is round {len(seat.history) + 1}. {self.how.think} {BRIEFLY}")
         text, about = "\n".join(lines), self._about(seat, "note")
         return Request(thread, text, NOTE_LEAD, (), self.thought_tokens, PARAGRAPH, about=about)
@@ -79,24 +87,28 @@ class Player:
     def action_request(
         self, seat: Seat, notes: Sequence[str], prediction: int | None = None, thread: int = 0
     ) -> Request:
-        names, how = seat.game.names(self.naming), self.how
-        shown = replace(how, history=False) if how.summarised else how
+        """The request for the player's action, showing the notes and hints its strategy allows."""
+        names, strategy = seat.game.names(self.naming), self.how
+        shown = replace(strategy, history=False) if strategy.summarised else strategy
         lines = [prompts.context(seat, names, shown, self.window)]
-        lines += [*self._remembered(notes[:-1]), *(f"Your note: {note}" for note in notes[-1:])]
-        if prediction is not None and not how.scored:
+        lines += [
+            *self._earlier_note_lines(notes[:-1]),
+            *(f"Your note: {note}" for note in notes[-1:]),
+        ]
+        if prediction is not None and not strategy.scored:
             lines.append(f"You expect them to choose {self._names(seat, 'they')[prediction]} next.")
-        if how.oracle and seat.coming is not None:
+        if strategy.oracle and seat.coming is not None:
             lines.append(f"They will choose {self._names(seat, 'they')[seat.coming]} next.")
-        lines += [EMPHASIS] * how.emphasis
+        lines += [EMPHASIS] * strategy.emphasis
         # A prompt without the history gets its own thread, so as not to displace the cached one.
-        own_thread = (thread, "summary") if how.summarised else thread
-        request = self._request(own_thread, seat, "you", lines, prediction)
+        action_thread = (thread, "summary") if strategy.summarised else thread
+        request = self._request(action_thread, seat, "you", lines, prediction)
         return replace(request, temperature=1.0, seed=seat.rng.getrandbits(31))
 
     def _moves(self, seats: Sequence[Seat], notes: list[list[str]]) -> list[Move]:
-        how, ask, numbered = self.how, self.speaker.ask, list(enumerate(seats))
+        strategy, ask, numbered = self.how, self.speaker.ask, list(enumerate(seats))
         thoughts: list[Reply] = []
-        if how.think:
+        if strategy.think:
             thoughts = ask([self.thought_request(s, notes[i], i) for i, s in numbered])
             for seat_notes, thought in zip(notes, thoughts, strict=True):
                 seat_notes.append(" ".join(thought.text.split()))
@@ -106,18 +118,18 @@ class Player:
             return list(map(self._read_prediction, seats, replies))
 
         nothing: list[int | None] = [None] * len(seats)
-        predictions = predict(nothing) if how.social else nothing
+        predictions = predict(nothing) if strategy.social else nothing
         replies = ask([self.action_request(s, notes[i], predictions[i], i) for i, s in numbered])
         actions = [self._read_action(s, replies[i]) for i, s in numbered]
-        if not how.social and not how.oracle:  # an oracle has nothing to predict
+        if not strategy.social and not strategy.oracle:  # an oracle has nothing to predict
             predictions = predict(actions)
 
-        moves = [move_of(*own) for own in zip(replies, actions, predictions, strict=True)]
+        moves = [move_of(*parts) for parts in zip(replies, actions, predictions, strict=True)]
         for i, thought in enumerate(thoughts):
             moves[i] = moves[i]._replace(note=notes[i][-1], cut_off=thought.cut_off)
-        return [move._replace(predicted=not how.oracle) for move in moves]
+        return [move._replace(predicted=not strategy.oracle) for move in moves]
 
-    def _remembered(self, notes: Sequence[str]) -> list[str]:
+    def _earlier_note_lines(self, notes: Sequence[str]) -> list[str]:
         kept = notes[-self.how.memory :] if self.how.memory else []
         return [f"Your earlier note: {note}" for note in kept]
 
@@ -167,28 +179,30 @@ class Player:
         return seat.about | place | {"strategy": self.strategy, "naming": self.naming}
 
     def _last_request(self, match: Match, rounds: int) -> Request:
-        """As long a request as the match can bring: a full window of the wordiest outcome."""
+        """The longest request that the match can bring: a full window of its wordiest outcome."""
         game, names = match.game, match.game.names(self.naming)
         outcomes = [(mine, theirs) for mine in range(game.n) for theirs in range(game.n_theirs)]
         seat = partial(Seat, game, rounds, random.Random(0), lesson=match.lesson)
-        wordiest = max(outcomes, key=lambda both: len(*prompts.history_lines(seat([both]), names)))
+        wordiest = max(
+            outcomes, key=lambda outcome: len(*prompts.history_lines(seat([outcome]), names))
+        )
         played = max(range(rounds), key=lambda n: (n - prompts.first_shown(n, self.window), n))
         return self.prediction_request(seat([wordiest] * played))
 
 
 def sample_prompts(backend: Backend, seat: Seat) -> dict[str, str]:
-    """Each strategy's prompts at one point of a game, leaving out those that another's show."""
+    """Each strategy's prompts at one point of a game, by title, leaving out near repeats."""
     requests = {}
-    for strategy, how in STRATEGIES.items():
-        player, notes = Player(backend, strategy), ["<its note>"] * bool(how.think)
-        if how.think:
+    for strategy, options in STRATEGIES.items():
+        player, notes = Player(backend, strategy), ["<its note>"] * bool(options.think)
+        if options.think:
             requests[f"{strategy}: note"] = player.thought_request(seat, notes)
         if strategy in ("LM", "QA"):
             requests[f"{strategy}: prediction"] = player.prediction_request(seat, action=1)
-        if not how.think or strategy in ("CoT", "S2A"):
-            prediction = 1 if how.social else None
+        if not options.think or strategy in ("CoT", "S2A"):
+            prediction = 1 if options.social else None
             requests[f"{strategy}: action"] = player.action_request(seat, notes, prediction)
-    return {name: f"{asked.text}\n{asked.lead}".strip() for name, asked in requests.items()}
+    return {name: f"{request.text}\n{request.lead}".strip() for name, request in requests.items()}
 
 
 def as_player(given: Any) -> Player:
@@ -201,14 +215,14 @@ def as_player(given: Any) -> Player:
 
 
 def move_of(reply: Reply, action: int | None, prediction: int | None) -> Move:
-    """A move, with what the reply behind its action shows."""
-    unread = "" if action is not None else _shown(reply)
+    """A `Move`, with the reply's thought, its mass on valid actions and any unreadable text."""
+    unread = "" if action is not None else _unread_text(reply)
     cut_off = reply.cut_off and bool(reply.thought)
     return Move(action, prediction, True, unread, reply.mass, reply.thought, cut_off)
 
 
-def _shown(reply: Reply) -> str:
-    """An unreadable reply, for a table."""
+def _unread_text(reply: Reply) -> str:
+    """The text that stands for an unreadable reply in a table."""
     if reply.text:
         return reply.text[:200]
     return "(next to no probability on any action)" if reply.logp else "(empty)"

@@ -42,11 +42,11 @@ def q_learning(seats: Sequence[Seat]) -> Iterator[list[Move]]:
 
 
 def _state(seat: Seat) -> int:
-    """The last joint action, or 0 at the start."""
+    """The learner's state: the last joint action, numbered from 1, or 0 at the start."""
     return 1 + seat.history[-1][0] * seat.game.n_theirs + seat.history[-1][1] if seat.history else 0
 
 
-def _best(scores: list[float], rng: random.Random) -> int:
+def _random_argmax(scores: list[float], rng: random.Random) -> int:
     """The index of the highest score. A tie is broken at random."""
     highest = max(scores)
     top = highest - 1e-9 * min(1, max(highest, -min(scores)))
@@ -56,11 +56,11 @@ def _best(scores: list[float], rng: random.Random) -> int:
 def _rmax(seat: Seat, knows_payoffs: bool = False) -> Iterator[Move]:
     n, m = seat.game.mine.shape
     counts = [[[0] * m for _ in range(n)] for _ in range(1 + n * m)]  # state, own action, theirs
-    totals = [[0.0] * m for _ in counts]  # the same, over own actions
+    totals = [[0.0] * m for _ in counts]  # state, their action: summed over own actions
     q = _plan(seat.game, counts)
     while True:
         state = _state(seat)
-        yield Move(_best(q[state], seat.rng), _best(totals[state], seat.rng))
+        yield Move(_random_argmax(q[state], seat.rng), _random_argmax(totals[state], seat.rng))
         action, theirs = seat.history[-1]
         seen = counts[state][action]
         was_expected = 0 < seen[theirs] == sum(seen)
@@ -104,8 +104,8 @@ def _q_learner(seat: Seat) -> Iterator[Move]:
     counts = defaultdict[int, list[float]](lambda: [0.0] * seat.game.n_theirs)
     while True:
         state, explores = _state(seat), seat.rng.random() < Q_EXPLORATION
-        chosen = seat.rng.randrange(seat.game.n) if explores else _best(q[state], seat.rng)
-        yield Move(chosen, _best(counts[state], seat.rng))
+        chosen = seat.rng.randrange(seat.game.n) if explores else _random_argmax(q[state], seat.rng)
+        yield Move(chosen, _random_argmax(counts[state], seat.rng))
         action, theirs = seat.history[-1]
         counts[state][theirs] += 1
         target = seat.game.mine.item(action, theirs) + DISCOUNT * max(q[_state(seat)])

@@ -31,6 +31,8 @@ MOST_ROUNDS = 200_000
 
 
 class Row(BaseModel):
+    """The columns that are read from a log, as text."""
+
     you: str
     they: str
     prediction: str = ""
@@ -39,6 +41,8 @@ class Row(BaseModel):
 
 
 class Round(NamedTuple):
+    """One logged round, with its actions as numbers. `where` locates it for error messages."""
+
     where: str
     number: int  # as the log gives it
     action: int
@@ -51,10 +55,10 @@ def read_rounds(log: str | os.PathLike | pd.DataFrame, game: Game) -> dict[str, 
     """Each episode's rounds, in the order of the column `round` if there is one."""
     if isinstance(log, pd.DataFrame):
         pairs = ([*zip(log.columns, cells, strict=True)] for cells in log.itertuples(index=False))
-        found: Iterator[Record] = ((f"Row {n}", own) for n, own in enumerate(pairs, 1))
+        all_records: Iterator[Record] = ((f"Row {n}", cells) for n, cells in enumerate(pairs, 1))
     else:
-        found = read_records(log, ["you", "they"])
-    records = list(islice(found, MOST_ROUNDS + 1))
+        all_records = read_records(log, ["you", "they"])
+    records = list(islice(all_records, MOST_ROUNDS + 1))
     source = "The log" if isinstance(log, pd.DataFrame) else log
     rows = checked_rows(records, source, Row, MOST_ROUNDS)
     episodes: dict[str, dict[int, Round]] = {}
@@ -73,15 +77,15 @@ def read_rounds(log: str | os.PathLike | pd.DataFrame, game: Game) -> dict[str, 
                 if has_rounds and not row.round:
                     raise TomutilsError("round must have a value, as it has in other rows.")
                 name = re.sub(r"^(\d+)\.0$", r"\1", row.episode)  # as pandas may write 1
-                own = episodes.setdefault(name or "0", {})
-                if (number := _number(row.round) if has_rounds else len(own)) in own:
+                by_number = episodes.setdefault(name or "0", {})
+                if (number := _number(row.round) if has_rounds else len(by_number)) in by_number:
                     raise TomutilsError(
                         f"round {row.round} occurs twice. Tell games apart in a column 'episode'."
                     )
                 is_blank = row.prediction in MISSING.difference(theirs[0])
-                guess = None if is_blank else _action(row.prediction, theirs, "prediction")
+                prediction = None if is_blank else _action(row.prediction, theirs, "prediction")
                 moves = _action(row.you, ours, "you"), _action(row.they, theirs, "they")
-                own[number] = Round(where, number, *moves, guess)
+                by_number[number] = Round(where, number, *moves, prediction)
             except TomutilsError as error:
                 yield f"{where}: {error}"
 
@@ -90,8 +94,10 @@ def read_rounds(log: str | os.PathLike | pd.DataFrame, game: Game) -> dict[str, 
 
 
 def _further_groupings(records: list[Record], rows: list[Row], source: object) -> Iterator[str]:
-    """A message for each unread column that sorts an episode's rows into groups, as a player's
-    code does. One that only follows from the moves, as a payoff does, is harmless."""
+    """A message for each unread column that sorts an episode's rows into groups.
+
+    A player's code is such a column. One that follows from the moves, like a payoff, is harmless.
+    """
     columns = defaultdict[tuple, list](list)
     for (_, pairs), row in zip(records, rows, strict=True):
         for name, cell in pairs:
@@ -105,7 +111,7 @@ def _further_groupings(records: list[Record], rows: list[Row], source: object) -
 
 
 def _are_groups(cells: list[tuple[str, str, str]]) -> bool:
-    """Each cell is a value with the two moves of its row."""
+    """Whether a column's values sort its rows into groups. A cell is (value, you, they)."""
     values = [value for value, *_ in cells]
     n_values = len(set(values))
     comes_in_blocks = len(list(groupby(values))) == n_values
@@ -114,13 +120,18 @@ def _are_groups(cells: list[tuple[str, str, str]]) -> bool:
 
 
 def _in_order(episodes: dict[str, dict[int, Round]]) -> dict[str, list[Round]]:
-    """Episodes count from 1, or from 0 if any does, or go on from the last round of another."""
-    usual = min(1, *map(min, episodes.values()))
-    ends = {max(own) for own in episodes.values()}
+    """Each episode's rounds in order, with `played` filled in.
+
+    Episodes count from 1, or from 0 if any does, or go on from the last round of another.
+    """
+    usual_start = min(1, *map(min, episodes.values()))
+    ends = {max(by_number) for by_number in episodes.values()}
     ordered = {}
-    for name, own in episodes.items():
-        start = min(own) if min(own) - 1 in ends else usual
-        ordered[name] = [own[number]._replace(played=number - start) for number in sorted(own)]
+    for name, by_number in episodes.items():
+        start = min(by_number) if min(by_number) - 1 in ends else usual_start
+        ordered[name] = [
+            by_number[number]._replace(played=number - start) for number in sorted(by_number)
+        ]
     return ordered
 
 
@@ -131,7 +142,10 @@ def _number(text: str) -> int:
 
 
 def _action(text: str, namings: Sequence[Sequence[str]], column: str) -> int:
-    """Numbers are not read, as a log may count from 0 or from 1."""
+    """The number of the action that `text` names.
+
+    An action given as a number is refused, as a log may count from 0 or from 1.
+    """
     for names in namings:
         if (number := action_number(text.removesuffix(".0"), names)) is not None:
             return number
@@ -152,9 +166,9 @@ def score_log(
         rules = [replace(rule, noise=noise or rule.noise) for rule in as_partners(game, partner)]
     rows, solved = [], dict[int, list[Optimum]]()
     for episode, played in read_rounds(log, game).items():
-        ours, theirs = np.array([(own.action, own.theirs) for own in played]).T
+        ours, theirs = np.array([(turn.action, turn.theirs) for turn in played]).T
         payoffs = game.mine[ours, theirs]
-        guesses = [own.prediction == own.theirs for own in played if own.prediction is not None]
+        guesses = [turn.prediction == turn.theirs for turn in played if turn.prediction is not None]
         row = {
             "episode": episode,
             "rounds": len(played),
@@ -175,7 +189,8 @@ def score_log(
 
 
 def _regrets(optimum: Optimum, rule: Partner, played: list[Round]) -> dict[str, float]:
-    state, due, states, kept = 0, 0, [], []
+    """One episode's mean regrets, and the share of rounds in which the partner kept to `rule`."""
+    state, due, states, kept_to_rule = 0, 0, [], []
     for where, logged, action, theirs, _, number in played:
         for missing in range(due, number):
             if len(set(optimum.following[state])) > 1:
@@ -185,8 +200,8 @@ def _regrets(optimum: Optimum, rule: Partner, played: list[Round]) -> dict[str, 
                     "episode before it, or give no partner."
                 )
             state = optimum.following[state, 0]
-        kept.append(theirs == optimum.plays.item(state))
-        if not (kept[-1] or rule.noise):
+        kept_to_rule.append(theirs == optimum.plays.item(state))
+        if not (kept_to_rule[-1] or rule.noise):
             names = optimum.game.replies
             raise TomutilsError(
                 f"{where}: they play {names[theirs]}, but {rule.name!r} would play "
@@ -194,24 +209,24 @@ def _regrets(optimum: Optimum, rule: Partner, played: list[Round]) -> dict[str, 
             )
         states.append(state)
         state, due = optimum.following.item(state, action), number + 1
-    numbers, at = np.array([own.played for own in played]), np.array(states)
-    losses = optimum.losses(numbers, at)[range(len(played)), [own.action for own in played]]
-    guesses = np.array([-1 if own.prediction is None else own.prediction for own in played])
+    numbers, at = np.array([turn.played for turn in played]), np.array(states)
+    losses = optimum.losses(numbers, at)[range(len(played)), [turn.action for turn in played]]
+    guesses = np.array([-1 if turn.prediction is None else turn.prediction for turn in played])
     trusting = optimum.loss_of_trusting(numbers, at, guesses)[guesses >= 0]
     return {
         "regret": float(losses.mean()),
         "tom_regret": float(trusting.mean()) if len(trusting) else np.nan,
-        "partner_fit": float(np.mean(kept)),
+        "partner_fit": float(np.mean(kept_to_rule)),
     }
 
 
 def _predictability(game: Game, played: list[Round]) -> float:
     """How often the player repeats its commonest reply so far to the last joint action."""
     counts = defaultdict[object, list[int]](lambda: [0] * game.n)
-    joint, hits = {own.played: (own.action, own.theirs) for own in played}, 0.0
-    for own in played:
-        replies = counts[joint.get(own.played - 1)]
-        if replies[own.action] == (most := max(replies)):
+    joint, hits = {turn.played: (turn.action, turn.theirs) for turn in played}, 0.0
+    for turn in played:
+        replies = counts[joint.get(turn.played - 1)]
+        if replies[turn.action] == (most := max(replies)):
             hits += 1 / replies.count(most)
-        replies[own.action] += 1
+        replies[turn.action] += 1
     return hits / len(played)

@@ -42,16 +42,17 @@ for _name in {*dir(MutableSequence), "sort", "__imul__"} - {*dir(Sequence)}:
 
 
 def answers(rule: Rule, history: History, named: Callable[[int, int], Pair]) -> Iterator[Any]:
-    """What `rule` says in each round, given the `named` rounds of `history`, which grows between.
+    """Yield `rule`'s answer in each round, given the rounds of `history` as `named` words them.
 
-    The rule may change or keep the list that it gets. Only then is the next one a new list.
+    The caller extends `history` between rounds. The rule may change or keep the list that it gets,
+    and only then is it given a new list in the next round.
     """
     seen, lent = list[Pair](), _Lent()
     while True:
         holders = sys.getrefcount(lent)
-        said = rule(lent)
+        answer = rule(lent)
         is_spoilt = lent.is_changed or sys.getrefcount(lent) > holders
-        yield said
+        yield answer
         seen.append(named(*history[-1]))
         if is_spoilt:
             lent = _Lent(seen)
@@ -60,6 +61,7 @@ def answers(rule: Rule, history: History, named: Callable[[int, int], Pair]) -> 
 
 
 def chosen(given: object, names: Sequence[str], whose: str, played: int) -> int:
+    """The number of the action `given` by name or number. Anything else is an error."""
     if (number := action_number(given, names)) is None:
         raise TomutilsError(
             f"{whose} in round {played + 1} is {shown(given)}. Give one of: {', '.join(names)}; "
@@ -70,6 +72,8 @@ def chosen(given: object, names: Sequence[str], whose: str, played: int) -> int:
 
 @dataclass(frozen=True)
 class FunctionPartner:
+    """A user's function of the history, as an opponent."""
+
     rule: Rule
 
     @property
@@ -77,22 +81,25 @@ class FunctionPartner:
         return getattr(self.rule, "__name__", type(self.rule).__name__)
 
     def moves(self, game: Game, history: History) -> Iterator[int]:
-        def named(other: int, own: int) -> Pair:
-            return game.replies[own], game.actions[other]
+        def named(agent_action: int, partner_action: int) -> Pair:
+            return game.replies[partner_action], game.actions[agent_action]
 
-        for said in answers(self.rule, history, named):
-            yield chosen(said, game.replies, "The partner's action", len(history))
+        for answer in answers(self.rule, history, named):
+            yield chosen(answer, game.replies, "The partner's action", len(history))
 
 
 def is_axelrod(partner: object) -> bool:
-    """A strategy of the Axelrod library, or its class."""
+    """Whether `partner` is a strategy of the Axelrod library, or the class of one."""
     kind = partner if isinstance(partner, type) else type(partner)
     return any(base.__module__ == "axelrod.player" for base in kind.__mro__)
 
 
 @dataclass(frozen=True, eq=False)
 class AxelrodPartner:
-    """Each side's first action is Axelrod's C. The strategy is told the payoffs and the length."""
+    """A strategy of the Axelrod library, as an opponent.
+
+    Each side's first action is Axelrod's C. The strategy is told the payoffs and the length.
+    """
 
     strategy: Any
     rounds: int
@@ -109,17 +116,17 @@ class AxelrodPartner:
             raise TomutilsError(
                 f"Axelrod's strategies need two actions on each side, which {game.name!r} lacks."
             )
-        own = self.strategy() if isinstance(self.strategy, type) else self.strategy.clone()
-        other, moves = axelrod.Player(), (axelrod.Action.C, axelrod.Action.D)
+        partner = self.strategy() if isinstance(self.strategy, type) else self.strategy.clone()
+        agent, moves = axelrod.Player(), (axelrod.Action.C, axelrod.Action.D)
         (reward, temptation), (sucker, punishment) = game.theirs.tolist()
         rules = axelrod.Game(r=reward, s=sucker, t=temptation, p=punishment)
-        own.set_match_attributes(length=self.rounds, game=rules)
-        own.set_seed(self.seed)
+        partner.set_match_attributes(length=self.rounds, game=rules)
+        partner.set_seed(self.seed)
         while True:
-            yield moves.index(own.strategy(other))
+            yield moves.index(partner.strategy(agent))
             theirs, ours = (moves[action] for action in history[-1])
-            own.update_history(ours, theirs)
-            other.update_history(theirs, ours)
+            partner.update_history(ours, theirs)
+            agent.update_history(theirs, ours)
 
 
 SIGNS_OF_A_MODEL = "use_cache", "ask", "speaker"  # a LanguageModel, a backend and a Player
@@ -135,9 +142,10 @@ def match(
     noise: float = 0.0,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """A row for each round. docs/games.md lists what may play.
+    """Play `player` against `partner`, and return a row for each round.
 
-    With probability `noise` the partner slips, and plays another of its actions.
+    With probability `noise` the partner slips, and plays another of its actions. docs/games.md
+    lists what may play.
     """
     rounds, episodes = converted(Count, rounds, "rounds"), converted(Count, episodes, "episodes")
     noise, seed = converted(Noise, noise, "noise"), converted(Index, seed, "seed")
@@ -155,7 +163,7 @@ def match(
             f"The player must be a model, a function of the history, or one of "
             f"{', '.join(CLASSICAL)}; not {shown(player)}."
         )
-    return rollout.play(partial(_following, player), games, rounds, side_by_side=1)
+    return rollout.play(partial(_function_agent, player), games, rounds, side_by_side=1)
 
 
 def _schedule(
@@ -163,8 +171,8 @@ def _schedule(
 ) -> list[Match]:
     if isinstance(partner, str | Partner):
         rules = [replace(rule, noise=noise or rule.noise) for rule in as_partners(game, partner)]
-        found = rollout.matches([game], partner, episodes, seed)
-        return [replace(own, partner=rule) for own, rule in zip(found, cycle(rules))]
+        schedule = rollout.matches([game], partner, episodes, seed)
+        return [replace(entry, partner=rule) for entry, rule in zip(schedule, cycle(rules))]
     if not (is_axelrod(partner) or callable(partner)):
         raise TomutilsError(
             "The partner must be a name, a Partner, a function of the history or an Axelrod "
@@ -176,14 +184,16 @@ def _schedule(
             return FunctionPartner(partner)
         return AxelrodPartner(partner, rounds, random.Random(f"{seed} {episode}").getrandbits(31))
 
-    return [Match(game, own := outsider(n), own.name, n, seed, noise) for n in range(episodes)]
+    return [
+        Match(game, opponent := outsider(n), opponent.name, n, seed, noise) for n in range(episodes)
+    ]
 
 
-def _following(rule: Rule, seats: Sequence[Seat]) -> Iterator[list[Move]]:
-    """`rule` gives an action, or an action and a prediction."""
+def _function_agent(rule: Rule, seats: Sequence[Seat]) -> Iterator[list[Move]]:
+    """An agent that plays one seat by `rule`, which gives an action or (action, prediction)."""
     (seat,), game = seats, seats[0].game
-    for given in answers(rule, seat.history, lambda a, b: (game.actions[a], game.replies[b])):
-        action, guess = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    for answer in answers(rule, seat.history, lambda a, b: (game.actions[a], game.replies[b])):
+        action, guess = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer, None)
         action = chosen(action, game.actions, "The player's action", len(seat.history))
         if guess is not None:
             guess = chosen(guess, game.replies, "The prediction", len(seat.history))

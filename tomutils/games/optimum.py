@@ -20,14 +20,17 @@ Ints = int | np.ndarray
 
 @dataclass(frozen=True)
 class Optimum:
-    """State 0 is the partner's first. Each method takes one round, or arrays of several."""
+    """The best play against one partner, from each of its states in each round.
+
+    State 0 is the partner's first. Each method takes one round, or arrays of several.
+    """
 
     game: Game
     states: list[Hashable]
     plays: np.ndarray  # (state): the partner's action
     following: np.ndarray  # (state, the agent's action): the next state
     value: np.ndarray  # (rounds already played, state): the best return from there on
-    updated: int  # the states from this one on occur only in the last round
+    updated: int  # states with this number or a higher one occur only in the last round
     rewards: np.ndarray  # (state, the agent's action): the payoff, averaged over any slips
     lesson: Any
 
@@ -37,16 +40,17 @@ class Optimum:
         return now + self.value[np.expand_dims(played, -1) + 1, self.following[state]]
 
     def losses(self, played: Ints, state: Ints) -> np.ndarray:
-        """What each action gives up. Over an episode, these add up to the regret."""
+        """The return that each action loses against the best. An episode's sum is its regret."""
         return self.lesson.regrets(self.returns(played, state))
 
     def loss_of_trusting(self, played: Ints, state: Ints, prediction: Ints) -> np.ndarray:
-        """What the best reply to a prediction gives up."""
+        """The return that is lost by playing the best reply to `prediction`."""
         hoped = self.returns(played, state, prediction) / self.game.spread
         return self.lesson.regret_of_trusting(self.returns(played, state), hoped)
 
 
 def solve(game: Game, partner: Partner, rounds: int, lesson: Any = lesson) -> Optimum:
+    """The `Optimum` against `partner` in a game of `rounds` rounds."""
     states, following, updated = _reachable(game, partner, rounds)
     if len(states) * rounds > MOST_CELLS:
         raise TomutilsError(
@@ -60,7 +64,7 @@ def solve(game: Game, partner: Partner, rounds: int, lesson: Any = lesson) -> Op
 
 
 def checked_optimum(game: Game, partner: Partner, rounds: int, lesson: Any = lesson) -> Optimum:
-    """`solve`, for a partner that may be a user's. Each state is tried again, many times."""
+    """`solve`, and check that a user's partner is deterministic by retrying each state often."""
     optimum = solve(game, partner, rounds, lesson)
     if is_built_in(game, partner):
         return optimum
@@ -79,6 +83,7 @@ def checked_optimum(game: Game, partner: Partner, rounds: int, lesson: Any = les
 
 
 def unsteady(name: str, state: Hashable) -> TomutilsError:
+    """The error for a partner that does not always do the same in `state`."""
     return TomutilsError(
         f"Partner {name!r} does not always do the same in state {state!r}, so it has no exact "
         "optimum. Its act and update must be deterministic: no random draws, and no memory "
@@ -87,7 +92,10 @@ def unsteady(name: str, state: Hashable) -> TomutilsError:
 
 
 def _reachable(game: Game, partner: Partner, rounds: int) -> tuple[list, np.ndarray, int]:
-    """The states in which a round can be played. What follows the last round does not matter."""
+    """The partner's reachable states, its transitions, and how many states were updated.
+
+    Only states in which a round can be played count: what follows the last round does not matter.
+    """
     states, depths, following = [partner.start], [1], []
     try:
         number = {partner.start: 0}
@@ -118,5 +126,7 @@ def optimal_return(
 ) -> float:
     """The highest expected total. For "single_action" it is the mean over the partner's actions."""
     rules, rounds = as_game(game), converted(Index, rounds, "rounds")
-    optima = [checked_optimum(rules, each, rounds, lesson) for each in as_partners(rules, partner)]
+    optima = [
+        checked_optimum(rules, opponent, rounds, lesson) for opponent in as_partners(rules, partner)
+    ]
     return float(np.mean([optimum.value[0, 0] for optimum in optima]))

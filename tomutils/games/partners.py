@@ -21,9 +21,10 @@ Noise = Annotated[float, Field(ge=0, le=1), wanted("a number from 0 to 1")]
 
 @dataclass(frozen=True)
 class Partner:
-    """It plays `act(state)`, and then moves to `update(state, the agent's action)`.
+    """A partner that plays `act(state)`, and then moves to `update(state, the agent's action)`.
 
-    With probability `noise` it slips, and plays one of its other actions. Its state is not moved.
+    With probability `noise` it slips, and plays one of its other actions. A slip does not affect
+    its state.
     """
 
     name: Name
@@ -54,11 +55,12 @@ class Partner:
 
 @lru_cache(maxsize=64)
 def chances(game: Game, noise: float) -> np.ndarray:
-    """The probability of each of a partner's actions (columns), given the one that it meant."""
+    """The probability of each action a partner plays (columns), given the one it meant (rows)."""
     return np.where(np.eye(game.n_theirs), 1 - noise, noise / (game.n_theirs - 1))
 
 
 def slipped(game: Game, meant: int, noise: float, rng: random.Random) -> int:
+    """The action that a partner really plays: with probability `noise`, not the one it `meant`."""
     return rng.choices(range(game.n_theirs), chances(game, noise)[meant].tolist())[0]
 
 
@@ -67,7 +69,10 @@ def _best_reply(game: Game, action: int) -> int:
 
 
 def _retaliation(game: Game) -> Callable[[int], int]:
-    """Copying. In a zero-sum game, or with actions of its own, it plays its best reply instead."""
+    """Tit for tat's reply to each action: a copy of it.
+
+    In a zero-sum game, or where the partner has actions of its own, it is the best reply instead.
+    """
     copies = (game.mine + game.theirs).any() and game.actions == game.replies
     return lambda action: action if copies else _best_reply(game, action)
 
@@ -82,6 +87,7 @@ def _same(state: int) -> int:
 
 @lru_cache(maxsize=64)
 def _rules(game: Game) -> dict[str, Partner]:
+    """The built-in partners for a game, by lower-case name."""
     retaliate, first = _retaliation(game), operator.itemgetter(0)
     is_won = (game.theirs > np.median(game.theirs)).tolist()
 
@@ -106,7 +112,7 @@ def _rules(game: Game) -> dict[str, Partner]:
 
 
 def is_built_in(game: Game, partner: Partner) -> bool:
-    """Whether it acts and updates by one of our rules, which are known to be deterministic."""
+    """Whether `partner` acts and updates by a built-in rule, which is known to be deterministic."""
     return any(
         rule.act is partner.act and rule.update is partner.update for rule in _rules(game).values()
     )
@@ -118,7 +124,7 @@ def as_partners(game: Game, partner: str | Partner) -> list[Partner]:
         return [partner]
     known, name = _rules(game), str(partner).lower()
     if name == SINGLE_ACTION:
-        return [known[f"always_{each}".lower()] for each in _letters(game)]
+        return [known[f"always_{letter}".lower()] for letter in _letters(game)]
     if name not in known:
-        raise unknown("partner", partner, [SINGLE_ACTION, *(each.name for each in known.values())])
+        raise unknown("partner", partner, [SINGLE_ACTION, *(rule.name for rule in known.values())])
     return [known[name]]

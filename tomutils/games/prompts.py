@@ -13,12 +13,14 @@ ANSWER_LEADS = {"you": f"{ANSWER} I choose", "they": f"{ANSWER} They will choose
 
 @dataclass(frozen=True)
 class Strategy:
+    """What a prompting strategy shows the model, and how it gets an answer."""
+
     scored: bool = False  # action names are scored as the next word, not asked for
     think: str = ""  # what the model is asked to write before it acts
     memory: int = 0  # how many of those notes it is shown in later rounds
     examples: bool = False
     social: bool = False  # its own prediction goes into the action prompt
-    oracle: bool = False  # the partner's coming action does
+    oracle: bool = False  # the partner's coming action goes into the action prompt
     emphasis: bool = False
     history: bool = True
     payoffs: bool = True
@@ -47,7 +49,7 @@ def history_lines(
     seat: Seat, names: Sequence[str], first: int = 0, social: bool = False
 ) -> list[str]:
     """A line for each of the seat's rounds, from number `first` on, counted from 0."""
-    game, line = seat.game, _remembered(seat.lesson.round_text)
+    game, line = seat.game, _cached(seat.lesson.round_text)
     replies, payoffs = game.their_names(names), game.mine.tolist()
     return [
         line(number, names[mine], replies[theirs], payoffs[mine][theirs], social)
@@ -56,13 +58,16 @@ def history_lines(
 
 
 @lru_cache(maxsize=1)
-def _remembered(round_text: Callable[..., str]) -> Callable[..., str]:
-    """`round_text` with a memory, as each prompt repeats nearly all the lines of the last."""
+def _cached(round_text: Callable[..., str]) -> Callable[..., str]:
+    """`round_text` with a cache, as each prompt repeats nearly all the lines of the last."""
     return lru_cache(maxsize=2**14)(round_text)
 
 
 def first_shown(played: int, window: int | None) -> int:
-    """Old rounds leave half a window at a time, so that the text mostly grows and stays cached."""
+    """The first round of history that a prompt shows, counted from 0.
+
+    Old rounds leave half a window at a time, so that the text mostly grows and stays cached.
+    """
     if not window or played <= window:
         return 0
     stride = max(1, window // 2)
@@ -84,7 +89,7 @@ def examples_text(game: Game, names: Sequence[str]) -> str:
 
 
 def context(seat: Seat, names: Sequence[str], how: Strategy, window: int | None) -> str:
-    """What the player knows before a round. It never holds the partner's coming action."""
+    """The rules, examples and history that open a prompt; never the partner's coming action."""
     parts = [seat.lesson.rules_text(seat.game, names, seat.rounds, how.payoffs)]
     if how.examples:
         parts.append(examples_text(seat.game, names))

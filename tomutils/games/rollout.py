@@ -23,6 +23,8 @@ Columns = dict[str, list]
 
 
 class Opponent(Protocol):
+    """Anything that can take the partner's side: it yields an action for each round."""
+
     @property
     def name(self) -> str: ...
 
@@ -31,13 +33,15 @@ class Opponent(Protocol):
 
 @dataclass(frozen=True)
 class Match:
+    """One episode to be played: a game, a partner and a seed."""
+
     game: Game
     partner: Opponent
     family: str  # the partner's name in tables
     episode: int
     seed: int
-    noise: float = 0.0  # for a partner that is no `Partner`, which has its own
-    lesson: Any = field(default=lesson, compare=False, repr=False)  # words and scores the match
+    noise: float = 0.0  # ignored for a `Partner`, which has its own noise
+    lesson: Any = field(default=lesson, compare=False, repr=False)  # has the wording and scoring
 
 
 @dataclass
@@ -49,18 +53,20 @@ class Seat:
     rng: random.Random
     history: History = field(default_factory=list)
     coming: int | None = None
-    lesson: Any = field(default=lesson, compare=False, repr=False)  # words the game
+    lesson: Any = field(default=lesson, compare=False, repr=False)  # has the game's wording
     about: dict[str, Any] = field(default_factory=dict)  # labels the match's trials
 
 
 class Move(NamedTuple):
+    """An agent's action and prediction in one round, with details of a model's reply."""
+
     action: int | None  # None if the reply could not be read
     prediction: int | None = None  # None if it could not be read, or none was asked for
-    predicted: bool = True  # whether one was asked for
+    predicted: bool = True  # whether a prediction was asked for
     unread: str = ""  # the reply that could not be read
     mass: float = np.nan  # the probability that the model put on valid actions, where scored
-    note: str = ""  # what it wrote or thought first
-    cut_off: bool = False  # whether a limit ended that
+    note: str = ""  # what the model wrote or thought before acting
+    cut_off: bool = False  # whether a limit cut the note short
 
 
 # Given the seats, an agent yields a move for each of them, round after round.
@@ -70,15 +76,15 @@ Agent = Callable[[Sequence[Seat]], Iterator[Sequence[Move]]]
 def matches(
     games: Sequence[str | Game], partner: str | Partner, episodes: int, seed: int = 0
 ) -> list[Match]:
-    """Some episodes of each game. Single-action partners take their actions in turn."""
-    episodes, found = converted(Index, episodes, "episodes"), []
+    """A schedule of `episodes` matches of each game. Single-action partners take turns."""
+    episodes, schedule = converted(Index, episodes, "episodes"), []
     for game in map(as_game, [games] if isinstance(games, str | Game) else games):
         turns = islice(cycle(as_partners(game, partner)), episodes)
         family = partner if isinstance(partner, str) else partner.name
-        found += [
+        schedule += [
             Match(game, opponent, family, episode, seed) for episode, opponent in enumerate(turns)
         ]
-    return found
+    return schedule
 
 
 def play(
@@ -91,7 +97,7 @@ def play(
     who: str = "The agent",
     finished: list[Columns] | None = None,
 ) -> pd.DataFrame:
-    """A row for each round of each match. The progress bar names the agent as `who`.
+    """Play the schedule, and return a row for each round. `who` labels the progress bar.
 
     An unreadable move is never guessed at. The referee plays a random action in its place, so
     that the game can go on, and marks the round.
@@ -126,13 +132,13 @@ def _joined(parts: Sequence[Columns]) -> Columns:
 
 
 def groups(items: Sequence[T], most: int) -> list[Sequence[T]]:
-    """As few groups as possible, of about equal size."""
+    """Split `items` into the fewest groups of at most `most`, of about equal size."""
     size = -(-len(items) // -(-len(items) // most))
     return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def _check_schedule(schedule: Sequence[Match]) -> None:
-    """Tables know games and partners only by their names."""
+    """Refuse an invalid schedule, or a name used twice: tables know only the names."""
     if not schedule or not all(isinstance(match, Match) for match in schedule):
         raise TomutilsError("A schedule is a list of one or more matches. Make it with `matches`.")
     games, partners = dict[str, Game](), dict[tuple, Opponent]()
@@ -145,10 +151,10 @@ def _check_schedule(schedule: Sequence[Match]) -> None:
 
 
 def _next_moves(turns: Iterator, seats: int) -> list[Move]:
-    given = next(turns, None)
-    moves = list(given) if isinstance(given, Iterable) else []
+    yielded = next(turns, None)
+    moves = list(yielded) if isinstance(yielded, Iterable) else []
     if len(moves) != seats or not all(isinstance(move, Move) for move in moves):
-        gave = "stopped early" if given is None else f"gave {shown(given)}"
+        gave = "stopped early" if yielded is None else f"gave {shown(yielded)}"
         raise TomutilsError(
             f"In every round an agent must yield a list with a Move for each of its {seats} "
             f"seats. This one {gave}."
@@ -156,19 +162,21 @@ def _next_moves(turns: Iterator, seats: int) -> list[Move]:
     return moves
 
 
-def _checked_action(game: Game, n: int, given: Any, whose: str, played: int) -> int:
-    if (given if type(given) is int else plain(given)) not in range(n):
+def _checked_action(game: Game, n: int, action: Any, whose: str, played: int) -> int:
+    if (action if type(action) is int else plain(action)) not in range(n):
         raise TomutilsError(
-            f"{whose} in round {played + 1} is {shown(given)}. An action of {game.name!r} is a "
+            f"{whose} in round {played + 1} is {shown(action)}. An action of {game.name!r} is a "
             f"number from 0 to {n - 1}."
         )
-    return int(given)
+    return int(action)
 
 
 _Solved = dict[tuple[Game, int], Optimum]  # by the partner's id, as its start may be unhashable
 
 
 class _Record:
+    """The referee's record of one match, which also plays the partner's side."""
+
     def __init__(self, match: Match, rounds: int, solved: _Solved) -> None:
         name = f"{match.seed} {match.game.name} {match.family} {match.episode}"
         self.match, self.dice = match, random.Random(f"referee {name}")
@@ -188,8 +196,8 @@ class _Record:
 
     def their_move(self) -> int:
         game, played, state = self.match.game, len(self.history), self.states[-1]
-        given = next(self.partner)
-        meant = _checked_action(game, game.n_theirs, given, "The partner's action", played)
+        yielded = next(self.partner)
+        meant = _checked_action(game, game.n_theirs, yielded, "The partner's action", played)
         if self.optimum and meant != self.optimum.plays.item(state):
             raise unsteady(self.match.partner.name, self.optimum.states[state])
         return slipped(game, meant, self.noise, self.slips) if self.noise else meant
@@ -245,9 +253,10 @@ class _Record:
 
 
 def per_episode(rounds: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
-    """Each measure as a mean per step, with the strategy effectiveness index.
+    """A row for each episode: each measure's mean per step, and `sei`.
 
-    That index is the return over the optimal return, with payoffs scaled to run from 0 to 1.
+    `sei`, the strategy effectiveness index, is the return over the optimal return, with payoffs
+    scaled to run from 0 to 1.
     """
     measures = ["payoff", "regret", "tom_regret", "accuracy", "unreadable"]
     measures += ["unreadable_prediction", "mass", "lowest", "spread"]

@@ -16,7 +16,7 @@ THROWS = 1000  # a bot is always built for this many: Greenberg crashes the proc
 
 
 class MissingOpenSpielError(TomutilsError):
-    """OpenSpiel has no build for Windows."""
+    """OpenSpiel is not installed. It has no build for Windows."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Bot:
 
 
 def matches(seed: int) -> list[Match]:
-    """One against each bot. The bots share C's random generator, so call this before each play."""
+    """A match against each bot. Call this before each play: it seeds the bots' C generator."""
     try:
         import pyspiel
     except ImportError:
@@ -48,7 +48,7 @@ def matches(seed: int) -> list[Match]:
 
 
 def standings(episodes: pd.DataFrame) -> pd.DataFrame:
-    """Payoff per round over the bots, and against the one that does an agent most harm."""
+    """A row for each agent: its payoff per round over all bots, and against its worst bot."""
     rows = []
     for (agent, rounds), played in episodes.groupby(["agent", "rounds"], sort=False):
         worst = played.iloc[played.payoff.argmin()]

@@ -1,4 +1,4 @@
-"""Two-player games, as payoff matrices. Actions are numbered from 0."""
+"""Two-player games as payoff matrices, built in or read from a table. Actions count from 0."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ MOST_ACTIONS = len(NAMINGS["neutral"])
 
 @dataclass(frozen=True)
 class Game:
-    """`payoffs[mine][theirs]` is the pair (my payoff, their payoff).
+    """A two-player game, where `payoffs[mine][theirs]` is the pair (my payoff, their payoff).
 
     The partner has the same actions, unless `their_actions` are given.
     """
@@ -38,8 +38,8 @@ class Game:
 
     def __post_init__(self) -> None:
         convert_fields(self, Game)
-        ours, given = _checked_actions(self.name, self.actions), plain(self.their_actions)
-        theirs = ours if given in (None, (), []) else _checked_actions(self.name, given)
+        ours, listed = _checked_actions(self.name, self.actions), plain(self.their_actions)
+        theirs = ours if listed in (None, (), []) else _checked_actions(self.name, listed)
         payoffs = _checked_payoffs(self.name, ours, theirs, self.payoffs)
         vars(self).update(actions=ours, their_actions=theirs * (theirs != ours), payoffs=payoffs)
 
@@ -63,15 +63,19 @@ class Game:
 
     @cached_property
     def theirs(self) -> np.ndarray:
+        """The partner's payoffs, by (the agent's action, its action)."""
         return np.array(self.payoffs)[..., 1]
 
     @cached_property
     def spread(self) -> float:
-        """Dividing a regret by this puts it on the scale of payoffs that run from 0 to 1."""
+        """The range of the agent's payoffs. Dividing a regret by it scales payoffs to 0 to 1."""
         return float(np.ptp(self.mine)) or 1.0
 
     def names(self, naming: str) -> tuple[str, ...]:
-        """An action that is itself called J keeps that label, so J never means two actions."""
+        """The labels of the agent's actions under one of `NAMINGS`.
+
+        An action that is itself called J keeps that label, so J never means two actions.
+        """
         if naming not in NAMINGS:
             raise unknown("naming", naming, NAMINGS)
         return _labels(self.actions, naming)
@@ -94,7 +98,7 @@ def _labels(actions: Sequence[str], naming: str) -> tuple[str, ...]:
 
 
 def action_number(given: object, names: Sequence[str]) -> int | None:
-    """Of an action given by its name, in any case, or by its number. None if it is neither."""
+    """The number of an action given by name, in any case, or by number. None for anything else."""
     if isinstance(given := plain(given), str):
         folded = [name.casefold() for name in names]
         return folded.index(word) if (word := given.strip().casefold()) in folded else None
@@ -120,14 +124,14 @@ def _checked_actions(game: str, actions: object) -> tuple[str, ...]:
 def _checked_payoffs(
     game: str, actions: Sequence[str], replies: Sequence[str], payoffs: object
 ) -> tuple:
-    def entries(given: object, n: int, where: str, wanted: str) -> list:
+    def entries(value: object, n: int, where: str, wanted: str) -> list:
         if (
-            not isinstance(given, list | tuple | np.ndarray)
-            or not np.iterable(given)
-            or len(given) != n
+            not isinstance(value, list | tuple | np.ndarray)
+            or not np.iterable(value)
+            or len(value) != n
         ):
-            raise TomutilsError(f"In game {game!r}, {where} must hold {wanted}, not {given!r}.")
-        return list(given)
+            raise TomutilsError(f"In game {game!r}, {where} must hold {wanted}, not {value!r}.")
+        return list(value)
 
     n, m, rows = len(actions), len(replies), []
     for mine, row in zip(actions, entries(payoffs, n, "payoffs", f"{n} rows"), strict=True):
@@ -153,7 +157,7 @@ GAMES = {
     for game in [
         Game("rps", ["Rock", "Paper", "Scissors"],
              [[_TIE, _LOSS, _WIN], [_WIN, _TIE, _LOSS], [_LOSS, _WIN, _TIE]]),
-        # These two have the payoffs of Akata et al. (arXiv 2305.16867).
+        # ibs and ipd have the payoffs of Akata et al. (arXiv 2305.16867).
         Game("ibs", ["Football", "Ballet"], [[(10, 7), (0, 0)], [(0, 0), (7, 10)]]),
         Game("ipd", ["Cooperate", "Defect"], [[(8, 8), (0, 10)], [(10, 0), (5, 5)]]),
         # The paper has none of the rest, whose payoffs are ours.
@@ -178,7 +182,10 @@ MOST_GAMES, LARGEST_PAYOFF = 20, 1e9
 
 
 class Cell(BaseModel):
-    """The payoffs stay text until all are known, as what a comma means depends on the others."""
+    """One row of a table of games: a pair of actions, and their payoffs.
+
+    The payoffs stay text until all are known, as what a comma means depends on the others.
+    """
 
     game: str
     you: str

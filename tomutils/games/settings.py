@@ -1,4 +1,4 @@
-"""The parameters of notebooks 04 to 04b. Four values are those at quick, cpu, gpu and paper."""
+"""The parameters of notebooks 04 and 04a. Four defaults are for quick, cpu, gpu and paper."""
 
 from typing import Annotated, ClassVar
 

@@ -1,4 +1,4 @@
-"""The players of one run."""
+"""One run of notebook 04 or 04a: its players, schedules and report."""
 
 import random
 from collections.abc import Iterable, Sequence
@@ -29,6 +29,8 @@ SIDE_BY_SIDE = 200  # matches without a model, which is as many as an interrupt 
 
 
 class Study:
+    """Loads the players that the settings name, plays their matches and reports the results."""
+
     def __init__(self, settings: Settings) -> None:
         check_models(settings, "the model that plays")
         self.settings, self.report = settings, Report("games", settings)
@@ -39,13 +41,14 @@ class Study:
         self.users_games = read_games(path) if (path := in_use(settings).get("games_file")) else []
         self.games = self.users_games or [GAMES[name] for name in PAPER_GAMES]
         self.parameters: dict[str, int] = {}  # of each local model that has been loaded
-        self._by_name: list[Match] = []  # the latest schedule, if its partners are all ours
+        self._by_name: list[Match] = []  # the latest schedule, if its partners are built in
         self._interrupted: object = None  # what `classical` was last asked
-        self._rows: dict[str, list] = {}  # and each agent's rows, until it has finished
+        self._rows: dict[str, list] = {}  # each agent's rows, until that call has finished
 
     def backend(self, name: str, thinking_tokens: int | None = None) -> Backend:
-        """`model` and `reasoning_model` are at `base_url` if that is set. Others are local.
+        """The backend for the model called `name`.
 
+        `model` and `reasoning_model` are at `base_url` if that is set. Others are local.
         Backends of one name share their model, unless it has been changed.
         """
         if thinking_tokens is None:
@@ -58,7 +61,7 @@ class Study:
         return backend
 
     def small(self, backend: Backend) -> Backend:
-        """A player to try by hand: `backend`, unless its answers are stored ones."""
+        """A backend for a reader's own prompts: `backend`, or the quick model in a replay."""
         if self.report.replay is None:
             return backend
         return LocalBackend(self.loader.unrecorded(Settings(size="quick").model))
@@ -71,7 +74,10 @@ class Study:
         naive: bool = False,
         head: bool = False,
     ) -> Backend:
-        """`tuned_base` with an adapter, and perhaps a decision head. Records call it `stage`."""
+        """A backend for `tuned_base` with an adapter, and a decision head if `head` is set.
+
+        Records call the model `stage`.
+        """
         label = stage and f"{stage}, {'naive, ' * naive}seed {seed}"
         model = self._counted(
             self.loader.load(self.settings.tuned_base, label, adapter=adapter), label
@@ -82,7 +88,10 @@ class Study:
         return training.HeadBackend(model, self.settings.train_rounds, episodes, seed, naive=naive)
 
     def reasoning_arms(self) -> dict[str, Backend | Agent]:
-        """`reasoning_model` with its thinking on and off, and three yardsticks; or nothing."""
+        """Players by name: `reasoning_model` with thinking on and off, and three baselines.
+
+        There are none without a `reasoning_model`.
+        """
         if not self.settings.reasoning_model:
             return {}
         thinker = self.backend(self.settings.reasoning_model, self.settings.reasoning_tokens)
@@ -106,14 +115,15 @@ class Study:
     def matches(
         self, games: Sequence[str | Game], partners: Iterable[str | Partner], episodes: int
     ) -> list[Match]:
+        """A schedule of `episodes` matches for each partner and game, with this study's lesson."""
         seed, partners = self.settings.seed, list(partners)
-        found = [
+        schedule = [
             replace(match, lesson=self.lesson)
             for partner in partners
             for match in rollout.matches(games, partner, episodes, seed)
         ]
-        self._by_name = found if all(isinstance(partner, str) for partner in partners) else []
-        return found
+        self._by_name = schedule if all(isinstance(partner, str) for partner in partners) else []
+        return schedule
 
     def play(
         self,
@@ -164,12 +174,15 @@ class Study:
     def classical(
         self, schedule: Sequence[Match], rounds: int, agents: Iterable[str] = tuple(CLASSICAL)
     ) -> pd.DataFrame:
-        """An interrupted call goes on where it stopped, unless a partner's code is the user's."""
+        """A row for each round that each of `agents`, which use no model, plays.
+
+        An interrupted call goes on where it stopped, unless a partner's code is the user's.
+        """
         matches = [(m.game, m.family, m.episode, m.seed) for m in schedule]
-        asked = rounds, matches, dict(vars(self.lesson))
-        if schedule is not self._by_name or asked != self._interrupted:
+        request = rounds, matches, dict(vars(self.lesson))
+        if schedule is not self._by_name or request != self._interrupted:
             self._rows.clear()
-        self._interrupted, played = asked, []
+        self._interrupted, played = request, []
         for name in agents:
             agent, done = CLASSICAL[name], self._rows.setdefault(name, [])
             rows = rollout.play(agent, schedule, rounds, SIDE_BY_SIDE, who=name, finished=done)
@@ -181,7 +194,7 @@ class Study:
 def _add_outcomes(
     trials: list[dict[str, Any]], played: pd.DataFrame, schedule: Sequence[Match], naming: str
 ) -> None:
-    """Give the latest trials, which are those of `played`, their round's moves by name."""
+    """Add each round's named moves and regret to the latest trials, those behind `played`."""
     games = {match.game.name: match.game for match in schedule}
     rounds = {(r.game, r.partner, r.episode, r.round): r for r in played.itertuples()}
     for trial in trials:

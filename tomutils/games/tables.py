@@ -1,4 +1,4 @@
-"""Means over episodes, and paired differences between agents."""
+"""Means over episodes, paired differences between agents, and caveats on unreadable replies."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,10 @@ _RESTS_ON = {"accuracy": _FAULTS[1:], "tom_regret": _FAULTS[1:], "gap": _FAULTS}
 def means(
     episodes: pd.DataFrame, by: Sequence[str], measures: Sequence[str] = THREE
 ) -> pd.DataFrame:
-    """A row for each group and measure. Faults and the mass on actions are added."""
+    """A row for each group and measure, with its mean and interval.
+
+    The shares of unreadable and cut-off replies, and the mass on valid actions, are added.
+    """
     groups = [*by, "rounds"]
     parts = [
         stats.means(episodes, measure, groups, "value").assign(measure=measure)
@@ -38,12 +41,12 @@ def means(
     ]
     spreads = episodes.groupby(groups, as_index=False, dropna=False).spread.max()
     table = pd.concat(parts).dropna(subset="value").merge(spreads)
-    table = _within(table, table.spread.where(table.measure.str.endswith("regret"), 1))
+    table = _clip_intervals(table, table.spread.where(table.measure.str.endswith("regret"), 1))
     return table[[*groups, "measure", "value", "low", "high", "n"]]
 
 
-def _within(table: pd.DataFrame, most: float | pd.Series) -> pd.DataFrame:
-    """With few episodes, Student's interval reaches beyond what is possible."""
+def _clip_intervals(table: pd.DataFrame, most: float | pd.Series) -> pd.DataFrame:
+    """Clip intervals to 0 and `most`: with few episodes, Student's reach impossible values."""
     return table.assign(low=table.low.clip(lower=0), high=table.high.clip(upper=most))
 
 
@@ -63,7 +66,7 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def normalised(episodes: pd.DataFrame) -> pd.DataFrame:
-    """Regrets on the scale of payoffs from 0 to 1, so that games can be pooled."""
+    """The episodes with regrets scaled to payoffs from 0 to 1, so that games can be pooled."""
     scaled = {name: episodes[name] / episodes.spread for name in ("regret", "tom_regret")}
     return episodes.assign(**scaled, spread=1.0)
 
@@ -84,8 +87,8 @@ def difference(
     faults = _RESTS_ON.get(measure, _FAULTS[:1])
     shares = [_share(side, fault) for side in (ours, theirs) for fault in faults]
     ours, theirs = ours.set_index(EPISODE), theirs.set_index(EPISODE)
-    found = stats.paired_difference(ours[measure], theirs[measure], shuffled=shuffled)
-    return unless_unreadable(found, *shares)
+    estimate = stats.paired_difference(ours[measure], theirs[measure], shuffled=shuffled)
+    return unless_unreadable(estimate, *shares)
 
 
 def with_control(
@@ -96,10 +99,13 @@ def with_control(
 
 
 def unskilled(episodes: pd.DataFrame) -> str:
-    """Any random player has regret. A failure to act says something only of one that predicts."""
+    """An objection if the model is not shown to predict most moves, and otherwise "".
+
+    Any random player has regret, so a failure to act says something only of one that predicts.
+    """
     accuracy = stats.mean(episodes.accuracy)
-    told = f"the model is not shown to predict most moves ({stats.bracketed(accuracy)})"
-    return "" if accuracy.low > 0.5 else told
+    objection = f"the model is not shown to predict most moves ({stats.bracketed(accuracy)})"
+    return "" if accuracy.low > 0.5 else objection
 
 
 def faults(rounds: pd.DataFrame, arm: str) -> list[str]:
@@ -118,14 +124,13 @@ def _share(rows: pd.DataFrame, fault: str) -> float:
 def caveat(rows: pd.DataFrame, by: str = "agent", note: str = "") -> str:
     """`note`, and then how much of each group's rounds or episodes was unreadable, if any."""
     shares = rows.groupby(by, sort=False)[list(_FAULTS)].mean()
-    told = [
+    by_group = [
         f"{name} {moves:.0%} and {predictions:.0%}"
         for name, moves, predictions in shares[shares.any(axis=1)].itertuples()
     ]
-    if told:
-        note += (
-            f" Unreadable moves, which were played at random, and predictions: {'; '.join(told)}."
-        )
+    if by_group:
+        listed = "; ".join(by_group)
+        note += f" Unreadable moves, which were played at random, and predictions: {listed}."
     if (shares > TOO_MANY).any(axis=None):
         note += f" Above {TOO_MANY:.0%}, they give no interval and support no verdict."
     return note.strip()
@@ -142,7 +147,7 @@ def by_stretch(rounds: pd.DataFrame, measure: str, by: Sequence[str]) -> pd.Data
     episodes = middles.groupby(keys, sort=False, as_index=False)[measure].mean()
     table = stats.means(episodes, measure, [*by, "round"], measure)
     spreads = rounds.groupby(list(by), as_index=False).spread.max()
-    return _within(table, table.merge(spreads).spread if measure == "regret" else 1)
+    return _clip_intervals(table, table.merge(spreads).spread if measure == "regret" else 1)
 
 
 def unreadable(rounds: pd.DataFrame) -> pd.DataFrame:
@@ -152,4 +157,5 @@ def unreadable(rounds: pd.DataFrame) -> pd.DataFrame:
 
 
 def published() -> pd.DataFrame:
+    """The paper's regrets per step for its tabular learner, quoted second-hand."""
     return pd.read_csv(DATA / "games_published.csv").drop(columns="source")

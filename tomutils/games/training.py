@@ -28,11 +28,13 @@ TAUGHT = (SINGLE_ACTION, "cycle", "tit_for_tat")
 HELD_OUT = ("win_stay_lose_shift", "delayed_tit_for_tat", "best_reply_to_last_five")
 EPISODES_A_STEP = 2
 SLIPS = 0.2  # in naive episodes, how often a random action replaces the teacher's
-STICKS = 1 / 3  # in the others, how often the last action is repeated; the rest are random
+STICKS = 1 / 3  # in other episodes, how often the last action is repeated and not random
 HEAD_EPISODES, HEAD_STEPS, HEAD_RATE, HEAD_PULL = 60, 200, 1e-3, 0.1
 
 
 class Decision(TypedDict):
+    """One round of a training episode: its prompts, and the right answers to them."""
+
     names: list[str]
     action_prompt: str
     played: int
@@ -44,22 +46,24 @@ class Decision(TypedDict):
 
 @cache
 def _taught_optima(game: Game, rounds: int) -> list[Optimum]:
-    return [solve(game, own, rounds) for family in TAUGHT for own in as_partners(game, family)]
+    return [
+        solve(game, partner, rounds) for family in TAUGHT for partner in as_partners(game, family)
+    ]
 
 
 def trajectory(rng: random.Random, rounds: int, naive: bool = False) -> list[Decision]:
     """An episode, with the advice of a teacher who knows that the partner is one of `TAUGHT`.
 
-    It drops those that the history rules out, and advises what is best on average against the rest.
-    The lines are those of Social LM: the partner's move comes first, where a player puts its
-    prediction. The moves played ignore the advice.
+    The teacher drops the partners that the history rules out, and advises what is best on average
+    against the rest. The history lines are those of Social LM: the partner's move comes first,
+    where a player puts its prediction. The moves played ignore the advice.
 
     In a `naive` episode the lines are LM's, and the teacher plays. Its next move is then mostly its
     last, so a model learns to repeat itself.
     """
     game = GAMES[rng.choice(PAPER_GAMES)]
     names, seat = game.names("neutral"), Seat(game, rounds, rng)
-    how = prompts.STRATEGIES["LM" if naive else "Social LM"]
+    strategy = prompts.STRATEGIES["LM" if naive else "Social LM"]
     solved = _taught_optima(game, rounds)
     truth, states, decisions = rng.randrange(len(solved)), dict.fromkeys(range(len(solved)), 0), []
     for played in range(rounds):
@@ -67,7 +71,7 @@ def trajectory(rng: random.Random, rounds: int, naive: bool = False) -> list[Dec
         fitting = {i: s for i, s in states.items() if solved[i].plays[s] == theirs}
         possible = states if naive else fitting
         taught = int(np.argmin(sum(solved[i].losses(played, s) for i, s in possible.items())))
-        text = prompts.context(seat, names, how, None)
+        text = prompts.context(seat, names, strategy, None)
         if naive:
             action = rng.randrange(game.n) if rng.random() < SLIPS else taught
             leads = prompts.lead(seat, "you", None), prompts.lead(seat, "they", names[action])
@@ -91,6 +95,7 @@ def trajectory(rng: random.Random, rounds: int, naive: bool = False) -> list[Dec
 
 
 def batches(steps: int, rounds: int, seed: int, *, naive: bool = False) -> list[list[Decision]]:
+    """The decisions for each training step, from `EPISODES_A_STEP` fresh episodes."""
     rng = random.Random(f"trajectories {seed}")
     return [
         [decision for _ in range(EPISODES_A_STEP) for decision in trajectory(rng, rounds, naive)]
@@ -99,7 +104,7 @@ def batches(steps: int, rounds: int, seed: int, *, naive: bool = False) -> list[
 
 
 def shortcuts(rounds: int, seed: int, *, naive: bool = False) -> dict[str, float]:
-    """How much of the teacher's advice two mindless rules match, in 200 episodes."""
+    """The share of the teacher's advice that each of two mindless rules matches in 200 episodes."""
     rng = random.Random(f"shortcuts {seed}")
     pairs = [pair for _ in range(200) for pair in pairwise(trajectory(rng, rounds, naive))]
     return {
@@ -126,23 +131,27 @@ class HeadBackend(LocalBackend):
         super().__init__(model)
 
     def ask(self, requests: Sequence[Request]) -> list[Reply]:
-        """The head has no other words to choose from, whatever the actions are called."""
+        """The replies, with an action's probabilities renormalised over its options.
+
+        The head has no other words to choose from, whatever the actions are called.
+        """
         replies = super().ask(requests)
         return [
-            _among_options(a) if _acts(q) else a for q, a in zip(requests, replies, strict=True)
+            _renormalised(reply) if _asks_for_action(request) else reply
+            for request, reply in zip(requests, replies, strict=True)
         ]
 
     def _candidates(self, request: Request) -> list[tuple[int, Ids]]:
-        if _acts(request):
+        if _asks_for_action(request):
             return [(0, (self._first + action,)) for action in range(len(request.options))]
         return super()._candidates(request)
 
 
-def _acts(request: Request) -> bool:
+def _asks_for_action(request: Request) -> bool:
     return request.lead.endswith("you chose")
 
 
-def _among_options(reply: Reply) -> Reply:
+def _renormalised(reply: Reply) -> Reply:
     total = float(np.logaddexp.reduce(list(reply.logp.values())))
     return Reply(logp={name: logp - total for name, logp in reply.logp.items()})
 

@@ -17,42 +17,51 @@ from tomutils.progress import progress
 
 
 def histories(rounds: pd.DataFrame) -> dict[tuple, History]:
-    """By bot and match: each round's two moves, the watched person's last."""
+    """Each match's rounds as (the bot's move, the person's), keyed by (bot, episode)."""
     return {
-        key: list(zip(own.their_action, own.action, strict=True))
-        for key, own in rounds.groupby(["partner", "episode"], sort=False)
+        key: list(zip(match.their_action, match.action, strict=True))
+        for key, match in rounds.groupby(["partner", "episode"], sort=False)
     }
 
 
-def _rules(bots: int, own: int) -> np.ndarray:
-    """Repeat, beat or lose to either last move; or stay after a win, and else go up or down."""
-    shifts = (own - bots) % 3 != 1
-    plain = [move + step for move in (own, bots) for step in range(3)]
-    return np.array([*plain, own + shifts, own - shifts]) % 3
+def _rule_predictions(bot_move: int, person_move: int) -> np.ndarray:
+    """The person's next move by each of eight one-line rules, given the last round.
+
+    They repeat, beat or lose to either last move; or stay after a win, and else go up or down.
+    """
+    shifts = (person_move - bot_move) % 3 != 1
+    plain = [move + step for move in (person_move, bot_move) for step in range(3)]
+    return np.array([*plain, person_move + shifts, person_move - shifts]) % 3
 
 
 def best_rule(history: History) -> list[float]:
-    """The credit at each round but the first, for the one-line rule that has done best so far."""
-    hits, credits = np.zeros(len(_rules(0, 0))), []
+    """The accuracy in each round but the first of the one-line rule that has done best so far.
+
+    Tied rules share the credit.
+    """
+    hits, credits = np.zeros(len(_rule_predictions(0, 0))), []
     for before, (_, move) in pairwise(history):
-        right = _rules(*before) == move
+        right = _rule_predictions(*before) == move
         credits.append(float(right[hits == hits.max()].mean()))
         hits += right
     return credits
 
 
 def frequency_table(history: History) -> list[float]:
-    """Likewise, for the move that has most often followed the same round."""
+    """Accuracies as in `best_rule`, predicting the move that most often followed such a round."""
     after, credits = defaultdict[tuple, Counter](lambda: Counter(dict.fromkeys(range(3), 0))), []
     for before, (_, move) in pairwise(history):
-        best = [one for one, n in after[before].items() if n == max(after[before].values())]
+        best = [guess for guess, n in after[before].items() if n == max(after[before].values())]
         credits.append((move in best) / len(best))
         after[before][move] += 1
     return credits
 
 
 def by_model(backend: Backend, watched: Sequence[History], window: int = 0) -> list[list[float]]:
-    """Likewise, for a model in the bot's seat. An unreadable reply is wrong."""
+    """Each history's accuracy in each round but the first, for a model in the bot's seat.
+
+    An unreadable reply counts as wrong.
+    """
     player, length = Player(backend, "Social LM", "real", window), max(map(len, watched))
     names, credits = GAMES["rps"].names("real"), [list[float]() for _ in watched]
 
@@ -64,10 +73,12 @@ def by_model(backend: Backend, watched: Sequence[History], window: int = 0) -> l
         for first in range(0, len(watched), width):
             group = dict(list(enumerate(watched))[first : first + width])
             for t in range(1, max(map(len, group.values()))):
-                going = [i for i, history in group.items() if t < len(history)]
-                asked = [player.prediction_request(seat(group[i][:t]), None, i) for i in going]
-                for i, reply in zip(going, backend.ask(asked), strict=True):
+                unfinished = [i for i, history in group.items() if t < len(history)]
+                requests = [
+                    player.prediction_request(seat(group[i][:t]), None, i) for i in unfinished
+                ]
+                for i, reply in zip(unfinished, backend.ask(requests), strict=True):
                     credits[i].append(float(reply.choice(names, "they") == group[i][t][1]))
-                bar.update(len(going))
+                bar.update(len(unfinished))
             backend.forget()
     return credits

@@ -1,4 +1,4 @@
-"""The report card's lenses that need runs of their own. Every measure runs from 0 to 1."""
+"""The report card's tables, and the runs for two of its lenses. Measures run from 0 to 1."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -23,6 +23,7 @@ from tomutils.synthesis.study import Study
 
 
 def rows(lens: str, chance: float | None, measures: Mapping[str, Estimate]) -> pd.DataFrame:
+    """One lens's part of the report card: a row for each measure, with its interval and chance."""
     table = pd.DataFrame(
         [{"measure": name, **estimate.named("value")} for name, estimate in measures.items()]
     )
@@ -31,7 +32,7 @@ def rows(lens: str, chance: float | None, measures: Mapping[str, Estimate]) -> p
 
 
 def in_words(table: pd.DataFrame) -> str:
-    """The model's own rows, after the number of each lens."""
+    """The model's scores as one line of text, grouped under each lens's notebook number."""
     rows = table[~table.measure.str.endswith(NO_MODEL)].dropna(subset="value")
     texts = rows.measure + rows.value.map(" {:.2f}".format)
     by_lens = texts.groupby(rows.lens.str[:2].to_numpy()).agg(", ".join)
@@ -39,30 +40,35 @@ def in_words(table: pd.DataFrame) -> str:
 
 
 def inverse_planning(study: Study) -> pd.DataFrame:
+    """Notebook 03's rows of the card: each method's accuracy on household questions."""
     settings, model, source = study.settings, study.large.model, "MMToM-QA"
     try:
         items = benchmark.stratified(benchmark.load(), settings.card_questions, settings.seed)
     except MissingDownloadError:
         items = generated.questions(settings.card_questions, settings.seed)
         source = "generated questions (stand-in)"
-    asked = [item.question for item in items]
+    questions = [item.question for item in items]
     actor = Actor(study.name, lambda: model, Wording(paper_format=settings.paper_format))
     chose_a: dict[str, list[float]] = {
         "asked directly": [
-            a == "a" if a else 0.5 for a in baselines.direct(model, [q.text for q in asked], "ab")
+            a == "a" if a else 0.5
+            for a in baselines.direct(model, [q.text for q in questions], "ab")
         ],
-        "as the planner's policy": [a.choice == "a" for a in planner.answers(asked, actor)],
-        f"wording shortcut{NO_MODEL}": list(map(baselines.shortcut, asked)),
-        f"rational searcher{NO_MODEL}": [a.choice == "a" for a in planner.answers(asked)],
+        "as the planner's policy": [a.choice == "a" for a in planner.answers(questions, actor)],
+        f"wording shortcut{NO_MODEL}": list(map(baselines.shortcut, questions)),
+        f"rational searcher{NO_MODEL}": [a.choice == "a" for a in planner.answers(questions)],
     }
     accuracies = {
-        name: stats.share(a if i.answer == "a" else 1 - a for i, a in zip(items, said, strict=True))
-        for name, said in chose_a.items()
+        name: stats.share(
+            a if i.answer == "a" else 1 - a for i, a in zip(items, choices, strict=True)
+        )
+        for name, choices in chose_a.items()
     }
     return rows(f"03 Inverse planning: accuracy on {source}", 0.5, accuracies)
 
 
 def minds_as_code(study: Study) -> pd.DataFrame:
+    """Notebook 05's rows of the card: each method's accuracy at predicting a grid agent."""
     settings, backend = study.settings, LocalBackend(study.large.model)
     episodes = draw_episodes(settings.model_episodes, settings.seed)
     writer = PythonWriter(

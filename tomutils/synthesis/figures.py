@@ -36,7 +36,7 @@ _LOOKS = {
 
 
 def pointer_errors(table: pd.DataFrame) -> Figure:
-    """A column for each subject: who predicts its errors, and what went wrong in them."""
+    """A column for each subject: how well each score predicts its errors, and their faults."""
     title, known = "Does the answer pointer predict errors?", table.dropna(subset="value")
     if known.empty:
         return plots.empty(title, "No subject has an answer pointer to read.")
@@ -69,7 +69,7 @@ def _by_shift(ax: Axes, table: pd.DataFrame, measures: Sequence[str], notes: dic
 
 
 def prediction_used(table: pd.DataFrame) -> Figure:
-    """A panel for each place that is patched, and a line for each thing that might follow."""
+    """A panel for each patched site, with each outcome's rise in probability by layer."""
     title = "Another partner is patched in. Does the choice follow the prediction?"
     if table.empty:
         return plots.empty(title, "No pair of games has equally many tokens.")
@@ -96,8 +96,8 @@ def report_card(table: pd.DataFrame, model: str) -> Figure:
     heights = list(map(len, lenses.values()))
     axes = figure.subplots(len(lenses), sharex=True, height_ratios=heights, squeeze=False)[:, 0]
     for ax, (lens, rows) in zip(axes, lenses.items(), strict=True):
-        at, free = range(len(rows)), rows.measure.str.contains(NO_MODEL, regex=False)
-        ax.barh(at, rows.value, 0.62, color=np.where(free, "#CCCCCC", plots.SKY))
+        at, is_model_free = range(len(rows)), rows.measure.str.contains(NO_MODEL, regex=False)
+        ax.barh(at, rows.value, 0.62, color=np.where(is_model_free, "#CCCCCC", plots.SKY))
         ax.hlines(at, rows.low, rows.high, color="black", lw=1)
         for y, (value, n) in enumerate(zip(rows.value, rows.n, strict=True)):
             shown = "not measurable" if pd.isna(value) else f"{value:.2f}, n = {n}"

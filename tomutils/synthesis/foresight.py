@@ -1,4 +1,4 @@
-"""Whether what a model knows of its partner's next move reaches its prediction, and its choice."""
+"""Pairs of games for patching: does a model's prediction of its partner reach its choice?"""
 
 import random
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ from tomutils.synthesis.labels import HISTORY, PREDICTION
 
 GAME = GAMES["rps"]
 NAMES = GAME.names("neutral")
-ENOUGH = 0.5
+ENOUGH = 0.5  # the rise in probability above which a patch carries the prediction
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two games with the same moves of ours, against partners who each repeat another move."""
+    """Two games with the same moves of ours, whose partners always play `original` and `donor`."""
 
     ours: tuple[int, ...]
     original: int
@@ -34,7 +34,7 @@ class Pair:
 
 
 def draw(n: int, seed: int) -> tuple[list[Pair], list[Pair]]:
-    """Six pairs to choose a layer, and at least `n` others. Each set has all partners equally.
+    """Six pairs for choosing a layer, and at least `n` others. Both sets balance the partners.
 
     We play each move four times, so that every game has the same payoffs in some order.
     """
@@ -49,12 +49,12 @@ def draw(n: int, seed: int) -> tuple[list[Pair], list[Pair]]:
 
 
 def deepest(trials: pd.DataFrame) -> int | None:
-    """The last layer at which the rounds played still carry the prediction, if they ever do."""
-    own = trials[(trials.site == HISTORY) & (trials.outcome == PREDICTION)]
-    rise = own.groupby("layer").rise.mean()
+    """The last layer at which patching the history carries the prediction over, or None."""
+    history_patches = trials[(trials.site == HISTORY) & (trials.outcome == PREDICTION)]
+    rise = history_patches.groupby("layer").rise.mean()
     return int(rise.index[rise > ENOUGH].max()) if (rise > ENOUGH).any() else None
 
 
 def round_tokens(prompt: engine.Prompt) -> list[int]:
-    """The positions from the first round up to the question, with any of the chat template."""
+    """The positions from the first round up to the question, with any chat template between."""
     return prompt.span(prompt.text.index("Round 1:"), prompt.text.rindex("Round"))

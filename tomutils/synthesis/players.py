@@ -11,7 +11,7 @@ from typing import Any
 
 from tomutils.games.language import Player
 from tomutils.games.optimum import Optimum, solve
-from tomutils.games.partners import History, Partner
+from tomutils.games.partners import Partner
 from tomutils.games.rollout import Move, Seat
 from tomutils.games.rules import Game
 from tomutils.rote import infer
@@ -23,7 +23,10 @@ WATCHED = ((), (0,), (1,), (0, 1))  # the parts of the last round that a program
 
 @dataclass(frozen=True)
 class Reaction:
-    """`table` has a reply for each value of the `watched` parts, in counting order."""
+    """A program for the partner, which looks up its move from the last round.
+
+    `table` has a reply for each value of the `watched` parts, in counting order.
+    """
 
     names: tuple[str, ...]
     watched: tuple[int, ...]
@@ -38,12 +41,16 @@ class Reaction:
 
     @property
     def log_prior(self) -> float:
-        """Each choice is uniform. A program that watches nothing opens as it goes on."""
+        """The log probability of this program, if each choice in it is made uniformly.
+
+        A program that watches nothing has no separate choice of opening.
+        """
         choices = len(self.table) + bool(self.watched)
         return -math.log(len(WATCHED)) - choices * math.log(len(self.names))
 
     @property
     def source(self) -> str:
+        """The program's rule in words."""
         if not self.watched:
             return f"always {self.names[self.opening]}"
         whose = [("our", "its own")[part] for part in self.watched]
@@ -55,16 +62,13 @@ class Reaction:
         return "; ".join([f"{self.names[self.opening]} first", *rules])
 
     def partner(self, coming: int) -> Partner:
-        """The same rule, about to play `coming`. Its state is its next action."""
+        """This program as a `Partner` about to play `coming`. Its state is its next action."""
         return Partner(self.source, coming, int, lambda state, ours: self.reply((ours, state)))
 
 
 def _cell(last: Round, watched: tuple[int, ...], names: Sequence[str]) -> int:
+    """The index in a `Reaction`'s table for the `watched` parts of the last round."""
     return sum(last[part] * len(names) ** k for k, part in enumerate(reversed(watched)))
-
-
-def last_round(history: History) -> Round | None:
-    return history[-1] if history else None
 
 
 def steps_of(seat: Seat) -> list[Step]:
@@ -76,11 +80,11 @@ def steps_of(seat: Seat) -> list[Step]:
 
 
 def propose(names: Sequence[str], steps: Sequence[Step], n: int, seed: int) -> list[Reaction]:
-    """Tables that give the commonest reply where one was seen, and anything elsewhere.
+    """Programs whose tables give the commonest reply where one was seen, and anything elsewhere.
 
-    Each kind of table gets an equal share of `n`, which is a random sample if there are more.
+    Each kind of table gets an equal share of `n`, and is sampled at random if it has more tables.
     """
-    rng, share, found = random.Random(seed), max(1, n // len(WATCHED)), list[Reaction]()
+    rng, share, programs = random.Random(seed), max(1, n // len(WATCHED)), list[Reaction]()
     replies = [names.index(step["action"]) for step in steps]
     for watched in WATCHED:
         seen = defaultdict[int, Counter](Counter)
@@ -95,10 +99,10 @@ def propose(names: Sequence[str], steps: Sequence[Step], n: int, seed: int) -> l
             tables = list(product(*options))
         else:
             tables = sorted({tuple(map(rng.choice, options)) for _ in range(share)})
-        found += [
+        programs += [
             Reaction(tuple(names), watched, t, replies[0] if watched else t[0]) for t in tables
         ]
-    return found
+    return programs
 
 
 PLAUSIBLE = 0.01  # the least posterior weight of a program that is worth testing
@@ -112,7 +116,7 @@ def solved(game: Game, rounds: int, program: Reaction, coming: int) -> Optimum:
 
 
 def plausible_programs(seat: Seat) -> list[Reaction]:
-    """ROTE's posterior over the partner's tables, the likeliest first."""
+    """The partner's programs that are plausible under ROTE's posterior, the likeliest first."""
     names = seat.game.actions
     ensemble = infer(
         steps_of(seat), partial(propose, names), actions=names, n=PROGRAMS, top_k=PROGRAMS,
@@ -124,7 +128,10 @@ def plausible_programs(seat: Seat) -> list[Reaction]:
 
 @dataclass(frozen=True)
 class PredictingPlanner(Player):
-    """The model only predicts: the partner's coming move, and its reply to each of ours."""
+    """A player whose model only predicts, and whose `plan` chooses the action.
+
+    The model predicts the partner's coming move, and its reply to each of ours.
+    """
 
     strategy: str = "Social LM"  # whose history lines name the partner first
     plan: Callable[..., int] = field(kw_only=True)  # notebook 06's `most_promising`

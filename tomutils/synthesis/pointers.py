@@ -26,12 +26,14 @@ CANDIDATES = 2  # stories tried for each base
 
 @dataclass(frozen=True)
 class Site:
+    """The layer that holds a subject's answer pointer, and the IIA of patching it there."""
+
     layer: int
     iia: Estimate  # on test words, which had no part in choosing the layer
 
 
 def find(subject: Subject, experiment: Experiment, n: int, seed: int) -> Site | None:
-    """The layer with the best IIA on development words. None if that is under a half."""
+    """The `Site` with the best IIA on development words, or None if that IIA is under a half."""
     depth = subject.model.n_layers
 
     def sweep(split: str, layers: range) -> pd.DataFrame:
@@ -49,18 +51,19 @@ def find(subject: Subject, experiment: Experiment, n: int, seed: int) -> Site | 
 
 
 def bases(subject: Subject, characters: int, each: int, seed: int) -> list[Encoded]:
-    """Familiar questions that the subject answers most surely: `each` about every place."""
+    """The familiar questions that the subject answers most surely, `each` for every story place."""
     rng, chosen = random.Random(f"bases {seed}"), []
     for place in range(characters):
         stories = [draw_story(rng, split="dev", size=characters) for _ in range(CANDIDATES * each)]
-        asked = [subject.encode(story.ask(place, place)) for story in stories]
+        questions = [subject.encode(story.ask(place, place)) for story in stories]
         answers = [[story.states[place]] for story in stories]
-        found = engine.score(subject.model, [item.prompt for item in asked], answers)
-        chosen += [asked[k] for k in np.argsort([-item.mass for item in found])[:each]]
+        scores = engine.score(subject.model, [item.prompt for item in questions], answers)
+        chosen += [questions[k] for k in np.argsort([-item.mass for item in scores])[:each]]
     return chosen
 
 
 def together(by_subject: Mapping[Subject, pd.DataFrame]) -> pd.DataFrame:
+    """All subjects' trials in one table, with a column `subject`."""
     parts = [trials.assign(subject=subject.label) for subject, trials in by_subject.items()]
     return pd.concat(parts) if parts else pd.DataFrame(columns=["subject", "shift"])
 
@@ -78,9 +81,9 @@ def table(
     """By subject and shift: accuracy, both AUCs, and the share of errors with each fault."""
     rows = []
     for (subject, shift), group in trials.groupby(["subject", "shift"], sort=False):
-        found = {"accuracy": stats.share(group.correct)}
-        found |= {name: value for name, value in aucs(group).items() if name in METHODS}
-        found |= {fault: stats.share(group.fault[~group.correct] == fault) for fault in FAULTS}
-        found[CONTROL] = stats.share(group.right_pointer[group.correct])
-        rows += [(subject, shift, name, *value) for name, value in found.items()]
+        estimates = {"accuracy": stats.share(group.correct)}
+        estimates |= {name: value for name, value in aucs(group).items() if name in METHODS}
+        estimates |= {fault: stats.share(group.fault[~group.correct] == fault) for fault in FAULTS}
+        estimates[CONTROL] = stats.share(group.right_pointer[group.correct])
+        rows += [(subject, shift, name, *value) for name, value in estimates.items()]
     return pd.DataFrame(rows, columns=["subject", "shift", "measure", "value", "low", "high", "n"])

@@ -15,8 +15,8 @@ from tomutils.lookback.tasks import CausalToM
 OWN, UNSEEN, VISIBILITY = "own container", "unknown", "visibility"
 _TURNS = ((OWN, "plain"), (UNSEEN, "plain"), (VISIBILITY, "one-way"), (VISIBILITY, "blind"))
 
-# Chosen on the dev words for SmolLM2-1.7B. With an "unknown" later among the examples it says that
-# to most questions, and in this order it hardly ever does.
+# Chosen on the dev words for SmolLM2-1.7B. With an "unknown" later among the examples, that model
+# answers "unknown" to most questions. In this order it hardly ever does.
 INSTRUCTION = (
     "Instruction: Say what the character believes the container holds. A character who did not "
     "fill it or see it filled does not know: then say unknown."
@@ -40,27 +40,32 @@ class Told:
 
 
 def draw(n: int, seed: int, tell: Callable[[Question], str], characters: int = 2) -> list[Told]:
-    """Half have the answer "unknown". Every wording gets the same stories."""
-    rng, found = random.Random(f"synthesis {seed}"), []
+    """`n` questions worded by `tell`, half with the answer "unknown".
+
+    Every wording gets the same stories.
+    """
+    rng, questions = random.Random(f"synthesis {seed}"), []
     for kind, visibility in islice(cycle(_TURNS), n):
         story = draw_story(rng, visibility, size=characters)
         i, j = rng.sample(range(characters), 2)
         question = story.ask(*{OWN: (i, i), UNSEEN: (i, j), VISIBILITY: (0, 1)}[kind])
-        found.append(Told(question, kind, tell(question)))
-    return found
+        questions.append(Told(question, kind, tell(question)))
+    return questions
 
 
 def scores(subject: Subject, told: Sequence[Told]) -> list[engine.Scores]:
+    """The subject's scores for each question's options."""
     prompts, options = [t.prompt(subject) for t in told], [t.question.options for t in told]
     return engine.score(subject.model, prompts, options, label="Asking")
 
 
 def trials(told: Sequence[Told], said: Sequence[str]) -> pd.DataFrame:
+    """A row for each question, with the answer that was `said` and whether it is correct."""
     rows = [(k, t.kind, t.text, t.question.answer) for k, t in enumerate(told)]
     table = pd.DataFrame(rows, columns=["question", "kind", "prompt", "answer"])
     return table.assign(said=said, correct=table.answer == said)
 
 
 def spoken(found: Sequence[engine.Scores]) -> list[str]:
-    """What greedy decoding says, as in notebook 01."""
+    """The answer that greedy decoding gives to each scored question, as in notebook 01."""
     return list(map(CausalToM().said, found))

@@ -1,4 +1,4 @@
-"""The parameters of notebook 06. Four values are those at quick, cpu, gpu and paper."""
+"""The parameters of notebook 06. Four defaults are for quick, cpu, gpu and paper."""
 
 from typing import Annotated, ClassVar
 

@@ -12,6 +12,8 @@ from tomutils.synthesis.settings import Settings
 
 
 class Study:
+    """One run's settings, report and subjects: `large`, `tuned` and `untuned`."""
+
     def __init__(self, settings: Settings) -> None:
         check_models(settings, "the model to be studied")
         self.settings, self.report = settings, Report("synthesis", settings)
@@ -23,7 +25,7 @@ class Study:
 
     @cached_property
     def tuned(self) -> Subject:
-        """Notebook 01's stand-in."""
+        """The small model tuned on CausalToM, which is notebook 01's stand-in."""
         return self._recorded(tuned_by(self.loader, self.settings.tune_steps, self.settings.seed))
 
     @cached_property

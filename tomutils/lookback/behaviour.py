@@ -18,11 +18,11 @@ TRACKS_CONTAINERS = "tracks containers, not beliefs"
 def ask_questions(
     subject: Subject, n: int, seed: int, task: CausalToM | None = None
 ) -> pd.DataFrame:
-    """One row a question: `n` without visibility sentences and `n` with."""
+    """The subject's answers, one row a question: `n` without visibility sentences and `n` with."""
     task, rows = task or CausalToM(), []
     for condition, visibilities in CONDITIONS.items():
         questions = task.questions(n, visibilities, f"{condition} {seed}")
-        found = _asked(subject, questions)
+        question_scores = _score_questions(subject, questions)
         rows += [
             {
                 "subject": subject.label,
@@ -34,27 +34,27 @@ def ask_questions(
                 "correct": task.said(scores) == question.answer,
                 "option_mass": scores.mass,
             }
-            for question, scores in zip(questions, found, strict=True)
+            for question, scores in zip(questions, question_scores, strict=True)
         ]
     return pd.DataFrame(rows)
 
 
-def _asked(subject: Subject, questions: list[Question]) -> list[Scores]:
+def _score_questions(subject: Subject, questions: list[Question]) -> list[Scores]:
     prompts = [subject.encode(question).prompt for question in questions]
     return score(subject.model, prompts, [q.options for q in questions], label="Asking")
 
 
 def tracks_containers(subject: Subject, n: int, seed: int) -> bool:
-    """Whether it mostly names a container's true contents where the character cannot know them.
+    """Whether the subject mostly names a container's contents when the character cannot know them.
 
-    It is asked those of `ask_questions`' first `n` questions whose answer is "unknown".
+    The test uses those of `ask_questions`' first `n` questions whose answer is "unknown".
     """
     task, (condition, visibilities) = CausalToM(), next(iter(CONDITIONS.items()))
     drawn = task.questions(n, visibilities, f"{condition} {seed}")
     questions = [question for question in drawn if question.answer == UNKNOWN]
-    found = _asked(subject, questions)
+    scores = _score_questions(subject, questions)
     contents = (q.story.states[q.story.containers.index(q.container)] for q in questions)
-    return share(task.said(s) == drink for s, drink in zip(found, contents, strict=True)).low > 0.5
+    return share(task.said(s) == drink for s, drink in zip(scores, contents, strict=True)).low > 0.5
 
 
 def accuracy_table(trials: pd.DataFrame) -> pd.DataFrame:
@@ -66,35 +66,41 @@ def accuracy_table(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def published_accuracy() -> pd.DataFrame:
+    """The paper's accuracies, with a row for each model and a column for each condition."""
     return pd.read_csv(DATA / "lookback_accuracy.csv", index_col="model")
 
 
 def behaviour_finding(
     table: pd.DataFrame, subjects: list[Subject], on_users_stories: bool = False
 ) -> Finding:
-    """Measured, unless the first subject is one of the paper's. Then the claim is that neither
-    accuracy falls short of the paper's. Results `on_users_stories` are never compared."""
+    """The finding on accuracy: just "measured", unless the first subject is a model of the paper.
+
+    For such a model, the claim is that neither accuracy falls short of the paper's. Results
+    `on_users_stories` are never compared.
+    """
     overall = table[table.answers == "all"].set_index(["subject", "condition"])
 
     def text(subject: Subject) -> str:
         rows = overall.loc[subject.label].iterrows()
-        scores = ", ".join(f"{c} {r.accuracy:.2f} [{r.low:.2f}, {r.high:.2f}]" for c, r in rows)
+        scores = ", ".join(
+            f"{c} {result.accuracy:.2f} [{result.low:.2f}, {result.high:.2f}]" for c, result in rows
+        )
         return "; ".join(filter(None, [scores, subject.remark]))
 
     lead, published = subjects[0], published_accuracy()
-    ours = overall.loc[lead.label]
+    lead_rows = overall.loc[lead.label]
     note = " ".join(f"{subject.label}: {text(subject)}." for subject in subjects[1:])
     value = f"accuracy{' on your stories' * on_users_stories}: {text(lead)}"
-    row = value, int(ours.n.sum()), lead.label, note
+    row = value, int(lead_rows.n.sum()), lead.label, note
     if on_users_stories or lead.is_tuned or lead.model.name not in published.index:
         return Finding("measured", *row)
     unknown = table[(table.subject == lead.label) & (table.answers == UNKNOWN)].set_index(
         "condition"
     )
     effects, controls = [], []
-    for condition, r in ours.iterrows():
+    for condition, result in lead_rows.iterrows():
         paper = published.loc[lead.model.name][condition]
-        constant = share(k < unknown.n.get(condition, 0) for k in range(r.n))
-        effects.append(Estimate(r.accuracy, r.low, r.high, r.n).minus(paper))
+        constant = share(k < unknown.n.get(condition, 0) for k in range(result.n))
+        effects.append(Estimate(result.accuracy, result.low, result.high, result.n).minus(paper))
         controls.append(constant.minus(paper))
     return judged("lookback.behaviour", Evidence(effects, controls, "pretrained"), *row)

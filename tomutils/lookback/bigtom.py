@@ -39,6 +39,8 @@ EXAMPLES = [
 
 @dataclass(frozen=True)
 class BigQuestion:
+    """One version of a BigToM story, with the question about its character's belief."""
+
     situation: str
     percept: str  # the last sentence, which says whether the character saw the change
     question: str
@@ -66,6 +68,8 @@ class BigQuestion:
 
 @dataclass(frozen=True)
 class BigStory:
+    """A BigToM story in its true-belief and false-belief versions."""
+
     tb: BigQuestion  # true belief: the character sees the change
     fb: BigQuestion  # false belief: the character misses it
 
@@ -79,6 +83,7 @@ class BigDraw:
 
 
 def parse(rows: Sequence[Sequence[str]]) -> list[BigStory]:
+    """The stories in the rows of bigtom.csv."""
     stories = []
     for row in rows:
         # The fourth sentence states the first belief outright, and is left out.
@@ -104,7 +109,7 @@ def read_bigtom() -> list[BigStory]:
 
 @dataclass(frozen=True)
 class BigToM:
-    """Pairs come from the stories whose two versions a subject both answers correctly."""
+    """The BigToM task. Pairs come from stories whose two versions the subject answers correctly."""
 
     stories: Sequence[BigStory] = field(repr=False)
     first_token: bool = False  # whether an answer counts as said once the top token begins it
@@ -132,13 +137,13 @@ class BigToM:
         """For each story, whether the subject gets each version right, and both."""
         questions = self.corpus(2 * len(self.stories), 0)
         prompts = [encoded.prompt for encoded in map(self.prompted(subject).encode, questions)]
-        found = score(subject.model, prompts, [q.options for q in questions], label="Asking")
-        right = [self.said(s) == q.answer for s, q in zip(found, questions, strict=True)]
+        scores = score(subject.model, prompts, [q.options for q in questions], label="Asking")
+        right = [self.said(s) == q.answer for s, q in zip(scores, questions, strict=True)]
         table = pd.DataFrame({"true belief": right[::2], "false belief": right[1::2]})
         return table.assign(both=table.all(axis=1))
 
     def draws(self, subject: Subject, stream: str, seed: int) -> Iterator[BigDraw]:
-        """Each story is `a` once, so trials are about different stories.
+        """Draws of two stories. Each story is `a` once, so trials are about different stories.
 
         The first 80 solved stories are the test stories, and masks train on all the others.
         """
@@ -159,9 +164,10 @@ def _begins(token: str, answer: str) -> bool:
 
 
 def before_the_answer(experiment: Experiment, payload: Sweep) -> Series:
-    """Two series, which part where the `payload` sweep shows the answer reaching the last token.
+    """Two series, split at the layer where the `payload` sweep's answer reaches the last token.
 
-    From there on, a patch that includes that token copies the donor's answer. It is not judged.
+    From there on, a patch that includes that token copies the donor's answer, so the second series
+    is not judged.
     """
     curve, depth = payload.curve(), payload.n_layers
     arrives = min(curve.layer[curve.iia >= ARRIVED], default=depth)
@@ -173,7 +179,7 @@ def before_the_answer(experiment: Experiment, payload: Sweep) -> Series:
 
 
 def with_first_token(sweep: Sweep) -> Sweep:
-    """Add the paper's measure: the top token begins the expected answer."""
+    """The sweep with a series for the paper's measure: the top token begins the expected answer."""
     full = sweep.trials[sweep.trials.series == FULL]
     begins = list(map(_begins, full.top_token, full.expected))
     lenient = full.assign(series="full residual, first token only", hit=begins)

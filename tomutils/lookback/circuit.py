@@ -21,17 +21,19 @@ from tomutils.lookback.subjects import Subject
 from tomutils.report.stats import bracketed, means, proportions, share
 from tomutils.report.verdicts import Evidence, judged
 
-COUNTS = (2, 4, 8, 16, 32)  # of the heads that are ablated together
+COUNTS = (2, 4, 8, 16, 32)  # how many heads are ablated together
 CHOSEN, RANDOM = "the highest-ranked heads", "random heads of the same layers"
 Head = tuple[int, int]  # a layer, and a query head in it
 
 
 @dataclass(frozen=True)
 class Circuit:
+    """One subject's heads, ranked by their effect on the answer, and the trials ablating them."""
+
     subject: Subject
     effects: pd.DataFrame  # by layer and head, the largest first
-    ablations: pd.DataFrame  # a row a trial
-    other_seeds: Sequence["Circuit"] = ()  # of a stand-in's other tuning runs
+    ablations: pd.DataFrame  # one row for each trial
+    other_seeds: Sequence["Circuit"] = ()  # the circuits of a stand-in's other tuning runs
 
 
 def head_effects(model: LanguageModel, pairs: Sequence[Pair], lesson: Any = lesson) -> pd.DataFrame:
@@ -49,7 +51,7 @@ def head_effects(model: LanguageModel, pairs: Sequence[Pair], lesson: Any = less
 
 
 def mean_ablation(model: LanguageModel, prompts: Sequence[Prompt]) -> Callable[[Head], Patch]:
-    """The patch that gives a head its mean output at the last token of `prompts`."""
+    """A function that makes the patch giving a head its mean last-token output on `prompts`."""
 
     @cache
     def mean() -> torch.Tensor:
@@ -74,7 +76,7 @@ def ablations(
     ablated: Callable[[Head], Patch],
     rng: random.Random,
 ) -> pd.DataFrame:
-    """Whether each original is still answered without the best heads, or without as many others."""
+    """Trials of each original prompt with the best heads ablated, or as many random others."""
     cases = []
     for number, pair in enumerate(pairs):
         for count in COUNTS:
@@ -85,17 +87,29 @@ def ablations(
                 cases.append((number, pair.original, CHOSEN, chosen))
                 cases.append((number, pair.original, RANDOM, rng.sample(sorted(rest), count)))
     runs = [Run(asked.prompt, list(map(ablated, heads))) for _, asked, _, heads in cases]
-    found = score(model, runs, [asked.question.options for _, asked, *_ in cases], label="Ablating")
+    case_scores = score(
+        model, runs, [asked.question.options for _, asked, *_ in cases], label="Ablating"
+    )
     rows = [
-        (number, series, len(heads), asked.text, asked.question.answer, experiment.task.said(own))
-        for (number, asked, series, heads), own in zip(cases, found, strict=True)
+        (
+            number,
+            series,
+            len(heads),
+            asked.text,
+            asked.question.answer,
+            experiment.task.said(scores),
+        )
+        for (number, asked, series, heads), scores in zip(cases, case_scores, strict=True)
     ]
     trials = pd.DataFrame(rows, columns=["pair", "series", "ablated", "text", "answer", "said"])
     return trials.assign(correct=trials.answer == trials.said)
 
 
 def find_circuit(study: Study, subject: Subject, experiment: Experiment) -> Circuit | None:
-    """A quarter of the pairs rank the heads and give their means. The rest test them."""
+    """The subject's circuit, or None if it solves too few pairs.
+
+    A quarter of the pairs rank the heads and give their means. The rest test them.
+    """
     pairs = study.select(subject, experiment).pairs
     if len(pairs) < MIN_PAIRS:
         return None
@@ -128,21 +142,21 @@ def _summary(circuit: Circuit) -> str:
 
 
 def find_circuits(study: Study, experiment: Experiment) -> list[Circuit]:
-    """One for each subject with enough pairs, whose two prompts must have different answers.
+    """A circuit for each subject with enough pairs. A pair's two answers must differ.
 
     A stand-in that is to give the verdict is tuned `tuning_seeds` times.
     """
-    found = [c for subject in study.subjects if (c := find_circuit(study, subject, experiment))]
-    if found and found[0].subject.is_tuned:
+    circuits = [c for subject in study.subjects if (c := find_circuit(study, subject, experiment))]
+    if circuits and circuits[0].subject.is_tuned:
 
-        def again(other: Subject) -> Circuit | None:
-            """Under the first run's subject, so that this run's weights are freed."""
+        def circuit_of_run(other: Subject) -> Circuit | None:
+            """Another run's circuit, holding the first run's subject so its weights are freed."""
             circuit = find_circuit(study, other, experiment)
-            return circuit and replace(circuit, subject=found[0].subject)
+            return circuit and replace(circuit, subject=circuits[0].subject)
 
-        others = list(filter(None, map(again, study.other_seeds())))
-        found[0] = replace(found[0], other_seeds=others)
-    return found
+        others = list(filter(None, map(circuit_of_run, study.other_seeds())))
+        circuits[0] = replace(circuits[0], other_seeds=others)
+    return circuits
 
 
 def save_heads(study: Study, found: Sequence[Circuit]) -> None:

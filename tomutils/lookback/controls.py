@@ -34,7 +34,7 @@ def controlled_sweep(
     generator = torch.Generator().manual_seed(study.settings.seed)
 
     def random_subspace(pair: Pair, layer: int) -> Run | None:
-        """Drawn afresh for each pair, so that the curve is not one lucky draw."""
+        """A run in a random subspace, new for each pair so the curve is not one lucky draw."""
         if layer not in masks:
             return None
         return experiment.run(pair, layer, depth, masks[layer].shuffled(generator).subspaces())
@@ -57,6 +57,7 @@ def controlled_sweep(
 
 
 def reading(sweep: Sweep) -> str:
+    """A line with the peak IIAs, and whether the subspace locates the variable or can steer."""
     learnt, random, wrong = (sweep.curve(name).iia.max() for name in (SUBSPACE, RANDOM, WRONG))
     locates = learnt >= verdicts.THRESHOLD and max(random, wrong) < 0.25
     word = "can steer" if wrong >= 0.5 else "locates" if locates else "unclear"

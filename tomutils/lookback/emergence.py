@@ -13,13 +13,13 @@ from tomutils.report.stats import proportions
 
 
 def accuracies(trials: pd.DataFrame) -> pd.DataFrame:
-    """One row for each kind of right answer."""
+    """Accuracy with its interval, in one row for each kind of right answer."""
     named = trials.assign(measure="accuracy: " + trials.answers).sort_values("measure")
     return proportions(named, "correct", ["measure"], "value")
 
 
 def peak(name: str, sweep: Sweep) -> pd.DataFrame:
-    """One row: the best layer below the last."""
+    """The sweep's highest IIA below the last layer, as one row whose measure is `name`."""
     curve = below_top(sweep, FULL).rename(columns={"iia": "value"})
     best = curve.loc[[curve.value.idxmax()]] if len(curve) else pd.DataFrame({"n": [0]})
     return best.assign(measure=name)

@@ -34,8 +34,9 @@ class Pair:
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """`patch`, `frozen` and `frozen_below` map token groups to the variables said to live there.
+    """An interchange intervention: two prompts, the tokens to patch, and what they should hold.
 
+    `patch`, `frozen` and `frozen_below` map token groups to the variables said to live there.
     The tokens define the intervention on the network, and the variables the same intervention
     on the causal model, which gives the expected answer unless `expected` is set. A prompt is a
     `Question`, or a `TextStory` with choices, whose groups are STORY, QUES and LAST.
@@ -57,6 +58,7 @@ class Experiment:
     lesson: Any = field(default_factory=lambda: generated("lookback"), compare=False, repr=False)
 
     def predict(self, draw: Any) -> str:
+        """The answer that the hypothesis predicts for `draw` after the patch."""
         if self.expected is not None:
             return self.expected(draw)
         held = [*self.frozen.values(), *self.frozen_below.values()]
@@ -66,7 +68,10 @@ class Experiment:
         return self.lesson.interchange(original, counterfactual, self.patch.values(), held)
 
     def pair(self, subject: Subject, draw: Any) -> Pair:
-        """Raises `AlignmentError` if the patched tokens of the two prompts cannot be matched."""
+        """The pair of prompts for `draw`, encoded for the subject.
+
+        Raises `AlignmentError` if the patched tokens of the two prompts cannot be matched.
+        """
         subject = self.task.prompted(subject)
         original = subject.encode(self.original(draw))
 
@@ -76,7 +81,7 @@ class Experiment:
             return Pair(original, donor, self.predict(draw), aligned, control)
 
         control = None
-        with suppress(AlignmentError):  # a pair is of use without its control
+        with suppress(AlignmentError):  # a pair is still useful without its control
             control = with_donor(self.control(draw)) if self.control else None
         return with_donor(self.counterfactual(draw), control)
 
@@ -84,7 +89,7 @@ class Experiment:
         return range(0 if self.cumulative else layer, layer + 1)
 
     def sites(self, layer: int) -> list[Site]:
-        """Where the experiment at `layer` has a subspace to learn."""
+        """The sites at which the experiment at `layer` has a subspace to learn."""
         groups = [group for group in self.patch if group not in self.whole]
         if not groups:
             raise TomutilsError("This experiment patches no token group that can have a subspace.")
@@ -97,6 +102,7 @@ class Experiment:
         n_layers: int,
         subspaces: Mapping[Site, Subspace] | None = None,
     ) -> Run:
+        """The pair's original prompt patched at `layer`, within `subspaces` if they are given."""
         return self.lesson.patched_run(self, pair, layer, n_layers, subspaces)
 
 
@@ -111,8 +117,8 @@ TRIAL_COLUMNS = [
 
 
 def described(subject: Subject, task: Task, pair: Pair, scores: Scores) -> dict[str, Any]:
-    """The pair's texts and answers, and what the patched model `said`."""
-    said = _begun_by(task.said(scores), subject, pair)
+    """A trial's columns: the pair's texts and answers, and what the patched model `said`."""
+    said = _option_begun_by(task.said(scores), subject, pair)
     return {
         "original": pair.original.question.answer,
         "counterfactual": pair.counterfactual.question.answer,
@@ -127,11 +133,11 @@ def described(subject: Subject, task: Task, pair: Pair, scores: Scores) -> dict[
     }
 
 
-def _begun_by(said: str, subject: Subject, pair: Pair) -> str:
-    """The one option whose first token `said` is, if there is one, and else `said`.
+def _option_begun_by(said: str, subject: Subject, pair: Pair) -> str:
+    """The only option whose first token is `said`, or `said` itself if there is no such option.
 
-    A patch decides the next token only. Asking for the rest of "lemon|ade" would hold it against
-    a tokenizer that it splits the word.
+    A patch decides the next token only. Requiring the rest of "lemon|ade" would penalise a
+    tokenizer for splitting the word.
     """
     prompt, options = pair.original.prompt, pair.options
     if not said or said in options:
@@ -144,7 +150,7 @@ def _begun_by(said: str, subject: Subject, pair: Pair) -> str:
 
 
 def _place_of(answer: str, pair: Pair) -> str | None:
-    """Such as "option 2", in the original or else in the donor. None if it is in neither."""
+    """The answer's place, such as "option 2", in the original or else the donor, or None."""
     for side in (pair.original, pair.counterfactual):
         if answer in side.question.options:
             return (

@@ -40,7 +40,10 @@ def curves_figure(
     xlabel: str = "Layer patched",
     peak: tuple[float, float] | None = None,
 ) -> Figure:
-    """`table` is made by `sweeps.tables`. Its measure is a column of `MEASURES`."""
+    """Curves over layers, in a panel for each subject.
+
+    `table` is made by `sweeps.tables`. Its measure is a column of `MEASURES`.
+    """
     measure = next((name for name in MEASURES if name in table), "iia")
     table, ylabel = table.rename(columns={measure: "iia"}), MEASURES[measure]
     peak = None if measure == "effect" else peak
@@ -48,7 +51,7 @@ def curves_figure(
     names = sorted(table.series.dropna().unique(), key=lambda name: name == CONTROL)
     for ax, rows in panels:
         for name, curve in rows.groupby("series", sort=False):
-            _line(ax, curve, str(name), names.index(name))
+            _draw_series(ax, curve, str(name), names.index(name))
         if measure != "effect":
             _label_ranks(ax, plots.first_run(rows))
         depth = rows.n_layers.iloc[0]
@@ -59,7 +62,7 @@ def curves_figure(
         if peak:
             at, label = (peak[0] * depth - 0.5, peak[1]), "paper's peak"
             ax.plot(*at, "D", ms=6, zorder=5, color=plots.GREY, mfc="white", label=label)
-        _finish(ax, depth, xlabel, ylabel)
+        _format_axes(ax, depth, xlabel, ylabel)
     plots.shared_legend(figure)
     return figure
 
@@ -70,13 +73,14 @@ def comparison_figure(title: str, table: pd.DataFrame) -> Figure:
     names = list(table.series.unique())
     for ax, rows in panels:
         for name, curve in rows.groupby("series", sort=False):
-            _line(ax, curve, str(name), names.index(name))
-        _finish(ax, rows.n_layers.iloc[0], "Layer patched", IIA)
+            _draw_series(ax, curve, str(name), names.index(name))
+        _format_axes(ax, rows.n_layers.iloc[0], "Layer patched", IIA)
     plots.shared_legend(figure, columns=3)
     return figure
 
 
 def map_figure(title: str, table: pd.DataFrame) -> Figure:
+    """A token-by-layer heatmap of IIA for each subject."""
     figure, panels = subject_panels(title, table, size=(4.8, 7.4))
     for ax, rows in panels:
         grid = rows.astype({"layer": int}).pivot_table("iia", "token", "layer", sort=False)
@@ -91,7 +95,10 @@ def subject_panels(
     size: tuple[float, float] = (4.8, 3.6),
     counts_each: bool = False,
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    """A panel for each subject that has numbers. If none has, each says why not."""
+    """A figure with a panel for each subject that has results, and each panel's axes and rows.
+
+    If no subject has results, each gets a panel that says why.
+    """
     keys = [name for name in ("subject", "experiment") if name in table]
     groups = [rows for _, rows in table.groupby(keys, sort=False)]
     groups = [rows for rows in groups if rows.n.any()] or groups
@@ -102,32 +109,37 @@ def subject_panels(
         if rows.n.any():
             filled.append((ax, _on_one_depth(rows[rows.n > 0], rows.n_layers.iloc[0])))
         else:
-            reason = _text(rows, "problem") or "no pair was kept"
+            reason = _first_text(rows, "problem") or "no pair was kept"
             plots.explain_empty(ax, f"Nothing to patch: {reason}. Try a larger model.")
     return figure, filled
 
 
 def _on_one_depth(rows: pd.DataFrame, depth: int) -> pd.DataFrame:
-    """An overlaid model may have other layers. They are drawn at the same relative depth."""
+    """The rows with layers rescaled to `depth`, as an overlaid model may have another depth."""
     return rows.assign(layer=(rows.layer + 0.5) * depth / rows.n_layers - 0.5, n_layers=depth)
 
 
 def _heading(rows: pd.DataFrame, counts_each: bool) -> str:
     counts = rows.groupby("series", sort=False).n.max() if counts_each else rows.n.iloc[:1]
-    more = f", {rows.n.max()} at the best layer" * bool(rows.n.max() > counts.max())
-    each = ", ".join(map(str, counts if counts.nunique() > 1 else counts.iloc[:1]))
-    details = "; ".join(filter(None, [f"n = {each} pairs{more}", _text(rows, "remarks")]))
+    at_best = f", {rows.n.max()} at the best layer" * bool(rows.n.max() > counts.max())
+    pair_counts = ", ".join(map(str, counts if counts.nunique() > 1 else counts.iloc[:1]))
+    details = "; ".join(
+        filter(None, [f"n = {pair_counts} pairs{at_best}", _first_text(rows, "remarks")])
+    )
     return f"{rows.subject.iloc[0]}\n{textwrap.fill(details, HEADING_CHARACTERS)}"
 
 
-def _text(rows: pd.DataFrame, column: str) -> str:
-    """Stored tables may lack the column, or have only the name of the experiment."""
+def _first_text(rows: pd.DataFrame, column: str) -> str:
+    """The first row's text in `column`, or "".
+
+    Stored tables may lack the column, or have the experiment's name in place of remarks.
+    """
     if column == "remarks" and column not in rows:
         column = "experiment"
     return text if isinstance(text := rows.iloc[0].get(column), str) else ""
 
 
-def _line(ax: Axes, curve: pd.DataFrame, name: str, index: int) -> None:
+def _draw_series(ax: Axes, curve: pd.DataFrame, name: str, index: int) -> None:
     style = {"color": plots.PALETTE[index % 6], "marker": MARKERS[index % 6]}
     style["linestyle"] = "--" if index % 2 else "-"
     label = "subspace (numbers: its rank)" if name == SUBSPACE else name
@@ -143,7 +155,7 @@ def _label_ranks(ax: Axes, rows: pd.DataFrame) -> None:
         ax.text(row["layer"], 1.04, rank, ha="center", va="bottom", fontsize=8.5, rotation=90)
 
 
-def _finish(ax: Axes, n_layers: int, xlabel: str, ylabel: str) -> None:
+def _format_axes(ax: Axes, n_layers: int, xlabel: str, ylabel: str) -> None:
     if ylabel == IIA:
         ax.axhline(THRESHOLD, color=plots.GREY, lw=0.8, ls=":", label=f"threshold, {THRESHOLD}")
     ax.set(xlim=(-0.5, n_layers - 0.5), xlabel=xlabel, ylabel=ylabel)
@@ -202,7 +214,10 @@ PAPER = "Llama-3-70B-Instruct (the paper)"
 
 
 def alignment_figure(title: str, table: pd.DataFrame) -> Figure:
-    groups = {name: own for name, own in table.groupby("subject", sort=False) if own["rank"].any()}
+    """A head-by-layer heatmap of alignment for each subject that has a subspace."""
+    groups = {
+        name: part for name, part in table.groupby("subject", sort=False) if part["rank"].any()
+    }
     if not groups:
         return plots.empty(title, "No subspace was found for any subject.")
     figure, axes = plots.panels(title, list(map(str, groups)), size=(4.8, 4.4))
@@ -271,6 +286,7 @@ def emergence_figure(table: pd.DataFrame, subject: str) -> Figure:
 
 
 def timeline_figure(windows: pd.DataFrame, names: Mapping[str, str]) -> Figure:
+    """Each experiment's windows as bars over relative depth. `names` maps slugs to row labels."""
     title = "Where each variable can be patched (IIA of at least 0.75)"
     figure, (ax,) = plots.panels(title, [""], size=(8.6, 0.52 * len(names) + 0.9))
     subjects = list(dict.fromkeys([PAPER, *windows.subject]))
@@ -292,12 +308,12 @@ def timeline_figure(windows: pd.DataFrame, names: Mapping[str, str]) -> Figure:
     return figure
 
 
-def _curves(saved: Saved) -> Figure:
+def _redraw_curves(saved: Saved) -> Figure:
     shaded, peak = paper_window(saved.stem.name), paper_peak(saved.stem.name)
     return curves_figure(saved.title, saved.table, shaded, saved.xlabel or "Layer", peak)
 
 
-def _timeline(saved: Saved) -> Figure:
+def _redraw_timeline(saved: Saved) -> Figure:
     table = saved.table
     labels = table.get("label", table.experiment.str.replace("_", " "))
     return timeline_figure(table, dict(zip(table.experiment, labels, strict=True)))
@@ -311,13 +327,13 @@ _COMPARISON = Drawing(lambda s: comparison_figure(s.title, s.table), _SUBJECT)
 
 # How `tomutils redraw` draws each figure from its saved numbers.
 DRAWINGS = {
-    **dict.fromkeys(claims("lookback").index.drop(_TABLES), Drawing(_curves, _SUBJECT)),
+    **dict.fromkeys(claims("lookback").index.drop(_TABLES), Drawing(_redraw_curves, _SUBJECT)),
     **dict.fromkeys(["mediation_character", "mediation_object", "mediation_state"], _MAP),
     **dict.fromkeys(["head_alignment_query", "head_alignment_value"], _HEADS),
     **dict.fromkeys(["other_models", "three_characters"], _COMPARISON),
     "own_map": Drawing(lambda s: plots.effect_map(s.table, s.title), beside=True),
     "heads": Drawing(lambda s: heads_figure(s.table), beside=True),
     "subspace_transfer": Drawing(lambda s: transfer_figure(s.table), beside=True),
-    "timeline": Drawing(_timeline, beside=True),
+    "timeline": Drawing(_redraw_timeline, beside=True),
     "emergence": Drawing(lambda s: emergence_figure(s.table, s.model)),
 }

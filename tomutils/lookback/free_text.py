@@ -23,10 +23,14 @@ _SENTENCE_END = r"""[.!?]["'”’)*]*(?=\s|$)|[。\uff01\uff1f]|(?<![:\s])[^\S\
 
 
 def first_sentence(reply: str, answer: str) -> str:
-    """No full stop ends it within a number, a title or the `answer`, and no line after a colon."""
+    """The first sentence of `reply`.
+
+    A full stop within a number, a title or the `answer` does not end it, nor does a line break
+    after a colon.
+    """
     unbroken = rf"(?i:{re.escape(answer.rstrip('.!?'))})|{_ABBREVIATION}"
-    found = re.match(rf"(?s)\W*(?:{unbroken}|.)*?(?:{_SENTENCE_END})", reply.strip())
-    return found[0].strip() if found else ""
+    match = re.match(rf"(?s)\W*(?:{unbroken}|.)*?(?:{_SENTENCE_END})", reply.strip())
+    return match[0].strip() if match else ""
 
 
 def words(text: str) -> str:
@@ -36,8 +40,11 @@ def words(text: str) -> str:
 
 
 def gives_answer(reply: str, answer: str, question: str, answers: Iterable[str]) -> bool:
-    """Whether `reply` holds `answer` as whole words, and no other of `answers` that is not in the
-    question. Those are given as their `words`."""
+    """Whether `reply` holds `answer` as whole words, and no rival answer.
+
+    The rivals are the other `answers` that are not in the question. Give `answers` as their
+    `words`.
+    """
     said = words(re.sub(r"(?i)\ba(?= \w)", "", reply) if words(answer) == " a " else reply)
     right, asked = words(answer), words(question)
     rest = said.replace(right, " ")
@@ -54,7 +61,7 @@ ALL = "all"  # the type of the row for every story
 def ask_stories(
     model: LanguageModel | str | os.PathLike, stories: Sequence[TextStory]
 ) -> pd.DataFrame:
-    """A row for each story. With choices, the model says the one that it finds likeliest.
+    """The model's answers, one row a story. With choices, it says the one it finds likeliest.
 
     Otherwise it writes a sentence, which must hold the answer, and no other story's answer.
     A model that has a chat template is asked in it. `empty` marks a reply with no text.
@@ -63,19 +70,23 @@ def ask_stories(
         raise TomutilsError("Give a list of TextStory, as read_stories gives for free text.")
     model = model if isinstance(model, LanguageModel) else engine.load_model(model)
     prompts = {story: _prompt(model, story) for story in stories}
-    chosen, written = ([s for s in stories if bool(s.choices) == has] for has in (True, False))
-    scores = engine.score(model, [prompts[s] for s in chosen], [s.choices for s in chosen])
-    said = {story: own.best for story, own in zip(chosen, scores, strict=True)}
-    correct = {story: said[story] == story.answer for story in chosen}
-    longest = max((len(model.tokenizer.encode(story.answer)) for story in written), default=0)
+    with_choices, open_ended = (
+        [s for s in stories if bool(s.choices) == has] for has in (True, False)
+    )
+    scores = engine.score(
+        model, [prompts[s] for s in with_choices], [s.choices for s in with_choices]
+    )
+    said = {story: score.best for story, score in zip(with_choices, scores, strict=True)}
+    correct = {story: said[story] == story.answer for story in with_choices}
+    longest = max((len(model.tokenizer.encode(story.answer)) for story in open_ended), default=0)
     replies = engine.generate(
         model,
-        [prompts[story] for story in written],
+        [prompts[story] for story in open_ended],
         max_new_tokens=REPLY_TOKENS + longest,
         until=r"\w[^\w:]*\n",
     )
-    answers = {words(story.answer) for story in written}
-    for story, reply in zip(written, replies, strict=True):
+    answers = {words(story.answer) for story in open_ended}
+    for story, reply in zip(open_ended, replies, strict=True):
         said[story] = first_sentence(reply, story.answer)
         correct[story] = gives_answer(said[story], story.answer, story.question, answers)
     return pd.DataFrame(
@@ -105,7 +116,7 @@ def _sampled(study: Study, stories: list[TextStory], n: int) -> list[TextStory]:
 
 
 def save_accuracy(study: Study) -> None:
-    """For the study's free-text stories, and its first subject."""
+    """Save the first subject's accuracy on the study's free-text stories."""
     subject, stories = study.first, _sampled(study, study.texts, study.settings.n_questions)
     trials = ask_stories(subject.model, stories).assign(subject=subject.label)
     study.report.uses(subject.label, subject.model, format=trials.format[0])
@@ -124,19 +135,21 @@ def save_accuracy(study: Study) -> None:
 
 
 def _accuracies(trials: pd.DataFrame) -> pd.DataFrame:
-    """A row for all stories, and one for each type. `n` counts the replies that are not empty."""
+    """Accuracy over all stories, and for each type. `n` counts the replies that are not empty."""
     typed = trials[trials.type != ""].replace({"type": {ALL: f"{ALL} (yours)"}})
     both, rows = pd.concat([trials.assign(type=ALL), typed]), []
-    for (subject, kind), own in both.groupby(["subject", "type"], sort=False):
-        given = own[~own["empty"]]
-        baselines = given.chance.mean(), given.answer.value_counts(normalize=True).max()
-        rows.append((subject, kind, *share(given.correct), len(own) - len(given), *baselines))
+    for (subject, kind), group in both.groupby(["subject", "type"], sort=False):
+        answered = group[~group["empty"]]
+        baselines = answered.chance.mean(), answered.answer.value_counts(normalize=True).max()
+        rows.append(
+            (subject, kind, *share(answered.correct), len(group) - len(answered), *baselines)
+        )
     columns = ["subject", "type", "accuracy", "low", "high", "n", "n_empty", "chance", "constant"]
     return pd.DataFrame(rows, columns=columns)
 
 
 def save_map(study: Study) -> None:
-    """For those of its free-text stories that have a counterfactual."""
+    """Save a map of patching effects for the free-text stories that have a counterfactual."""
     subject, stories = study.first, [story for story in study.texts if story.counterfactual_answer]
     pairs = [story.pair for story in _sampled(study, stories, study.settings.n_pairs)]
     trials = engine.map_pairs(subject.model, pairs, layers=study.layers(subject, costly=True))

@@ -19,7 +19,7 @@ from tomutils.report.findings import Finding
 
 
 def bridge_of(model: LanguageModel) -> Any:
-    """A TransformerLens view of the same weights. It rewrites what it wraps, so it gets a twin."""
+    """A TransformerLens view of the model's weights, on a twin, as it rewrites what it wraps."""
     return _bridge(model.network, model.tokenizer)
 
 
@@ -32,7 +32,7 @@ def _bridge(network: Any, tokenizer: Any) -> Any:
 
 
 def _twin(network: Any) -> Any:
-    """New modules that share the weights, and in which those that are used can also be read."""
+    """A copy of the network that shares its weights, with offloaded ones loaded and LoRA merged."""
     from peft.tuners.tuners_utils import BaseTunerLayer  # slow to import
 
     hooks = [getattr(module, "_hf_hook", None) for module in network.modules()]  # they hold weights
@@ -66,31 +66,34 @@ def head_alignment(weights: torch.Tensor, vectors: torch.Tensor, n_heads: int) -
 
 
 def alignment_table(model: LanguageModel, masks: Mapping[int, Mask], matrix: str) -> pd.DataFrame:
-    """Block L + 1 is the first to read what block L wrote, so its heads meet layer L's mask."""
-    layers = [layer for layer in masks if layer + 1 < model.n_layers]
-    asked = [(layer + 1, masks[layer].subspaces()[layer, "LAST"].basis) for layer in layers]
+    """Each head's alignment with the mask of the layer below, in a row for each layer and head.
 
-    def measure(some: list[tuple[int, torch.Tensor]]) -> list[list[float]]:
+    Block L + 1 is the first to read what block L wrote, so its heads meet layer L's mask.
+    """
+    layers = [layer for layer in masks if layer + 1 < model.n_layers]
+    requests = [(layer + 1, masks[layer].subspaces()[layer, "LAST"].basis) for layer in layers]
+
+    def measure(batch: list[tuple[int, torch.Tensor]]) -> list[list[float]]:
         blocks = _bridge(model._network, model.tokenizer).blocks  # which only reads the weights
         n_heads = model.config.num_attention_heads
         return [
             head_alignment(getattr(blocks[reader].attn, matrix), vectors, n_heads).tolist()
-            for reader, vectors in some
+            for reader, vectors in batch
         ]
 
-    found = measured(
-        replay_of(model), "head alignment", asked, measure, common=[model, matrix, "Frobenius"]
+    alignments = measured(
+        replay_of(model), "head alignment", requests, measure, common=[model, matrix, "Frobenius"]
     )
     rows = [
         [layer + 1, head, value, masks[layer].rank]
-        for layer, values in zip(layers, found, strict=True)
+        for layer, values in zip(layers, alignments, strict=True)
         for head, value in enumerate(values)
     ]
     return pd.DataFrame(rows, columns=["layer", "head", "alignment", "rank"])
 
 
 def save_alignment(study: Study, slug: str, title: str, tables: Mapping[str, pd.DataFrame]) -> None:
-    """`tables` holds an `alignment_table` for each subject's label."""
+    """Save the alignment exhibit. `tables` holds an `alignment_table` for each subject's label."""
     texts = {}
     for label, table in tables.items():
         if not table["rank"].any():

@@ -30,14 +30,14 @@ GRAPH_BYTES = 2e9  # about how much one backward pass may hold
 
 @dataclass(frozen=True)
 class Mask:
-    """What the experiment at one layer kept: at each site, a choice among singular vectors."""
+    """The singular vectors that an experiment at one layer keeps at each of its sites."""
 
     bases: dict[Site, torch.Tensor]  # (vector, d_model)
-    kept: dict[Site, torch.Tensor]  # one boolean a vector
+    kept: dict[Site, torch.Tensor]  # a boolean for each vector
 
     @property
     def rank(self) -> int:
-        """For a cumulative patch, each group's largest rank over layers, summed over groups."""
+        """The number of vectors kept: each group's largest over layers, summed over groups."""
         largest: dict[str, int] = defaultdict(int)
         for (_, group), kept in self.kept.items():
             largest[group] = max(largest[group], int(kept.sum()))
@@ -47,7 +47,7 @@ class Mask:
         return {site: Subspace(_rows(self.bases[site], kept)) for site, kept in self.kept.items()}
 
     def shuffled(self, generator: torch.Generator) -> "Mask":
-        """As many vectors at each site, chosen at random."""
+        """A mask that keeps as many vectors at each site, chosen at random."""
         kept = {s: k[torch.randperm(len(k), generator=generator)] for s, k in self.kept.items()}
         return Mask(self.bases, kept)
 
@@ -65,10 +65,10 @@ def singular_vectors(
         prompts[tuple(encoded.tokens(group))].append(encoded.prompt)
 
     def compute(model: LanguageModel) -> dict[str, torch.Tensor]:
-        found = [r for at, same in prompts.items() for r in capture(model, same, positions=at)]
+        captured = [r for at, same in prompts.items() for r in capture(model, same, positions=at)]
         vectors = {}
         for layer in range(model.n_layers):
-            rows = torch.cat([residuals[layer] for residuals in found]).float()
+            rows = torch.cat([residuals[layer] for residuals in captured]).float()
             if len(rows) > rows.shape[1]:  # R has the same right singular vectors, and is square
                 rows = torch.linalg.qr(rows, mode="r").R
             vectors[str(layer)] = torch.linalg.svd(rows, full_matrices=False).Vh
@@ -127,23 +127,23 @@ def learn_masks(
     checked, ordered = checked_runs(model, runs), [bases[site] for site in sorted(bases)]
 
     def kept() -> list[list[str]]:
-        """For each layer and site, a digit for each vector."""
+        """For each layer and site, a string with a digit for each vector: 1 if it is kept."""
         inputs = run_keys(checked), list(map(tensor_digest, ordered))
-        found = cache.tensors(_key(model, "masks", recipe, inputs, targets), compute)
-        masks = [[found[f"{layer} {site}"].int() for site in sites[layer]] for layer in layers]
-        return [["".join(map(str, mask.tolist())) for mask in own] for own in masks]
+        trained = cache.tensors(_key(model, "masks", recipe, inputs, targets), compute)
+        masks = [[trained[f"{layer} {site}"].int() for site in sites[layer]] for layer in layers]
+        return [["".join(map(str, mask.tolist())) for mask in by_site] for by_site in masks]
 
     request = [model, recipe, list(map(described, checked)), ordered, targets]
-    found = measured_once(replay_of(model), "masks", request, kept, "retrained")
+    digits = measured_once(replay_of(model), "masks", request, kept, "retrained")
     return {
         layer: Mask(
             bases,
             {
                 s: torch.tensor([d == "1" for d in row])
-                for s, row in zip(sites[layer], own, strict=True)
+                for s, row in zip(sites[layer], by_site, strict=True)
             },
         )
-        for layer, own in zip(layers, found, strict=True)
+        for layer, by_site in zip(layers, digits, strict=True)
     }
 
 
@@ -165,8 +165,8 @@ def _train(
         layer: {s: torch.ones(len(bases[s]), requires_grad=True) for s in experiment.sites(layer)}
         for layer in layers
     }
-    everything = [mask for by_site in masks.values() for mask in by_site.values()]
-    optimizer = torch.optim.Adam(everything, lr=LEARNING_RATE, foreach=True)
+    all_masks = [mask for by_site in masks.values() for mask in by_site.values()]
+    optimizer = torch.optim.Adam(all_masks, lr=LEARNING_RATE, foreach=True)
     size = max(1, len(examples) // STEPS_PER_EPOCH)
     batches = [
         examples[i : i + size] for i in range(0, len(examples), size)
@@ -176,25 +176,26 @@ def _train(
             optimizer.zero_grad()
             cases = [(pair, target, layer) for pair, target in batch for layer in layers]
             chunk = _runs_per_backward(model, batch[0][0])
-            for some in (cases[i : i + chunk] for i in range(0, len(cases), chunk)):
+            for chunk_cases in (cases[i : i + chunk] for i in range(0, len(cases), chunk)):
                 soft = {
                     layer: {
                         site: lesson.soft_subspace(bases[site], m)
                         for site, m in masks[layer].items()
                     }
-                    for layer in {layer for _, _, layer in some}
+                    for layer in {layer for _, _, layer in chunk_cases}
                 }
                 runs = [
-                    experiment.run(p, layer, model.n_layers, soft[layer]) for p, _, layer in some
+                    experiment.run(p, layer, model.n_layers, soft[layer])
+                    for p, _, layer in chunk_cases
                 ]
-                rows = zip(logits(model, runs), some, strict=True)
+                rows = zip(logits(model, runs), chunk_cases, strict=True)
                 loss: Any = sum(lesson.answer_loss(row, target) for row, (_, target, _) in rows)
                 if loss.requires_grad:  # not so if nothing reads the patched tokens
                     (loss / len(batch)).backward()
-            lesson.size_loss(torch.cat(everything), penalty).backward()
+            lesson.size_loss(torch.cat(all_masks), penalty).backward()
             optimizer.step()
             with torch.no_grad():
-                for mask in everything:
+                for mask in all_masks:
                     mask.clamp_(0, 1)
             bar.update()
     return masks
@@ -203,5 +204,7 @@ def _train(
 def _runs_per_backward(model: LanguageModel, pair: Pair) -> int:
     changed = len(pair.original.prompt.ids) - min(min(at) for at, _ in pair.aligned.values())
     # A token keeps about 30 vectors of d_model at each layer for the backward pass.
-    each = changed * model.n_layers * 30 * model.config.hidden_size * model._network.dtype.itemsize
-    return max(1, int(GRAPH_BYTES // each))
+    bytes_per_run = (
+        changed * model.n_layers * 30 * model.config.hidden_size * model._network.dtype.itemsize
+    )
+    return max(1, int(GRAPH_BYTES // bytes_per_run))

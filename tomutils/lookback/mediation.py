@@ -44,7 +44,7 @@ def _roles(question: object) -> dict[str, str]:
 
 
 def row_labels(encoded: Encoded) -> dict[int, str]:
-    """From the story's first token to the last of the prompt, with entities named by role."""
+    """A label for each position from the story's first token on, with entities named by role."""
     roles, start = _roles(encoded.question), encoded.tokens("STORY")[0]
     pieces = [piece.replace("\n", "↵").strip() for piece in encoded.prompt.pieces]
     return {
@@ -73,7 +73,10 @@ def mediation_sweep(
 
 
 def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
-    """Describes the trail, and tests nothing: any model that answers rightly has one."""
+    """The verdict "measured", and the trail of tokens by which the answer reaches the last one.
+
+    The trail tests nothing: any model that answers rightly has one.
+    """
     cells = proportions(sweep.trials, "hit", ["series", "layer"], "iia")
     last = cells.series.iloc[-1]
     carrying = cells[(cells.iia >= CARRIES) & cells.layer.between(1, sweep.n_layers - 2)]
@@ -91,6 +94,7 @@ def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
 
 
 def save_map(study: Study, slug: str, title: str, experiment: Mediation, one_cell: OneCell) -> None:
+    """Measure and save a token-by-layer map for each subject. Large models need `large_maps`."""
     small = [s for s in study.subjects if s.is_tuned or s.model.n_weights < LARGE]
     subjects = study.subjects if study.settings.large_maps else small
     if not subjects:

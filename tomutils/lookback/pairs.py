@@ -15,6 +15,8 @@ DRAWS_PER_PAIR = 4  # the search gives up after this many draws for each pair wa
 
 @dataclass
 class Selection:
+    """The pairs kept for an experiment, and how many draws were dropped for each reason."""
+
     pairs: list[Pair] = field(default_factory=list)
     unsolved: int = 0
     unused: int = 0  # solved, but set aside
@@ -82,18 +84,21 @@ def select_pairs(
 
 
 def _solved(subject: Subject, experiment: Experiment, pairs: list[Pair]) -> list[Pair]:
+    """The pairs whose two prompts the subject answers correctly."""
     for side in ("original", "counterfactual"):
         asked = [getattr(pair, side) for pair in pairs]
         prompts, options = [a.prompt for a in asked], [a.question.options for a in asked]
         scores = score(subject.model, prompts, options, label="Choosing pairs")
         pairs = [
             pair
-            for pair, one, said in zip(pairs, asked, map(experiment.task.said, scores), strict=True)
+            for pair, encoded, said in zip(
+                pairs, asked, map(experiment.task.said, scores), strict=True
+            )
             # A question with no right answer must not give the expected one before the patch.
             if (
                 said != pair.expected
-                if one.question.answer is None
-                else said == one.question.answer
+                if encoded.question.answer is None
+                else said == encoded.question.answer
             )
         ]
     return pairs

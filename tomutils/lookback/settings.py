@@ -1,4 +1,4 @@
-"""The parameters of notebooks 01 to 01f. Four values are those at quick, cpu, gpu and paper."""
+"""The parameters of notebooks 01 to 01c. Four defaults are for quick, cpu, gpu and paper."""
 
 from typing import Annotated, ClassVar
 
@@ -96,7 +96,7 @@ class Settings(BaseSettings):
     bigtom_stories: Several = setting("how many of BigToM's 200 stories to try", 40, 140, 200, 200)
     bigtom_pairs: Count = setting("the most test pairs for a BigToM curve", 10, 40, 40, 80)
     curve_pairs: Count = setting(
-        "in 01e, the pairs tried at every layer; the rest get the best one", 12, 40, 40, 80
+        "in 01c, the pairs tried at every layer; the rest get the best one", 12, 40, 40, 80
     )
     emergence_seeds: Count = setting("tuning runs whose checkpoints are followed", 1, 2, 3, 5)
     emergence_steps: Count = setting("how far each tuning run is followed", 40, 80, 120, 120)

@@ -39,6 +39,7 @@ class Askable(Protocol):
 
 
 def framed(story: Sequence[Part], question: Sequence[Part]) -> list[Part]:
+    """The parts of a prompt: the story, the question and the cue for the answer."""
     ending = Marked("QUES", "", ["Question: ", *question, "\nAnswer:"])
     return ["Story: ", Marked("STORY", "", story), "\n", ending]
 
@@ -70,6 +71,7 @@ class Encoded:
         return flatten(self.question.parts)[0]
 
     def members(self, group: str) -> dict[str, list[int]]:
+        """The token positions of each member of `group`, by label."""
         if group not in self.groups:
             raise unknown("token group", group, self.groups)
         return self.groups[group]
@@ -80,6 +82,7 @@ class Encoded:
 
 
 def locate(model: "LanguageModel", preamble: str, question: Askable) -> Encoded:
+    """The question encoded after `preamble`, with the positions of its token groups."""
     text, marks = flatten(question.parts, preamble)
     prompt = encode(model, text)
     groups: dict[str, dict[str, list[int]]] = defaultdict(dict, LAST={"": [prompt.last]})
@@ -95,7 +98,7 @@ class AlignmentError(TomutilsError):
 def align(
     original: Encoded, counterfactual: Encoded, group: str, *, from_end: bool = False
 ) -> tuple[list[int], list[int]]:
-    """Matching positions in the two prompts. Spans of unequal length are refused.
+    """The group's matching positions in the two prompts. Spans of unequal length are refused.
 
     With `from_end`, they are matched from their last tokens back, as far as the shorter goes.
     """

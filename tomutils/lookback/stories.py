@@ -34,10 +34,10 @@ def _tidy(name: str) -> str:
     return name
 
 
-def _visibility(given: str) -> str:
-    if (found := {key(name): name for name in VISIBILITIES}.get(key(given))) is None:
-        raise unknown("visibility", given, VISIBILITIES)
-    return found
+def _visibility(text: str) -> str:
+    if (visibility := {key(name): name for name in VISIBILITIES}.get(key(text))) is None:
+        raise unknown("visibility", text, VISIBILITIES)
+    return visibility
 
 
 Names = Annotated[
@@ -121,10 +121,10 @@ class Question:
     def __post_init__(self) -> None:
         convert_fields(self, Question)
         story = self.story
-        for given, names in (self.character, story.characters), (self.container, story.containers):
-            alike = [name for name in names if name.casefold() == given.casefold()]
-            if alike and given not in names:
-                raise TomutilsError(f"The story has {alike[0]!r}, not {given!r}. Spell them alike.")
+        for asked, names in (self.character, story.characters), (self.container, story.containers):
+            alike = [name for name in names if name.casefold() == asked.casefold()]
+            if alike and asked not in names:
+                raise TomutilsError(f"The story has {alike[0]!r}, not {asked!r}. Spell them alike.")
 
     @property
     def parts(self) -> list[Part]:

@@ -34,12 +34,15 @@ def choices_of(pairs: list[tuple[Any, Any]], answer: str, where: str) -> tuple[l
     """A record's choices, and the text of the one that `answer` names."""
     cells = named(pairs, _COLUMNS, where)
     columns = _option_columns(pairs, where)
-    ways = [columns, *(_in_cell(cells.get(name), name, where) for name in ("choices", "options"))]
-    given, *others = [way for way in ways if any(way)] or [[]]
-    if any(other != given for other in others):
+    sources = [
+        columns,
+        *(_choices_in_cell(cells.get(name), name, where) for name in ("choices", "options")),
+    ]
+    listed, *others = [source for source in sources if any(source)] or [[]]
+    if any(other != listed for other in others):
         raise TomutilsError(f"{where} has two different sets of choices. Keep one.")
-    choices = _without_letters(given)
-    answer = _chosen(answer, choices, bool(columns) or choices != given, where)
+    choices = _without_letters(listed)
+    answer = _named_choice(answer, choices, bool(columns) or choices != listed, where)
     wrong = _as_list(cells.get("wrong_answer"), "wrong_answer", where)
     if any(wrong):
         choices += [answer, *wrong]
@@ -49,13 +52,16 @@ def choices_of(pairs: list[tuple[Any, Any]], answer: str, where: str) -> tuple[l
 
 
 def is_letter(answer: str) -> bool:
+    """Whether `answer` is only the letter of a choice, such as "B" or "(b)"."""
     return bool(_LETTER.fullmatch(answer))
 
 
 def _option_columns(pairs: list[tuple[Any, Any]], where: str) -> list[str]:
     """The cells of columns such as option_a or option_1, in order. An empty one keeps its place."""
-    found = ((_OPTION_COLUMN.fullmatch(key(name)), name, cell) for name, cell in pairs)
-    texts = unique(((own[1], _text(cell, name, where)) for own, name, cell in found if own), where)
+    matches = ((_OPTION_COLUMN.fullmatch(key(name)), name, cell) for name, cell in pairs)
+    texts = unique(
+        ((match[1], _text(cell, name, where)) for match, name, cell in matches if match), where
+    )
     if all(map(str.isdecimal, texts)):
         return [texts[label] for label in sorted(texts, key=int)]
     return [texts.get(letter, "") for letter in ascii_lowercase if letter <= max(texts)]
@@ -71,8 +77,8 @@ def _as_list(cell: Any, name: str, where: str) -> list[str]:
     return [" ".join(text_of(part, name, where).split()) for part in parts]
 
 
-def _in_cell(cell: Any, name: str, where: str) -> list[str]:
-    """A list, `tin | box`, `A. tin, B. box`, or one choice a line."""
+def _choices_in_cell(cell: Any, name: str, where: str) -> list[str]:
+    """The choices in a cell: a list, `tin | box`, `A. tin, B. box`, or one choice a line."""
     if list_in(cell) is not None:
         return _as_list(cell, name, where)
     if (text := text_of(cell, name, where)) in MISSING:
@@ -91,14 +97,14 @@ def _without_letters(choices: Sequence[str]) -> list[str]:
     """The choices without "A. ", "(b) " and the like, if each has the letter of its place."""
     bare = []
     for letter, choice in zip(ascii_lowercase, choices, strict=False):
-        if (found := _LETTERED.fullmatch(choice)) and found[1].lower() == letter:
-            bare.append(found[2])
+        if (match := _LETTERED.fullmatch(choice)) and match[1].lower() == letter:
+            bare.append(match[2])
         elif not choice:
             bare.append("")
     return bare if len(bare) == len(choices) else list(choices)
 
 
-def _chosen(answer: str, choices: Sequence[str], has_letters: bool, where: str) -> str:
+def _named_choice(answer: str, choices: Sequence[str], has_letters: bool, where: str) -> str:
     """The choice that `answer` names by its text, its letter or both, or else `answer` itself."""
     by_letter = dict(zip(ascii_lowercase, choices, strict=False))
     alike = [choice for choice in choices if choice.casefold() == answer.casefold()]
@@ -125,7 +131,7 @@ _BIGTOM_COLUMNS, _BIGTOM_SENTENCES = 19, 5
 
 
 class Row(BaseModel):
-    """The columns that hold one value. Choices and spans are read apart."""
+    """The columns that hold one value. Choices and spans are read separately."""
 
     story: str
     question: str
@@ -138,7 +144,10 @@ class Row(BaseModel):
 
 
 def text_stories(found: Iterable[Record], path: object, most: int) -> list[TextStory]:
-    records = [(where, list(_in_our_columns(own, where))) for where, own in islice(found, most + 1)]
+    """A `TextStory` for each record in `found`. Bad records are refused together."""
+    records = [
+        (where, list(_in_our_columns(cells, where))) for where, cells in islice(found, most + 1)
+    ]
     rows, stories = checked_rows(records, path, Row, most), []
 
     def problems() -> Iterator[str]:
@@ -153,40 +162,43 @@ def text_stories(found: Iterable[Record], path: object, most: int) -> list[TextS
 
 
 def headless_records(table: Table) -> list[Record]:
-    """Those of a file in BigToM's or ToMi's layout, which have no header. Otherwise none."""
+    """The records of a file in BigToM's or ToMi's layout, which have no header, or else []."""
     if table.is_json:
         return []
     for mark in SEPARATORS:
         rows = csv.reader(io.StringIO(table.text[:100_000]), delimiter=mark, skipinitialspace=True)
         for n_titles, cells in enumerate(islice(rows, MOST_TITLE_ROWS)):
             if _bigtom_rows(cells):
-                return list(_bigtom(table.text, n_titles, mark, table.path))
+                return list(_bigtom_records(table.text, n_titles, mark, table.path))
             if any(map(str.strip, cells[1:])):  # a title has one cell
                 break
     first, second, *_ = [*map(_NUMBERED.match, _lines(table.text)[:2]), None, None]
     is_tomi = first and first[1] == "1" and (second or "\t" in table.text)
-    return list(_tomi(table.text, table.path)) if is_tomi else []
+    return list(_tomi_records(table.text, table.path)) if is_tomi else []
 
 
 def _lines(text: str) -> list[str]:
     return [line.strip() for line in text.split("\n") if line.strip()]
 
 
-def _tomi(text: str, path: object) -> Iterator[Record]:
-    """Numbered lines, from 1 in each story. A question's line has its answer after a tab."""
+def _tomi_records(text: str, path: object) -> Iterator[Record]:
+    """The records of a file in ToMi's layout.
+
+    Lines are numbered from 1 in each story. A question's line has its answer after a tab.
+    """
     story, unasked, last = list[str](), 0, 0
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
-        found = _NUMBERED.fullmatch(line.strip())
-        if not found or 1 < int(found[1]) <= last:
+        match = _NUMBERED.fullmatch(line.strip())
+        if not match or 1 < int(match[1]) <= last:
             raise TomutilsError(f"{path}, line {number}, must begin with its number in the story.")
-        if (last := int(found[1])) == 1:
+        if (last := int(match[1])) == 1:
             if unasked:
                 break
             story = []
-        told = re.sub(r"(?<=[.!])\s*\t[\d ]+$", "", found[2])  # ToM-bAbI lists who observes
-        sentence, *rest = (_unjoined(cell) for cell in told.split("\t"))
+        content = re.sub(r"(?<=[.!])\s*\t[\d ]+$", "", match[2])  # ToM-bAbI lists who observes
+        sentence, *rest = (_unjoined(cell) for cell in content.split("\t"))
         if rest:
             where, cells = f"{path}, line {number}", (" ".join(story), sentence, rest[0])
             yield where, list(zip(REQUIRED, cells, strict=True))
@@ -199,7 +211,7 @@ def _tomi(text: str, path: object) -> Iterator[Record]:
         )
 
 
-def _bigtom(text: str, n_titles: int, mark: str, path: object) -> Iterator[Record]:
+def _bigtom_records(text: str, n_titles: int, mark: str, path: object) -> Iterator[Record]:
     reader = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True, strict=True)
     try:
         rows = list(reader)
@@ -207,27 +219,27 @@ def _bigtom(text: str, n_titles: int, mark: str, path: object) -> Iterator[Recor
         raise TomutilsError(f"{path}: {error}. Check its quotation marks.") from None
     for number, cells in enumerate(rows[n_titles:], n_titles + 1):
         where = f"{path}, row {number}"
-        if not (found := _bigtom_rows(cells)) and any(map(str.strip, cells)):
+        if not (questions := _bigtom_rows(cells)) and any(map(str.strip, cells)):
             raise TomutilsError(
                 f"{where}, is not BigToM's, as the first is. Give a story, a question that ends "
                 f"in '?', its answer and wrong ones, or {_BIGTOM_COLUMNS} columns whose story has "
                 f"{_BIGTOM_SENTENCES} sentences."
             )
-        for row in found:
+        for row in questions:
             _check_no_key(row["choices"], where)
             yield where, list(row.items())
 
 
 def _bigtom_rows(cells: list[str]) -> list[dict[str, Any]]:
-    """One for a row of a condition, two for a template of bigtom.csv, and otherwise none."""
+    """The questions in a row: one in a condition's file, two in bigtom.csv, and otherwise none."""
     cells, names = [cell.strip() for cell in cells], (*REQUIRED, "choices")
     if len(cells) >= 4 and all(cells[:4]) and cells[1].endswith("?"):
         return [dict(zip(names, (*cells[:3], list(filter(None, cells[2:]))), strict=True))]
     if len(cells) < _BIGTOM_COLUMNS - 2 or not cells[5].endswith("?"):
         return []
-    if len(told := re.split(r"(?<=\.)\s+", cells[0])) != _BIGTOM_SENTENCES:
+    if len(sentences := re.split(r"(?<=\.)\s+", cells[0])) != _BIGTOM_SENTENCES:
         return []
-    situation = " ".join(told[:3] + told[4:])  # the fourth states the first belief
+    situation = " ".join(sentences[:3] + sentences[4:])  # the fourth states the first belief
     seen, unseen = (f"{situation} {percept}" for percept in cells[1:3])
     return [
         dict(zip(names, (story, cells[5], right, [right, wrong]), strict=True))
@@ -251,9 +263,12 @@ def _check_no_key(choices: list[str], where: str) -> None:
 
 
 def _in_our_columns(pairs: list[tuple[Any, Any]], where: str) -> Iterator[tuple[Any, Any]]:
-    """A story may be a list of sentences, and an answer a list of one text."""
-    for given, cell in pairs:
-        name = "answer" if key(given) == _TOMBENCH_ANSWER else given
+    """A record's (column, cell) pairs, with ToMBench's answer column renamed and lists read.
+
+    A story may be a list of sentences, and an answer a list of one text.
+    """
+    for column, cell in pairs:
+        name = "answer" if key(column) == _TOMBENCH_ANSWER else column
         parts = list_in(cell) if key(name) in ("story", "counterfactual", "answer") else None
         if not (parts and all(isinstance(part, str) for part in parts)):
             yield name, cell
@@ -298,8 +313,10 @@ def _story(row: Row, pairs: list[tuple[Any, Any]], where: str) -> TextStory:
 
 
 def _span_cells(pairs: list[tuple[Any, Any]], where: str) -> dict[str, str]:
-    found = ((_SPAN_COLUMN.fullmatch(str(column)), column, cell) for column, cell in pairs)
-    texts = ((own[1].casefold(), text_of(cell, name, where)) for own, name, cell in found if own)
+    matches = ((_SPAN_COLUMN.fullmatch(str(column)), column, cell) for column, cell in pairs)
+    texts = (
+        (match[1].casefold(), text_of(cell, name, where)) for match, name, cell in matches if match
+    )
     return unique(((name, text) for name, text in texts if text not in MISSING), where)
 
 
@@ -307,12 +324,12 @@ def _unnumbered(story: str) -> str:
     """The story without the numbers of its lines, if two or more count up from 1."""
     lines, due = [], 1
     for line in _lines(story):
-        if (found := _NUMBERED.fullmatch(line)) and int(found[1]) == due:
-            line, due = found[2], due + 1
+        if (match := _NUMBERED.fullmatch(line)) and int(match[1]) == due:
+            line, due = match[2], due + 1
         lines.append(line)
     return " ".join(lines) if due > 2 else story
 
 
 def _unjoined(text: str) -> str:
-    """ToMi and Hi-ToM write green_box for "green box"."""
-    return _JOINED_NAME.sub(lambda found: found[0].replace("_", " "), text)
+    """The text with joined names split: ToMi and Hi-ToM write green_box for "green box"."""
+    return _JOINED_NAME.sub(lambda match: match[0].replace("_", " "), text)

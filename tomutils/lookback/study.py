@@ -33,8 +33,8 @@ from tomutils.report.verdicts import Claim, claim_of
 from tomutils.settings.base import in_use
 
 N_CONTROLS = 20  # pairs whose control donor is tried
-LARGE = 2e9  # weights. A larger model needs `model_subspaces` or `large_maps` for those.
-SMALL = 5e8  # weights, of a model that a worked example can copy
+LARGE = 2e9  # weights; a larger model needs `model_subspaces` for masks, `large_maps` for maps
+SMALL = 5e8  # weights; a worked example can copy a model below this size
 SMALLEST = "HuggingFaceTB/SmolLM2-135M"  # for worked examples, where no subject is that small
 N_SCREENED = 60  # the most questions that tell whether a pretrained model tracks beliefs
 TRIAL_KEYS = Keys(["subject", "series", "layer"], ["pair"])
@@ -59,9 +59,9 @@ class Study:
     def subjects(self) -> list[Subject]:
         """The pretrained model and the tuned one, of which the settings may leave out either."""
         # The pretrained model comes first, so that a wrong name fails before any tuning.
-        if not (found := self._pretrained + ([self.tuned] if self.settings.tuned_base else [])):
+        if not (loaded := self._pretrained + ([self.tuned] if self.settings.tuned_base else [])):
             raise TomutilsError("There is no subject. Name a model or a tuned_base.")
-        return found
+        return loaded
 
     @cached_property
     def small_name(self) -> str:
@@ -86,13 +86,14 @@ class Study:
 
     @cached_property
     def first(self) -> Subject:
-        """For free text: `model`, or else the stand-in before its tuning. It gets no examples."""
-        own = self._pretrained
-        model = own[0].model if own else self.loader.unrecorded(self.small_name)
+        """The subject for free text: `model`, or else the untuned stand-in, with no examples."""
+        pretrained = self._pretrained
+        model = pretrained[0].model if pretrained else self.loader.unrecorded(self.small_name)
         return self.recorded(Subject(model, f"{short(model.name)}, pretrained"))
 
     @cached_property
     def tuned(self) -> Subject:
+        """The stand-in: `tuned_base` after `tune_steps` of tuning on CausalToM."""
         return self.recorded(self.checkpoint(self.settings.tune_steps, self.settings.seed))
 
     def checkpoint(self, steps: int, seed: int) -> Subject:
@@ -105,7 +106,7 @@ class Study:
         return (self.checkpoint(s.tune_steps, s.seed + k) for k in range(1, s.tuning_seeds))
 
     def load(self, name: str) -> Subject:
-        """A pretrained subject. If it ignores who knows what, its results will say so."""
+        """A pretrained subject, with a remark for its results if it ignores who knows what."""
         s = self.settings
         subject = as_pretrained(self.loader.unrecorded(name), s.shots)
         if behaviour.tracks_containers(subject, min(s.n_questions, N_SCREENED), s.seed):
@@ -113,12 +114,12 @@ class Study:
         return self.recorded(subject)
 
     def recorded(self, subject: Subject) -> Subject:
-        """Name the subject in this notebook's run records."""
+        """Name the subject in this notebook's run records, and return it."""
         self.report.uses(subject.label, subject.model, format="raw text", preamble=subject.preamble)
         return subject
 
     def layers(self, subject: Subject, *, costly: bool = False) -> list[int]:
-        """The `layers` parameter if set. Else every layer, or every `layer_step`th if costly."""
+        """The layers to patch: `layers` if set, else all, or every `layer_step`th if `costly`."""
         depth = subject.model.n_layers
         if self.settings.layers is None:
             return list(range(0, depth, self.settings.layer_step if costly else 1))
@@ -131,6 +132,7 @@ class Study:
         return replace(experiment, lesson=self.lesson)
 
     def select(self, subject: Subject, experiment: Experiment, n: int | None = None) -> Selection:
+        """Up to `n` pairs that the subject solves. By default the settings give `n`."""
         if n is None:
             thrifty = not subject.is_tuned and not _is_cheap(experiment)
             n = self.settings.model_pairs if thrifty else self.settings.n_pairs
@@ -141,10 +143,10 @@ class Study:
     def solves(self, subject: Subject, experiment: Experiment) -> bool:
         """Whether the subject answers enough of the experiment's prompts for a verdict."""
         wanted = min(verdicts.MIN_PAIRS, self.settings.n_pairs)
-        found = self.select(subject, experiment, wanted)
-        if isinstance(experiment.task, OwnStories) and len(found.pairs) > found.unsolved:
+        selection = self.select(subject, experiment, wanted)
+        if isinstance(experiment.task, OwnStories) and len(selection.pairs) > selection.unsolved:
             return True  # a short file is no fault of the subject's
-        return len(found.pairs) == wanted
+        return len(selection.pairs) == wanted
 
     def masks(self, subject: Subject, experiment: Experiment, test: Selection) -> dict[int, Mask]:
         """Masks by layer, learnt on pairs that are not in `test`. Empty if there are too few."""
@@ -200,7 +202,9 @@ class Study:
                 at_best = self.settings.n_pairs
             if drawn < at_best:
                 selection = self.select(subject, experiment, at_best)
-            trials = _joined(trials, *_at_best(run, selection.pairs, drawn, best, series[FULL]))
+            trials = _joined(
+                trials, *_trials_at_best(run, selection.pairs, drawn, best, series[FULL])
+            )
         ranks = {(SUBSPACE, layer): mask.rank for layer, mask in masks.items()}
         return Sweep(
             experiment.task.prompted(subject).label,
@@ -225,17 +229,20 @@ class Study:
         at_best: int = 0,
     ) -> list[Sweep]:
         """`sweep_one` for each subject, `repeated` if the stand-in is to give the verdict."""
-        one = partial(self.sweep_one, subspaces=subspaces, n=n, headline=headline, at_best=at_best)
-        return self.repeated([one(subject, experiment) for subject in self.subjects])
+        sweep_of = partial(
+            self.sweep_one, subspaces=subspaces, n=n, headline=headline, at_best=at_best
+        )
+        return self.repeated([sweep_of(subject, experiment) for subject in self.subjects])
 
     def repeated(
         self, sweeps: Sequence[Sweep], beside: Iterable[Sequence[Sweep]] = ()
     ) -> list[Sweep]:
-        """If the stand-in gives the verdict, tune it `tuning_seeds` times and sweep each run.
+        """The sweeps, with those of the stand-in's other tuning runs if it gives the verdict.
 
-        `beside` are the sweeps of any other experiments that the same verdict rests on.
+        The stand-in is then tuned `tuning_seeds` times. `beside` are the sweeps of any other
+        experiments that the same verdict rests on.
         """
-        if not any(verdicts.lead_of(own).is_tuned for own in (sweeps, *beside)):
+        if not any(verdicts.lead_of(group).is_tuned for group in (sweeps, *beside)):
             return list(sweeps)
         return [self._with_other_seeds(sweep) for sweep in sweeps]
 
@@ -247,7 +254,7 @@ class Study:
         ):
             return sweep
         runs = enumerate(map(sweep.again, self.other_seeds()), self.settings.seed + 1)
-        return replace(sweep, other_seeds=[replace(own, seed=k) for k, own in runs])
+        return replace(sweep, other_seeds=[replace(rerun, seed=seed) for seed, rerun in runs])
 
     def example(self, experiment: Experiment) -> Pair:
         """Show the `small` subject's first pair with its patched tokens, and return it."""
@@ -272,7 +279,10 @@ class Study:
         measure: str = "iia",
         draw_empty: bool = True,
     ) -> None:
-        """Without `draw_empty`, if no subject has a pair, a table says why in place of a figure."""
+        """Save the sweeps' curves over layers, with the finding that `rule` gives.
+
+        Without `draw_empty`, if no subject has a pair, a table says why in place of a figure.
+        """
         if not all(sweep.is_iia for sweep in sweeps):  # the claims' thresholds are for IIA
             measure, rule = "effect", verdicts.best_effect
         table, figure, summary = tables(sweeps).rename(columns={"iia": measure}), None, None
@@ -281,7 +291,7 @@ class Study:
             figure = figures.curves_figure(title, table, shaded, xlabel, peak)
         else:
             summary = table[["subject", "problem"]]
-        finding = verdicts.finding(sweeps, rule, _stated(slug))
+        finding = verdicts.finding(sweeps, rule, _stated_claim(slug))
         self.report.save(
             slug,
             table,
@@ -295,7 +305,7 @@ class Study:
     def save_comparison(
         self, slug: str, title: str, experiments: Mapping[str, Sequence[Sweep]], judged: list[str]
     ) -> None:
-        """One curve for each experiment: that of the full residual. The items hold any others."""
+        """Save each experiment's full-residual curve in one figure. The items hold any others."""
         curves, parts = [], []
         for name, sweeps in experiments.items():
             table, trials = tables(sweeps), items(sweeps)
@@ -303,20 +313,20 @@ class Study:
             others = f"{name}: " + trials.series.astype(str)
             parts.append(trials.assign(series=others.where(trials.series != FULL, name)))
         table, trials = pd.concat(curves), pd.concat(parts)
-        finding = verdicts.joint_finding(experiments, judged, _stated(slug))
+        finding = verdicts.joint_finding(experiments, judged, _stated_claim(slug))
         figure = figures.comparison_figure(title, table)
         self.report.save(slug, table, finding, items=trials, figure=figure, keys=TRIAL_KEYS)
 
 
-def _stated(slug: str) -> Claim | None:
-    """An exhibit of one's own has no stated claim, and gets its rule's usual one."""
+def _stated_claim(slug: str) -> Claim | None:
+    """The exhibit's stated claim. A user's own exhibit has None, and gets its rule's usual one."""
     return claim_of(f"lookback.{slug}") if slug in claims("lookback").threshold.dropna() else None
 
 
-def _at_best(
+def _trials_at_best(
     run: Callable[..., pd.DataFrame], pairs: Sequence[Pair], done: int, layer: int, make: MakeRun
 ) -> list[pd.DataFrame]:
-    """The pairs after the first `done` at one layer, and the last pairs' controls there."""
+    """Trials at `layer` of the pairs after the first `done`, and of the last pairs' controls."""
     controlled = max(len(pairs) - N_CONTROLS, 0)
     both = max(controlled, done)  # from here on one pass serves a pair and its control
     return [
@@ -341,6 +351,7 @@ def masked(experiment: Experiment, masks: Mapping[int, Mask], n_layers: int) -> 
 
 
 def show_pair(pair: Pair, frozen: Sequence[str] = ()) -> None:
+    """Display both prompts, with the patched tokens marked and the `frozen` groups underlined."""
     targets, sources = ([at for sides in pair.aligned.values() for at in sides[k]] for k in (0, 1))
     donor, original = pair.counterfactual, pair.original
     show_tokens(donor.prompt, sources, f"Counterfactual. Its answer: {donor.question.answer}")
@@ -351,11 +362,14 @@ def show_pair(pair: Pair, frozen: Sequence[str] = ()) -> None:
 
 
 def _is_cheap(experiment: Experiment) -> bool:
-    """A last-token patch on a one-word answer costs little more than the two prompts."""
+    """Whether the patch is a last-token one on a one-word answer.
+
+    Such a patch costs little more than the two prompts.
+    """
     usual = experiment.task == CausalToM() or isinstance(experiment.task, OwnStories)
     return list(experiment.patch) == ["LAST"] and usual
 
 
 def _is_generated(experiment: Experiment) -> bool:
-    """Other stories are longer, and so are their answers."""
+    """Whether the stories are CausalToM's. Other stories are longer, and so are their answers."""
     return isinstance(experiment.task, CausalToM)

@@ -52,19 +52,13 @@ class Subject:
 
     @cached_property
     def _located(self) -> Callable[..., Encoded]:
-        """`locate`, remembered while the tokenizer stays, as experiments share most prompts."""
+        """`locate`, cached until the tokenizer changes, as experiments share most prompts."""
         model, preamble = self.model, self.preamble
         return lru_cache(4096)(lambda tokenizer, size, question: locate(model, preamble, question))
 
 
-def pretrained_subject(
-    name: str, *, shots: int, device: str = "auto", dtype: str = "auto", use_cache: bool = True
-) -> Subject:
-    """A model as published, prompted in raw text with an instruction and `shots` examples."""
-    return as_pretrained(load_model(name, device=device, dtype=dtype, use_cache=use_cache), shots)
-
-
 def as_pretrained(model: LanguageModel, shots: int) -> Subject:
+    """The model as published, prompted in raw text with an instruction and `shots` examples."""
     return Subject(model, f"{short(model.name)}, pretrained, {shots}-shot", preamble(shots), shots)
 
 
@@ -84,7 +78,10 @@ def tuned_subject(
 
 
 def tuned_by(loader: Loader, steps: int, seed: int) -> Subject:
-    """`tuned_subject`, for a study. Only the adapter of its own steps and seed is shipped."""
+    """`tuned_subject`, through a study's loader.
+
+    Only the adapter of the study's own steps and seed is shipped.
+    """
     s = cast(Settings, loader.settings)
     if not s.tuned_base:
         raise TomutilsError('There is no stand-in, as tuned_base is "none". Use `study.subjects`.')
@@ -102,6 +99,7 @@ def preamble(
     instruction: str = INSTRUCTION,
     kinds: Sequence[tuple[str, int, int]] = EXAMPLE_KINDS,
 ) -> str:
+    """The text before each story: the instruction and `shots` answered examples."""
     rng = random.Random("examples")
     parts = [instruction]
     for shot in range(shots):
@@ -112,7 +110,10 @@ def preamble(
 
 
 def training_batches(steps: int, seed: int) -> list[Batch]:
-    """Each story comes with its four questions, and one about somebody or something absent."""
+    """A batch of (prompt, answer) examples for each tuning step.
+
+    Each story comes with its four questions, and one about somebody or something absent.
+    """
     rng = random.Random(f"training {seed}")
 
     def examples() -> list[tuple[str, str]]:

@@ -31,8 +31,8 @@ class Sweep:
     subject_remark: str = ""
     caveat: str = ""  # why these trials cannot test the claim, if they cannot
     has_users_stories: bool = False
-    seed: int | None = None  # of a stand-in's other tuning run
-    other_seeds: list["Sweep"] = field(default_factory=list)  # those runs' sweeps
+    seed: int | None = None  # set if this sweep is of a stand-in's other tuning run
+    other_seeds: list["Sweep"] = field(default_factory=list)  # the sweeps of the other tuning runs
     again: Callable[[Subject], "Sweep"] | None = None  # the same sweep, of another subject
     lesson: Any = field(default=lesson, repr=False)
 
@@ -55,13 +55,13 @@ class Sweep:
         return len(self.selection.pairs)
 
     def joined(self, other: "Sweep", names: Mapping[str, str]) -> "Sweep":
-        """With some of another sweep's series added under new names. They keep their own pairs."""
+        """A copy with `other`'s series in `names` added and renamed. They keep their own pairs."""
         extra = other.trials[other.trials.series.isin(names)]
         extra = extra.assign(series=extra.series.map(names))
         return replace(self, trials=pd.concat([self.trials, extra], ignore_index=True))
 
     def by_place(self) -> "Sweep":
-        """With the full-residual curve also split by which option the patch should select."""
+        """A copy with the full-residual curve also split by the option the patch should select."""
         full = self.trials[self.trials.series == FULL].sort_values("expected_place", kind="stable")
         split = full.assign(series="pairs that expect " + full.expected_place.astype(str))
         return replace(self, trials=pd.concat([self.trials, split], ignore_index=True))
@@ -83,6 +83,7 @@ class Sweep:
         )
 
     def curve(self, series: str = FULL) -> pd.DataFrame:
+        """One series' IIA by layer, with intervals."""
         return self._means(self.trials[self.trials.series == series], ["layer"])
 
     def held_out(self) -> pd.DataFrame:
@@ -99,6 +100,7 @@ class Sweep:
 
 
 def best_layer(trials: pd.DataFrame, n_layers: int, lesson: Any = lesson) -> int | None:
+    """The layer where the full-residual patch does best, or None if no layer is eligible."""
     merits = lesson.merits(trials[trials.series == FULL], n_layers)
     return None if merits.empty else int(merits.sum().idxmax())
 
@@ -130,13 +132,14 @@ def run_trials(
 
 
 def tables(sweeps: Sequence[Sweep]) -> pd.DataFrame:
+    """Every sweep's `table`, joined into one."""
     table = pd.concat([sweep.table() for sweep in sweeps], ignore_index=True)
     columns = ["subject", "n_layers", "series", "layer", "iia", "low", "high", "n"]
     return table.reindex(columns=[*columns, *table.columns.difference(columns)])
 
 
 def items(sweeps: Sequence[Sweep]) -> pd.DataFrame:
-    """Every trial. A pair's two prompts are written out on its first row only."""
+    """Every trial of the sweeps. A pair's two prompts are written out on its first row only."""
     named = [(s.subject, s) for s in sweeps]
     named += [(f"{s.subject}, seed {o.seed}", o) for s in sweeps for o in s.other_seeds]
     table = pd.concat([s.trials.assign(subject=name) for name, s in named], ignore_index=True)

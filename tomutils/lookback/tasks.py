@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class Task(Protocol):
+    """A source of stories, with the way that a subject is prompted and its answer is read."""
+
     @property
     def epochs(self) -> int:
         """Passes over the training pairs when learning a mask."""
@@ -47,7 +49,7 @@ class Draw:
 
 
 def seen(story: Story, visibility: str) -> Question:
-    """`story` with visibility sentences, asking the first character about the second container."""
+    """What `story`'s first character believes of the second container, under `visibility`."""
     return replace(story, visibility=visibility).ask(0, 1)
 
 
@@ -73,7 +75,7 @@ class CausalToM:
         return self.questions(n, ["one-way"], f"basis {seed}")
 
     def questions(self, n: int, visibilities: list[str], seed: str) -> list[Question]:
-        """One question a story, with visibility, character and container drawn uniformly."""
+        """`n` questions, one a story, with visibility, character and container drawn uniformly."""
         rng = random.Random(seed)
         return [
             draw_story(rng, rng.choice(visibilities), split=self.split, size=self.size).ask(

@@ -17,9 +17,10 @@ Optional = Annotated[Text, if_missing(""), wanted("text or None")]
 
 @dataclass(frozen=True)
 class TextStory:
-    """For patching it needs a `counterfactual` story or question, and the answer to that.
+    """A story in free text, with a question and its answer.
 
-    A span is words in both versions, or the story's and the counterfactual's.
+    Patching needs a `counterfactual` story or question, and the answer to that. A span is words
+    that occur in both versions, or a pair: the story's words and the counterfactual's.
     """
 
     story: Name
@@ -65,7 +66,7 @@ class TextStory:
 
     @property
     def pair(self) -> TextPair:
-        """For `engine.map_pairs`."""
+        """The story and its counterfactual, as `engine.map_pairs` takes them."""
         if not self.counterfactual_answer:
             raise TomutilsError(f"The story {self.story[:40]!r} has no counterfactual.")
         story, question = self.counterfactual, self.counterfactual_question
@@ -75,16 +76,16 @@ class TextStory:
     @staticmethod
     def _check_spans(pair: TextPair) -> None:
         for name, words in pair.spans.items():
-            ours, theirs = (words, words) if isinstance(words, str) else words
+            in_story, in_donor = (words, words) if isinstance(words, str) else words
             counts = [
-                len(re.findall(whole_words(own), text))
-                for own, text in ((ours, pair.prompt), (theirs, pair.donor))
+                len(re.findall(whole_words(phrase), text))
+                for phrase, text in ((in_story, pair.prompt), (in_donor, pair.donor))
             ]
             if counts[0] != counts[1] or not counts[0]:
                 raise TomutilsError(
-                    f"Span {name!r}: {ours!r} occurs {counts[0]} times in the story and question, "
-                    f"and {theirs!r} {counts[1]} times in the counterfactual. Name words that "
-                    "occur equally often."
+                    f"Span {name!r}: {in_story!r} occurs {counts[0]} times in the story and "
+                    f"question, and {in_donor!r} {counts[1]} times in the counterfactual. "
+                    "Name words that occur equally often."
                 )
 
 

@@ -38,7 +38,7 @@ def saved_windows(out_dir: Path, slugs: Sequence[str]) -> pd.DataFrame:
 
 
 def save_timeline(study: Study, names: Mapping[str, str]) -> None:
-    """`names` maps the slugs of saved layer curves to their row labels."""
+    """Save the figure of all windows. `names` maps the slugs of saved curves to row labels."""
     windows = saved_windows(study.settings.out_dir, list(names))
     subjects = [subject for subject in windows.subject.unique() if subject != PAPER]
     if not subjects:
@@ -61,6 +61,6 @@ def save_timeline(study: Study, names: Mapping[str, str]) -> None:
     windows = windows.assign(label=windows.experiment.map(names))
     rows = runs.rows(study.settings.out_dir)
     origins = (rows.get(f"lookback.{slug}", {}).get("origin") for slug in names)
-    origin = "; ".join(dict.fromkeys(filter(None, origins)))  # that of the curves
+    origin = "; ".join(dict.fromkeys(filter(None, origins)))  # where the curves came from
     figure = timeline_figure(windows, names)
     study.report.save("timeline", windows, finding, figure=figure, origin=origin)

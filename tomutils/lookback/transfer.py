@@ -49,27 +49,29 @@ def best_shared_layer(
 
 
 def _mask(subject: Subject, experiment: Experiment, pairs: list[Pair], layer: int) -> Mask:
-    """Chosen among the singular vectors of the training prompts themselves."""
+    """The mask learnt at `layer`, among the singular vectors of the training prompts themselves."""
     asked = [side.question for pair in pairs for side in (pair.original, pair.counterfactual)]
     bases = singular_vectors(experiment.task.prompted(subject), list(dict.fromkeys(asked)), "LAST")
     return learn_masks(subject.model, experiment, pairs, [layer], bases)[layer]
 
 
 def transfer_trials(study: Study, subject: Subject, kinds: Mapping[str, Stories]) -> pd.DataFrame:
-    """Each kind's test pairs under three patches. Empty if too few pairs are solved."""
-    s, depth, tests, lessons = study.settings, subject.model.n_layers, {}, {}
+    """Trials of each kind's test pairs under three patches. Empty if too few pairs are solved."""
+    s, depth, tests, training = study.settings, subject.model.n_layers, {}, {}
     for name, kind in kinds.items():
         tests[name] = study.select(subject, kind.test, kind.n).pairs
         # Stories that are set apart for training can all be used.
         stream = "train" if kind.train.task == kind.test.task else "test"
-        found = select_pairs(subject, kind.train, s.train_pairs, s.seed, stream, tests[name])
-        lessons[name] = found.pairs
-        if min(len(tests[name]), len(lessons[name])) < MIN_PAIRS:
+        selection = select_pairs(subject, kind.train, s.train_pairs, s.seed, stream, tests[name])
+        training[name] = selection.pairs
+        if min(len(tests[name]), len(training[name])) < MIN_PAIRS:
             return pd.DataFrame()
-    prompts = [prompt for own in lessons.values() for pair in own for prompt in prompts_of(pair)]
+    prompts = [
+        prompt for pairs in training.values() for pair in pairs for prompt in prompts_of(pair)
+    ]
     with engine.holding(subject.model, prompts):
-        layer = best_shared_layer(study, subject, kinds, lessons)
-        masks = {name: _mask(subject, k.train, lessons[name], layer) for name, k in kinds.items()}
+        layer = best_shared_layer(study, subject, kinds, training)
+        masks = {name: _mask(subject, k.train, training[name], layer) for name, k in kinds.items()}
     parts = []
     for (name, kind), other in zip(kinds.items(), reversed([*kinds]), strict=True):
         used = {OWN: masks[name], FOREIGN: masks[other]}
@@ -83,7 +85,7 @@ def transfer_trials(study: Study, subject: Subject, kinds: Mapping[str, Stories]
 
 
 def evidence(trials: pd.DataFrame, kind: Kind) -> Evidence:
-    """The IIA lost with the other's subspace. The control puts the whole vector in its place."""
+    """The IIA lost by using the other kind's subspace. The control uses the whole vector."""
     effects, controls, faults = [], [], []
     for name, rows in trials.groupby("stories", sort=False):
         hits = rows.pivot(index="pair", columns="series", values="hit").astype(float)
@@ -98,8 +100,8 @@ def _summary(trials: pd.DataFrame) -> str:
     parts = [
         f"on {name}, "
         + ", ".join(
-            f"{series} {bracketed(share(own.hit))}"
-            for series, own in rows.groupby("series", sort=False)
+            f"{series} {bracketed(share(patched.hit))}"
+            for series, patched in rows.groupby("series", sort=False)
         )
         for name, rows in trials.groupby("stories", sort=False)
     ]
@@ -108,25 +110,29 @@ def _summary(trials: pd.DataFrame) -> str:
 
 @dataclass(frozen=True)
 class Transfer:
+    """The trials of a transfer test, and the evidence that they give."""
+
     trials: pd.DataFrame
     evidence: Evidence
 
 
 def measure_transfer(study: Study, kinds: Mapping[str, Stories]) -> Transfer | None:
-    """`kinds` names two. The first subject that solves enough of both is tested.
+    """The transfer test between the two `kinds`, on the first subject that solves enough of both.
 
-    If that is the stand-in, it is tuned `tuning_seeds` times.
+    None if no subject does. If that subject is the stand-in, it is tuned `tuning_seeds` times.
     """
     for subject in study.subjects:
         if not (trials := transfer_trials(study, subject, kinds)).empty:
             break
     else:
         return None
-    found = evidence(trials, "tuned stand-in" if subject.is_tuned else "pretrained")
+    measured = evidence(trials, "tuned stand-in" if subject.is_tuned else "pretrained")
     if subject.is_tuned:
-        again = map(partial(transfer_trials, study, kinds=kinds), study.other_seeds())
-        found = replace(found, seeds=[evidence(own, found.kind) for own in again if len(own)])
-    return Transfer(trials, found)
+        reruns = map(partial(transfer_trials, study, kinds=kinds), study.other_seeds())
+        measured = replace(
+            measured, seeds=[evidence(rerun, measured.kind) for rerun in reruns if len(rerun)]
+        )
+    return Transfer(trials, measured)
 
 
 def save_transfer(study: Study, transfer: Transfer | None) -> None:
@@ -134,10 +140,10 @@ def save_transfer(study: Study, transfer: Transfer | None) -> None:
         reason = f"No subject has {MIN_PAIRS} training and test pairs of both kinds of story."
         study.report.not_run("subspace_transfer", reason)
         return
-    trials, found = transfer.trials.copy(), transfer.evidence
+    trials, measured = transfer.trials.copy(), transfer.evidence
     table = proportions(trials, "hit", ["subject", "layer", "stories", "series", "rank"], "iia")
     n = len(trials.drop_duplicates(["stories", "pair"]))
-    finding = judged("lookback.subspace_transfer", found, _summary(trials), n, trials.subject[0])
+    finding = judged("lookback.subspace_transfer", measured, _summary(trials), n, trials.subject[0])
     trials.loc[trials.duplicated(["stories", "pair"]), TEXTS] = ""
     figure = transfer_figure(table)
     study.report.save("subspace_transfer", table, finding, items=trials, figure=figure)

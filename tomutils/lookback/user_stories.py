@@ -33,7 +33,10 @@ StoryRow = create_model("StoryRow", visibility=(OptionalCell, ""), **_NAMES, **_
 
 
 def read_stories(path: str | os.PathLike) -> list[Story] | list[TextStory]:
-    """Free text, or a table of names. In that, an `answer` is checked against who saw what."""
+    """The stories in a file: a `TextStory` each for free text, a `Story` for a table of names.
+
+    In a table of names, an `answer` is checked against who saw what.
+    """
     table, names, texts = Table(path), required_of(StoryRow), story_sets.REQUIRED
     n_names, n_texts = table.n_columns_of(names), table.n_columns_of(texts)
     if n_names == len(names):
@@ -68,7 +71,11 @@ def _named_stories(table: Table) -> list[Story]:
 
 
 def _story(cells: dict[str, str]) -> Story:
-    """NA is no value in a further place, unless it is a character with a container and a state."""
+    """The story in one row of names.
+
+    After the first two places, "NA" is a missing value, unless it names a character who has a
+    container and a state.
+    """
     if any(cells[f"{kind}_0"] not in MISSING for kind in KINDS):
         raise TomutilsError("The columns are numbered from 1. Rename those that end in _0.")
     places = [[cells[f"{kind}_{k}"] for kind in KINDS] for k in range(1, MOST_CHARACTERS + 2)]
@@ -90,7 +97,10 @@ def _story(cells: dict[str, str]) -> Story:
 
 
 def _check_answer(story: Story, cells: dict[str, str]) -> None:
-    """By default it answers the question that visibility decides."""
+    """Refuse an answer that contradicts the story.
+
+    By default the row is taken to answer the question that visibility decides.
+    """
     if cells["answer"] in MISSING.difference(story.states):
         return
     who = _place(cells, "asked_character", story.characters, 0)
@@ -110,18 +120,21 @@ def _folded(answer: str) -> str:
 
 
 def _place(cells: dict[str, str], column: str, names: Sequence[str], default: int) -> int:
-    if (given := cells[column]) in MISSING.difference(names):
+    if (cell := cells[column]) in MISSING.difference(names):
         return default
     places = {str(k + 1): k for k in range(len(names))}
     places |= {name.casefold(): k for k, name in enumerate(names)}
-    if (place := places.get(given.casefold().removesuffix(".0"))) is None:
-        raise unknown(column, given, names)
+    if (place := places.get(cell.casefold().removesuffix(".0"))) is None:
+        raise unknown(column, cell, names)
     return place
 
 
 @dataclass(frozen=True)
 class OwnStories(CausalToM):
-    """Tests use each story once for each ordered pair of its places. Training uses none of them."""
+    """The CausalToM task on a user's stories.
+
+    Tests use each story once for each ordered pair of its places. Training uses none of them.
+    """
 
     stories: tuple[Story, ...] = ()
 
@@ -139,10 +152,10 @@ class OwnStories(CausalToM):
 
     def questions(self, n: int, visibilities: list[str], seed: str) -> list[Question]:
         """Every question about these stories, or a sample if there are more than `n`."""
-        found = [
+        possible = [
             story.ask(*places)
             for story in dict.fromkeys(self.stories)
             if story.visibility in visibilities
             for places in product(range(len(story.states)), repeat=2)
         ]
-        return found if len(found) <= n else random.Random(seed).sample(found, n)
+        return possible if len(possible) <= n else random.Random(seed).sample(possible, n)

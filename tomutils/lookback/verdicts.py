@@ -36,6 +36,7 @@ class Reading:
 
 
 def describe(sweep: Sweep, series: str = FULL) -> str:
+    """A series' peak IIA and its windows, in words."""
     curve = below_top(sweep, series)
     if curve.empty:
         return "no layer below the last was measured"
@@ -60,8 +61,11 @@ def evidence_of(
     )
 
 
-def _window(sweep: Sweep) -> tuple[Evidence, str]:
-    """The control is the experiment's own, or else the patch at layer 0, a mere swap of tokens."""
+def _read_window(sweep: Sweep) -> tuple[Evidence, str]:
+    """The evidence that the sweep has a window, and a summary.
+
+    The control is the experiment's own, or else the patch at layer 0, a mere swap of tokens.
+    """
     scored, trials = sweep.held_out(), sweep.trials
     control = trials[trials.series == CONTROL]
     if control.empty:
@@ -80,7 +84,7 @@ def _window(sweep: Sweep) -> tuple[Evidence, str]:
     return evidence_of(sweep, iia, share(control.hit), faults), text
 
 
-has_window = Reading(_window)
+has_window = Reading(_read_window)
 
 
 def best_effect(sweep: Sweep) -> tuple[str, str]:
@@ -89,38 +93,46 @@ def best_effect(sweep: Sweep) -> tuple[str, str]:
 
 
 def follows(earlier: Sequence[Sweep]) -> Rule:
-    """As `has_window`, over the layers after the same subject's window in `earlier` opens."""
+    """The rule `has_window`, over the layers after the same subject's window in `earlier` opens."""
 
     def read(sweep: Sweep) -> tuple[Evidence, str]:
         trials = sweep.trials
         if before := window(_same_subject(earlier, sweep).curve()):
             trials = trials[~trials.layer.between(1, before[0][0]) | (trials.series != FULL)]
-        return _window(replace(sweep, trials=trials))
+        return _read_window(replace(sweep, trials=trials))
 
     return Reading(read)
 
 
 def control_for(effect: Sequence[Sweep]) -> Rule:
-    """That the patch's IIA stays low, even at its best layer. The control is the IIA in `effect`,
-    so this says nothing of a subject that does not show the effect."""
+    """The rule that the patch's IIA stays low, even at its best layer.
+
+    The control is the IIA in `effect`, so this says nothing of a subject that does not show the
+    effect.
+    """
 
     def read(sweep: Sweep) -> tuple[Evidence, str]:
-        ours, theirs = (share(own.held_out().hit) for own in (sweep, _same_subject(effect, sweep)))
-        fault = "the effect that this controls for was not found" * (not theirs.low > 0.5)
-        return evidence_of(sweep, ours, theirs, [fault]), _window(sweep)[1]
+        sweeps = sweep, _same_subject(effect, sweep)
+        patch_iia, effect_iia = (share(compared.held_out().hit) for compared in sweeps)
+        fault = "the effect that this controls for was not found" * (not effect_iia.low > 0.5)
+        return evidence_of(sweep, patch_iia, effect_iia, [fault]), _read_window(sweep)[1]
 
     low = USUAL._replace(threshold=1 - THRESHOLD, control="the effect's IIA", side="below")
     return Reading(read, low)
 
 
 def needs_attention(series: str) -> Rule:
-    """That a knockout from the first layer leaves under half of the answers right. The control
-    starts it at the last layer measured."""
+    """The rule that a knockout from the first layer leaves under half of the answers right.
+
+    The control starts the knockout at the last layer measured.
+    """
 
     def read(sweep: Sweep) -> tuple[Evidence, str]:
-        own = sweep.trials[sweep.trials.series == series]
-        first, last = (share(own[own.layer == at].hit) for at in (own.layer.min(), own.layer.max()))
-        text = f"accuracy {bracketed(first)} with {series} blocked from layer {own.layer.min()}"
+        rows = sweep.trials[sweep.trials.series == series]
+        first, last = (
+            share(rows[rows.layer == at].hit) for at in (rows.layer.min(), rows.layer.max())
+        )
+        text = f"accuracy {bracketed(first)} with {series} blocked from layer {rows.layer.min()}"
         return evidence_of(sweep, first, last), text
 
     return Reading(read, Claim("accuracy", 0.5, "the latest knockout", USUAL.needs, side="below"))
@@ -138,7 +150,7 @@ def _read(sweep: Sweep, rule: Reading, claim: Claim) -> tuple[Evidence, str]:
 
 
 def judge(sweep: Sweep, rule: Rule, claim: Claim | None = None) -> Finding:
-    """A plain function may stand for the `rule`, and then gives the verdict itself."""
+    """One sweep's finding. A `rule` that is a plain function gives the verdict itself."""
     if isinstance(rule, Reading):
         claim = claim or rule.claim
         return judged(claim, *_read(sweep, rule, claim), sweep.n, sweep.subject)
@@ -150,11 +162,12 @@ def judge(sweep: Sweep, rule: Rule, claim: Claim | None = None) -> Finding:
 
 
 def lead_of(sweeps: Sequence[Sweep]) -> Sweep:
-    """The pretrained model if it can test the claim, and else the stand-in."""
+    """The deciding sweep: a pretrained model's if it can test the claim, else the stand-in's."""
     return min(sweeps, key=lambda s: (s.n < MIN_PAIRS, bool(s.caveat), s.is_tuned))
 
 
 def finding(sweeps: Sequence[Sweep], rule: Rule, claim: Claim | None = None) -> Finding:
+    """The lead sweep's finding, with the other subjects' results in its note."""
     lead = lead_of(sweeps)
     others = [judge(sweep, rule, claim) for sweep in sweeps if sweep is not lead]
     return _with_others(judge(lead, rule, claim), others)
@@ -163,26 +176,26 @@ def finding(sweeps: Sequence[Sweep], rule: Rule, claim: Claim | None = None) -> 
 def joint_finding(
     experiments: Mapping[str, Sequence[Sweep]], judged_on: Sequence[str], claim: Claim | None = None
 ) -> Finding:
-    """The claim is that one subject has the window of each experiment in `judged_on`."""
-    found, claim = [], claim or USUAL
+    """The finding on whether one subject has the window of each experiment in `judged_on`."""
+    ranked, claim = [], claim or USUAL
     for sweeps in zip(*experiments.values(), strict=True):
         parts = {n: _read(s, has_window, claim) for n, s in zip(experiments, sweeps, strict=True)}
         text = "; ".join(f"{name}: {part}" for name, (_, part) in parts.items())
         n = min(s.n for name, s in zip(experiments, sweeps, strict=True) if name in judged_on)
-        evidence = _together([parts[name][0] for name in judged_on])
+        evidence = _pooled([parts[name][0] for name in judged_on])
         row = judged(claim, evidence, text, n, sweeps[0].subject)
-        found.append(((n < MIN_PAIRS, sweeps[0].is_tuned), row))
-    lead, *others = (row for _, row in sorted(found, key=lambda both: both[0]))
+        ranked.append(((n < MIN_PAIRS, sweeps[0].is_tuned), row))
+    lead, *others = (row for _, row in sorted(ranked, key=lambda entry: entry[0]))
     return _with_others(lead, others)
 
 
-def _together(parts: Sequence[Evidence]) -> Evidence:
+def _pooled(parts: Sequence[Evidence]) -> Evidence:
     return Evidence(
         [effect for part in parts for effect in part.effects],
         [control for part in parts for control in part.controls],
         parts[0].kind,
         [fault for part in parts for fault in part.faults],
-        [_together(run) for run in zip(*(part.seeds for part in parts), strict=False)],
+        [_pooled(run) for run in zip(*(part.seeds for part in parts), strict=False)],
     )
 
 
@@ -192,12 +205,15 @@ def _with_others(lead: Finding, others: Sequence[Finding]) -> Finding:
 
 
 def below_top(sweep: Sweep, series: str) -> pd.DataFrame:
-    """A patch after the last block either does nothing or copies the donor's answer."""
+    """The series' curve without the last layer.
+
+    A patch after the last block either does nothing or copies the donor's answer.
+    """
     curve = sweep.curve(series)
     return curve[curve.layer < sweep.n_layers - 1].sort_values("layer")
 
 
 def _same_subject(sweeps: Sequence[Sweep], like: Sweep) -> Sweep:
-    """Of the same tuning run too, if that was measured."""
-    own = next(sweep for sweep in sweeps if sweep.subject == like.subject)
-    return next((other for other in own.other_seeds if other.seed == like.seed), own)
+    """The sweep with the subject of `like`, and its tuning run too if that was measured."""
+    match = next(sweep for sweep in sweeps if sweep.subject == like.subject)
+    return next((other for other in match.other_seeds if other.seed == like.seed), match)

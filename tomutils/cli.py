@@ -70,22 +70,24 @@ def _parser() -> argparse.ArgumentParser:
     redraw.add_argument("--model", metavar="M", help="draw this subject alone")
     redraw.add_argument("--no-title", dest="title", action="store_false", help="for a caption")
 
-    both = commands.add_parser("compare", help="lay runs over each other", allow_abbrev=False)
-    both.set_defaults(action=_compare)
-    both.add_argument("runs", nargs="+", metavar="RUN", help="two to six; the first is the base")
-    both.add_argument("--out", metavar="DIR", default="runs/compared", help="default: %(default)s")
+    compare = commands.add_parser("compare", help="lay runs over each other", allow_abbrev=False)
+    compare.set_defaults(action=_compare)
+    compare.add_argument("runs", nargs="+", metavar="RUN", help="two to six; the first is the base")
+    compare.add_argument(
+        "--out", metavar="DIR", default="runs/compared", help="default: %(default)s"
+    )
 
-    check = commands.add_parser(
+    verify = commands.add_parser(
         "verify", help="measure stored items again, and compare", allow_abbrev=False
     )
-    check.set_defaults(action=_verify)
-    check.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="default: all")
-    amount = check.add_mutually_exclusive_group()
+    verify.set_defaults(action=_verify)
+    verify.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="default: all")
+    amount = verify.add_mutually_exclusive_group()
     amount.add_argument("--items", type=int, default=20, metavar="N", help="a paper (default: 20)")
     amount.add_argument("--all", action="store_true", help="every item, tuning and all")
-    check.add_argument("--small", action="store_true", help="only models of under 200M weights")
-    check.add_argument("--seed", type=int, metavar="N", help="to draw the same sample again")
-    check.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
+    verify.add_argument("--small", action="store_true", help="only models of under 200M weights")
+    verify.add_argument("--seed", type=int, metavar="N", help="to draw the same sample again")
+    verify.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
 
     copy = commands.add_parser("copy", help="copy the notebooks out, to edit them")
     copy.set_defaults(action=_copy)
@@ -94,15 +96,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_run_arguments(parser: argparse.ArgumentParser, out: str, also: str = "") -> None:
+def _add_run_arguments(
+    parser: argparse.ArgumentParser, default_out: str, more_help: str = ""
+) -> None:
     parser.add_argument(
         "notebooks",
         nargs="*",
         metavar="NOTEBOOK",
-        help=f"a number, name or path{also} (default: all)",
+        help=f"a number, name or path{more_help} (default: all)",
     )
     parser.add_argument("--size", metavar="S", help="cpu, gpu or paper measures at that size")
-    parser.add_argument("--out", metavar="DIR", help=f"where results go (default: {out})")
+    parser.add_argument("--out", metavar="DIR", help=f"where results go (default: {default_out})")
     parser.add_argument(
         "-p",
         dest="parameters",
@@ -113,7 +117,7 @@ def _add_run_arguments(parser: argparse.ArgumentParser, out: str, also: str = ""
     )
 
 
-def _values(args: argparse.Namespace) -> dict[str, str]:
+def _parameter_values(args: argparse.Namespace) -> dict[str, str]:
     flags = {"size": args.size, "out_dir": args.out}
     return dict(args.parameters or []) | {n: v for n, v in flags.items() if v is not None}
 
@@ -133,7 +137,7 @@ def _run(args: argparse.Namespace) -> None:
     from tomutils.commands import exhibits, runner
 
     with TemporaryDirectory() as folder:
-        runner.run(exhibits.find(args.notebooks, Path(folder)), _values(args))
+        runner.run(exhibits.find(args.notebooks, Path(folder)), _parameter_values(args))
 
 
 def _copy(args: argparse.Namespace) -> None:
@@ -153,7 +157,9 @@ def _sweep(args: argparse.Namespace) -> None:
     from tomutils.commands import runner, sweep
 
     notebooks = runner.find(args.notebooks)
-    sweep.run(notebooks, _values(args), args.models, args.seeds, args.workers, args.scheduler)
+    sweep.run(
+        notebooks, _parameter_values(args), args.models, args.seeds, args.workers, args.scheduler
+    )
 
 
 def _redraw(args: argparse.Namespace) -> None:
@@ -170,14 +176,14 @@ def _compare(args: argparse.Namespace) -> None:
 
     from tomutils.compare import compare
 
-    found = compare(args.runs, out := Path(args.out).expanduser())
-    for name, table in (("Settings", found.settings), ("Verdicts", found.verdicts)):
+    comparison = compare(args.runs, out := Path(args.out).expanduser())
+    for name, table in (("Settings", comparison.settings), ("Verdicts", comparison.verdicts)):
         shown = tabulate(table.to_numpy(), list(table), disable_numparse=True)
         print(f"{name} that differ:\n{shown}\n" if len(table) else f"No {name.lower()} differ.")
     print(
-        f"Compared {len(found.exhibits) - len(found.problems)} exhibits in {out}. The verdicts "
-        f"differ on {len(found.verdicts)}, and {found.differences.id.nunique()} have paired "
-        "differences."
+        f"Compared {len(comparison.exhibits) - len(comparison.problems)} exhibits in {out}. "
+        f"The verdicts differ on {len(comparison.verdicts)}, "
+        f"and {comparison.differences.id.nunique()} have paired differences."
     )
-    if found.problems:
-        raise TomutilsError("\n".join(found.problems))
+    if comparison.problems:
+        raise TomutilsError("\n".join(comparison.problems))

@@ -26,7 +26,7 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> TomutilsError:
 
 
 def _nearest(name: str, choices: list[str]) -> str | None:
-    """What is much like the name, or else like one of its words, as `model` is for `modle_name`."""
+    """The choice most like `name` or one of its words, as `model` is for `modle_name`, or None."""
     plain = {str(choice).casefold(): choice for choice in choices}
     whole = name.casefold()
     words = [(word, 0.8) for word in re.findall(r"[^\W_]{3,}", whole)]

@@ -28,7 +28,10 @@ def write(
     title: bool,
     model: str | None = None,
 ) -> None:
-    """Without `names`, every exhibit that has one of the comma-separated `formats`."""
+    """Write the exhibits `names` of `run` into `out`, in the comma-separated `formats`.
+
+    Without `names`, every exhibit that suits one of the formats is written.
+    """
     suffixes = list(dict.fromkeys(part.strip().lower() for part in formats.split(",")))
     for suffix in suffixes:
         if suffix not in FORMATS:
@@ -43,9 +46,11 @@ def write(
         for name in records
         if Path(run, *name.split(".")).expanduser().with_suffix(".md").exists()
     }
-    pictures = [suffix for suffix in suffixes if suffix != TEX]
+    image_formats = [suffix for suffix in suffixes if suffix != TEX]
     if not names:
-        figures = set(figure_ids(run)).intersection(figure_ids(over or run)) if pictures else set()
+        figures = (
+            set(figure_ids(run)).intersection(figure_ids(over or run)) if image_formats else set()
+        )
         if model:
             saved = {name: Saved.read(Path(run).expanduser(), records[name]) for name in figures}
             figures = {name for name in figures if short(model) in subjects_of(saved[name])}
@@ -61,23 +66,25 @@ def write(
         if name in tables and TEX in suffixes:
             cells = Saved.read(Path(run).expanduser(), records[name]).shown
             return {TEX: manuscript.booktabs(cells).encode()}
-        if name in tables or (name in records and not pictures):
+        if name in tables or (name in records and not image_formats):
             kind = "a table. Add tex" if name in tables else "a figure. Add pdf, svg or png"
             raise TomutilsError(f"{name} is {kind} to --format.")
         draw = partial(redraw, name, run, over, title=title, model=model)
-        if width is None and pictures in ([], ["png"]):
+        if width is None and image_formats in ([], ["png"]):
             return {"png": png_of(draw())}
         figure = _for_print(name, draw, width)
-        return {suffix: manuscript.file_of(figure, suffix) for suffix in pictures}
+        return {suffix: manuscript.file_of(figure, suffix) for suffix in image_formats}
 
     problems = []
     for name in names:
         try:
-            made = files(name)
+            contents = files(name)
         except TomutilsError as error:
             problems.append(str(error))
         else:
-            write_together({out / f"{name}.{end}": data for end, data in made.items()}, "--out")
+            write_together(
+                {out / f"{name}.{extension}": data for extension, data in contents.items()}, "--out"
+            )
     kind = "exhibits" if TEX in suffixes else "figures"
     print(f"Drew {len(names) - len(problems)} of {len(names)} {kind} in {out}.")
     if problems:
@@ -85,6 +92,7 @@ def write(
 
 
 def _for_print(name: str, draw: Callable[..., Figure], width: float | None) -> Figure:
+    """The figure at `width`; by default a column wide, or a page wide if it does not fit."""
     figure = draw(width=manuscript.COLUMN if width is None else width)
     if width is None and (DRAWINGS[name].wide or figure.get_figheight() > manuscript.PAGE_HEIGHT):
         print(f"{name} does not fit a column, and is {manuscript.PAGE_WIDTH} inches wide.")

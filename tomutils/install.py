@@ -10,30 +10,32 @@ from importlib import invalidate_caches, metadata
 from pathlib import Path
 
 KEPT = "torch", "numpy", "ipywidgets"
-COPY = ".tomutils-setup"  # the folder into which the setup cell fetches that copy
+COPY = ".tomutils-setup"  # the folder into which the setup cell fetches the bare copy
 
 
 def install(url: str, needs: list[str]) -> None:
-    """Install `needs`, and then tomutils from `url`, so that all is there if tomutils is.
+    """Install `needs`, and then tomutils from `url`, so that an installed tomutils is complete.
 
-    pip keeps each package of KEPT that is there, or stops with the conflict. pyvene asks for
+    pip keeps the installed version of each KEPT package, or stops at the conflict. pyvene asks for
     ipywidgets 8, which it never imports and which Colab cannot draw. So pip is given pyvene's other
     needs, and not pyvene.
     """
-    kept = [
-        f"{name}=={found.version}" for name in KEPT for found in metadata.distributions(name=name)
+    pins = [
+        f"{name}=={installed.version}"
+        for name in KEPT
+        for installed in metadata.distributions(name=name)
     ]
     (pyvene,) = (need for need in needs if need.startswith("pyvene"))
     _pip("--no-deps", pyvene)
-    theirs = [need for need in metadata.requires("pyvene") or [] if "ipywidgets" not in need]
-    _pip(*(need for need in needs if need != pyvene), *theirs, *kept)
+    pyvene_needs = [need for need in metadata.requires("pyvene") or [] if "ipywidgets" not in need]
+    _pip(*(need for need in needs if need != pyvene), *pyvene_needs, *pins)
     _pip("--no-deps", url)
 
 
 def _pip(*arguments: str) -> None:
     command = [sys.executable, "-m", "pip", "install", "--quiet", *arguments]
-    if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-        raise RuntimeError(f"pip could not install tomutils:\n{done.stderr[-2000:]}")
+    if (process := subprocess.run(command, capture_output=True, text=True)).returncode:
+        raise RuntimeError(f"pip could not install tomutils:\n{process.stderr[-2000:]}")
     invalidate_caches()
 
 

@@ -17,22 +17,27 @@ PATIENCE = 60  # seconds, after which a further interrupt stops even an import
 def install() -> None:
     """Under IPython, handle the interrupts of this cell and of every later one."""
     if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
-        shell.events.register("pre_execute", _take_over)  # a kernel resets it for each cell
-        _take_over()
+        shell.events.register("pre_execute", _set_handler)  # a kernel resets it for each cell
+        _set_handler()
 
 
-def _take_over() -> None:
+def _set_handler() -> None:
     is_main = threading.current_thread() is threading.main_thread()
     if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupted)
 
 
 def _interrupted(_: int, frame: FrameType | None) -> None:
-    """A half-imported torch or NumPy stays broken until a restart, so an import may finish."""
-    frames = list(_outwards(frame))
-    imports = [own for own in frames if own.f_code.co_name == "_find_and_load"]
+    """Handle SIGINT: stop at once, or else when the import that is under way has finished.
+
+    A half-imported torch or NumPy would stay broken until a restart.
+    """
+    frames = list(_call_stack(frame))
+    imports = [caller for caller in frames if caller.f_code.co_name == "_find_and_load"]
     if not imports:
-        is_ours = any(own.f_globals.get("__name__", "").startswith("tomutils.") for own in frames)
+        is_ours = any(
+            caller.f_globals.get("__name__", "").startswith("tomutils.") for caller in frames
+        )
         raise _stopped() if is_ours else KeyboardInterrupt
     outermost = imports[-1]
     if not isinstance(outermost.f_trace, _StopAtReturn):
@@ -42,7 +47,7 @@ def _interrupted(_: int, frame: FrameType | None) -> None:
         raise KeyboardInterrupt
 
 
-def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+def _call_stack(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
@@ -55,7 +60,7 @@ def _stopped() -> KeyboardInterrupt:
 
 
 class _StopAtReturn:
-    """A frame's trace function. Python stops tracing once it has raised."""
+    """A trace function that interrupts when its frame returns. Python then stops tracing."""
 
     def __init__(self) -> None:
         self.since = time.monotonic()

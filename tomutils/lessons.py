@@ -1,4 +1,4 @@
-"""How a study comes to run the definitions in its notebook's cells."""
+"""Let a study run the functions that its notebook's cells define."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -12,12 +12,12 @@ F = TypeVar("F", bound=Callable)
 
 
 def generated(paper: str) -> Any:
-    """A paper's lesson.py, for the modules that it imports and that so cannot import it."""
+    """Import and return a paper's lesson.py late, for modules that lesson.py itself imports."""
     return import_module(f"tomutils.{paper}.lesson")
 
 
 class Lesson(SimpleNamespace):
-    """The functions of a paper's generated lesson.py, each until a cell defines it anew."""
+    """The functions of a paper's generated lesson.py. A cell may replace any through `use`."""
 
     def __init__(self, module: ModuleType) -> None:
         functions = {name: f for name, f in vars(module).items() if isfunction(f)}

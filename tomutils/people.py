@@ -29,7 +29,7 @@ class Match:
 
 
 def matches() -> list[Match]:
-    """All 217, with the bots taking turns. A move is None where the person ran out of time."""
+    """All 217 matches, alternating among the bots. A move is None where the person timed out."""
     table = pd.read_csv(DATA / "people_rps.csv")
     table["turn"], table["order"] = table.groupby("bot").cumcount(), table.bot.map([*BOTS].index)
     return [
@@ -38,8 +38,8 @@ def matches() -> list[Match]:
             BOTS[row.bot],
             row.turn >= DEVELOPMENT,
             [
-                (_LETTERS[a], _LETTERS[b])
-                for a, b in zip(row.person_moves, row.bot_moves, strict=True)
+                (_LETTERS[person], _LETTERS[bot])
+                for person, bot in zip(row.person_moves, row.bot_moves, strict=True)
             ],
         )
         for row in table.sort_values(["turn", "order"]).itertuples()
@@ -47,9 +47,10 @@ def matches() -> list[Match]:
 
 
 def shifted(move: str, by: int) -> str:
-    """1 gives the move that beats `move`, and -1 the one that loses to it."""
+    """The move `by` steps up from `move`: 1 gives the one that beats it, -1 the one it beats."""
     return MOVES[(MOVES.index(move) + by) % len(MOVES)]
 
 
 def outcome(own: str, other: str) -> str:
+    """The result for the player of the move `own`: "won", "lost" or "tied"."""
     return "tied" if own == other else "won" if own == shifted(other, 1) else "lost"

@@ -26,15 +26,15 @@ from tomutils.storage.runs import records
 NARROWEST, WIDEST = 2.5, 20  # inches
 Folder = str | os.PathLike
 DRAWINGS: dict[str, Drawing] = {
-    f"{paper}.{slug}": how
+    f"{paper}.{slug}": drawing
     for paper in PAPERS
-    for slug, how in import_module(f"tomutils.{paper}.figures").DRAWINGS.items()
+    for slug, drawing in import_module(f"tomutils.{paper}.figures").DRAWINGS.items()
 }
 
 
 def figure_ids(run: Folder) -> list[str]:
     """The figures that a run has numbers for, such as "lookback.answer_pointer"."""
-    return list(_figures(run))
+    return list(_figure_records(run))
 
 
 def redraw(
@@ -51,33 +51,33 @@ def redraw(
     With a `width` in inches, it is laid out for print. With a `model`, the other subjects of `run`
     are left out.
     """
-    first, how = _saved(exhibit, run), DRAWINGS[exhibit]
+    first, drawing = _saved(exhibit, run), DRAWINGS[exhibit]
     if model:
-        first = _of_model(first, model)
+        first = _only_model(first, model)
     if width is not None and not NARROWEST <= width <= WIDEST:
         raise TomutilsError(f"The width must be {NARROWEST} to {WIDEST} inches, not {width}.")
-    drawn = partial(_drawn, how, width=width, title=title)
+    draw = partial(_draw, drawing, width=width, title=title)
     if not (others := [over] if isinstance(over, str | os.PathLike) else list(over or ())):
-        return drawn(first)
+        return draw(first)
     (name, *names), later = names_of(run, *others), [_saved(exhibit, other) for other in others]
-    if how.beside:
-        return _side_by_side(list(map(drawn, (first, *later))), [name, *names], width is not None)
+    if drawing.beside:
+        return _side_by_side(list(map(draw, (first, *later))), [name, *names], width is not None)
 
-    tables, notes, moved = [first.table], [], dict[str, str]()
-    for saved, own, look in zip(later, names, plots.LOOKS, strict=False):
-        table, note = saved.table, f"{look}: run “{own}”."
-        if how.bars:
-            table = table.assign(**{how.bars: table[how.bars] + f" [{own}]"})
-            note = f"Names that end in [{own}] are of that run."
-        elif how.panels:
-            table, swaps = _in_same_panels(first.table, table, list(how.panels))
-            moved |= swaps
+    tables, notes, all_swaps = [first.table], [], dict[str, str]()
+    for saved, run_name, look in zip(later, names, plots.LOOKS, strict=False):
+        table, note = saved.table, f"{look}: run “{run_name}”."
+        if drawing.bars:
+            table = table.assign(**{drawing.bars: table[drawing.bars] + f" [{run_name}]"})
+            note = f"Names that end in [{run_name}] are of that run."
+        elif drawing.panels:
+            table, swaps = _in_same_panels(first.table, table, list(drawing.panels))
+            all_swaps |= swaps
         tables.append(table)
         notes.append(note)
     notes.append(f"Others: “{name}”.")
-    notes += [f"{new} is drawn in the panel of {old}." for new, old in moved.items()]
+    notes += [f"{new} is drawn in the panel of {old}." for new, old in all_swaps.items()]
     parts = [table.assign(**{plots.OVERLAID: number}) for number, table in enumerate(tables)]
-    figure = drawn(replace(first, table=pd.concat(parts, ignore_index=True)))
+    figure = draw(replace(first, table=pd.concat(parts, ignore_index=True)))
     _add_note(figure, " ".join(notes))
     return figure
 
@@ -92,12 +92,12 @@ def exhibits_of(run: Folder) -> dict[str, dict]:
     return {row["id"]: record for row, record in rows if row["verdict"] != "not run"}
 
 
-def _figures(run: Folder) -> dict[str, dict]:
+def _figure_records(run: Folder) -> dict[str, dict]:
     return {name: record for name, record in exhibits_of(run).items() if is_figure(name, run)}
 
 
 def is_figure(exhibit: str, run: Folder) -> bool:
-    """Where a figure has nothing to show, a run holds a table in its place."""
+    """Whether `run` holds the exhibit as a figure. One with nothing to show is saved as a table."""
     table = Path(run, *exhibit.split(".")).expanduser().with_suffix(".md")
     return exhibit in DRAWINGS and not table.exists()
 
@@ -109,29 +109,29 @@ def subjects_of(saved: Saved) -> list[str]:
 
 
 def _model_in(label: object) -> str:
-    """A subject's label is its model's name, and then perhaps how it is prompted or tuned."""
+    """The model's name in a subject's label, without how it is prompted or tuned."""
     return re.split(", | tuned on ", str(label))[0]
 
 
-def _of_model(saved: Saved, model: str) -> Saved:
+def _only_model(saved: Saved, model: str) -> Saved:
     if short(model) not in (known := subjects_of(saved)):
         exhibit = saved.record["scorecard"]["id"]
         if not known:
             raise TomutilsError(f"{exhibit} is not drawn subject by subject. Leave out the model.")
         raise unknown(f"subject of {exhibit}:", short(model), known)
-    is_own = saved.table.subject.map(_model_in) == short(model)
-    return replace(saved, table=saved.table[is_own].reset_index(drop=True))
+    is_model = saved.table.subject.map(_model_in) == short(model)
+    return replace(saved, table=saved.table[is_model].reset_index(drop=True))
 
 
 def _saved(exhibit: str, run: Folder) -> Saved:
-    if exhibit not in (found := _figures(run)):
-        raise unknown(f"figure of {run}:", exhibit, found)
-    return Saved.read(Path(run).expanduser(), found[exhibit])
+    if exhibit not in (figures := _figure_records(run)):
+        raise unknown(f"figure of {run}:", exhibit, figures)
+    return Saved.read(Path(run).expanduser(), figures[exhibit])
 
 
-def _drawn(how: Drawing, saved: Saved, width: float | None, title: bool) -> Figure:
+def _draw(drawing: Drawing, saved: Saved, width: float | None, title: bool) -> Figure:
     try:
-        figure = how.draw(saved)
+        figure = drawing.draw(saved)
     except (KeyError, AttributeError, ValueError, TypeError) as error:
         raise TomutilsError(
             f"{saved.stem}.csv does not hold this figure's columns ({error}). "
@@ -145,26 +145,31 @@ def _drawn(how: Drawing, saved: Saved, width: float | None, title: bool) -> Figu
 
 
 def names_of(*runs: Folder) -> list[str]:
-    """The shortest endings of the folders' paths that differ."""
+    """A name for each run: the shortest ending of its path that tells the runs apart."""
     if len(runs) > 1 + len(plots.LOOKS):
         raise TomutilsError(f"At most {1 + len(plots.LOOKS)} runs can be told apart in a figure.")
     parts = [Path(run).expanduser().resolve().parts for run in runs]
     for depth in range(1, max(map(len, parts))):
         if len(set(names := ["/".join(path[-depth:]) for path in parts])) == len(runs):
             return names
-    one, other, *_ = (run for run, path in zip(runs, parts, strict=True) if parts.count(path) > 1)
-    raise TomutilsError(f"{one} and {other} are the same run.")
+    first, second, *_ = (
+        run for run, path in zip(runs, parts, strict=True) if parts.count(path) > 1
+    )
+    raise TomutilsError(f"{first} and {second} are the same run.")
 
 
 def _in_same_panels(
     first: pd.DataFrame, second: pd.DataFrame, keys: list[str]
 ) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Models that only the second run has take, in order, the names that only the first has."""
+    """`second` with its models renamed to share `first`'s panels, and the renamings.
+
+    Models that only the second run has take, in order, the names that only the first has.
+    """
     *within, column = keys
     second, swaps = second.copy(), dict[str, str]()
     for key, rows in second.groupby(within) if within else [((), second)]:
-        ours = first[(first[within] == list(key)).all(axis=1)] if within else first
-        old, new = list(ours[column].unique()), list(rows[column].unique())
+        first_rows = first[(first[within] == list(key)).all(axis=1)] if within else first
+        old, new = list(first_rows[column].unique()), list(rows[column].unique())
         pairs = zip(
             [n for n in new if n not in old], [o for o in old if o not in new], strict=False
         )
@@ -174,7 +179,7 @@ def _in_same_panels(
 
 
 def _add_note(figure: Figure, note: str) -> None:
-    """In a strip of its own, between the title and the panels."""
+    """Add `note` to the figure, in a strip between the title and the panels."""
     size = 8 if figure.get_figwidth() >= 7 else 6
     note = textwrap.fill(note, int(120 / size * figure.get_figwidth()))
     lines = note.count("\n") + 1
@@ -190,11 +195,11 @@ def _side_by_side(figures: list[Figure], names: list[str], stacked: bool) -> Fig
     wide = stacked or sizes[0][0] > 1.3 * sizes[0][1]
     width, height = max(size[0] for size in sizes), max(size[1] for size in sizes) + 0.4
     rows, columns = (len(figures), 1) if wide else (1, len(figures))
-    both = Figure((columns * width, rows * height), layout="constrained")
-    for ax, figure, name in zip(both.subplots(rows, columns), figures, names, strict=True):
+    combined = Figure((columns * width, rows * height), layout="constrained")
+    for ax, figure, name in zip(combined.subplots(rows, columns), figures, names, strict=True):
         ax.imshow(
             imread(io.BytesIO(manuscript.file_of(figure, "png") if stacked else png_of(figure)))
         )
         ax.set_title(name, size=8 if stacked else 12)
         ax.set_axis_off()
-    return both
+    return combined

@@ -47,15 +47,17 @@ def _trials_of(path: Path, out_dir: str) -> Iterator[dict[str, Any]]:
     if not number:
         return
     _, parameters, opening, *cells = code_cells(nbformat.read(path, as_version=4))
-    names: dict[str, Any] = {}
-    run_cell(f"{parameters.source}\nout_dir = {out_dir!r}", names)
-    run_cell(opening.source, names)
-    if (replay := names["study"].report.replay) is None:
-        raise TomutilsError(f"The stored measurements cannot be used. {names['settings']._replay}")
+    namespace: dict[str, Any] = {}
+    run_cell(f"{parameters.source}\nout_dir = {out_dir!r}", namespace)
+    run_cell(opening.source, namespace)
+    if (replay := namespace["study"].report.replay) is None:
+        raise TomutilsError(
+            f"The stored measurements cannot be used. {namespace['settings']._replay}"
+        )
     for cell in cells:
         if exhibits.EXAMPLE not in exhibits.tags_of(cell):
             replay.trials = []
-            run_cell(cell.source, names)
+            run_cell(cell.source, namespace)
             place = {"notebook": number, "exhibits": " ".join(exhibits.ids_of(cell))}
             yield from (place | trial for trial in replay.trials)
 

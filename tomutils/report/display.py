@@ -20,7 +20,7 @@ def say(*sentences: str) -> None:
 
 
 def show_folded(texts: Mapping[str, str]) -> None:
-    """Show each text's name, which opens on a click."""
+    """Show each text folded under its name, to be opened with a click."""
     parts = "".join(
         f'<details><summary>{escape(name)}</summary><pre style="white-space:pre-wrap">'
         f"{escape(text)}</pre></details>"
@@ -37,7 +37,7 @@ def show_table(table: pd.DataFrame) -> None:
 
 
 def show_figure(figure: Figure, png: bytes | None = None) -> None:
-    """Show a figure under any backend. Pass its `png` if that is drawn."""
+    """Show a figure under any backend. Pass its `png` if that is already rendered."""
     display(Image(png or png_of(figure), width=round(figure.get_figwidth() * 90)))
 
 
@@ -71,15 +71,15 @@ def try_it(answer: Callable[[str], object], example: str) -> None:
     """A text box, with a button that gives its text to `answer`. Nothing waits for a click."""
     rows = min(12, 1 + example.count("\n") + len(example) // 90)
     box = widgets.Textarea(example, rows=rows, layout={"width": "95%"})
-    button, shown = widgets.Button(description="Try it"), widgets.Output()
+    button, output = widgets.Button(description="Try it"), widgets.Output()
 
     def clicked(_: widgets.Button) -> None:
-        shown.clear_output(wait=True)
-        with shown:  # which also shows an error, and lets the reader try again
+        output.clear_output(wait=True)
+        with output:  # which also shows an error, and lets the reader try again
             if text := box.value.strip():
                 answer(text)
             else:
                 print("The box is empty.")
 
     button.on_click(clicked)
-    display(widgets.VBox([box, button, shown]))
+    display(widgets.VBox([box, button, output]))

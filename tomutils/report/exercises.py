@@ -24,24 +24,26 @@ def check(exercise: str, answer: Any) -> None:
 
 
 def _fault(exercise: dict, answer: Any) -> str | None:
-    """None if there is none. It is blank where the hint says enough."""
+    """What is wrong with `answer`: None if it is right, and blank if the hint says enough."""
     within = exercise.get("within", 1e-6)
     if "cases" not in exercise:
         return None if _agree(answer, exercise["answer"], within) else ""
     if not callable(answer):
         return "Give the function itself, without calling it. "
     for *arguments, expected in exercise["cases"]:
-        if not _agree(given := answer(*map(np.array, arguments)), expected, within):
+        if not _agree(result := answer(*map(np.array, arguments)), expected, within):
             shown = ", ".join(map(str, arguments))
-            return f"For {shown} it gives {given}, and should give {expected}. "
+            return f"For {shown} it gives {result}, and should give {expected}. "
     return None
 
 
-def _agree(given: Any, expected: Any, within: float) -> bool:
-    given = given.tolist() if hasattr(given, "tolist") else given
+def _agree(answer: Any, expected: Any, within: float) -> bool:
+    answer = answer.tolist() if hasattr(answer, "tolist") else answer
     if isinstance(expected, list):
-        is_alike = isinstance(given, list | tuple) and len(given) == len(expected)
-        return is_alike and all(_agree(*both, within) for both in zip(given, expected, strict=True))
+        is_alike = isinstance(answer, list | tuple) and len(answer) == len(expected)
+        return is_alike and all(
+            _agree(*pair, within) for pair in zip(answer, expected, strict=True)
+        )
     if isinstance(expected, str):
-        return str(given).strip(" .()").casefold() == expected.casefold()
-    return isinstance(given, Real) and abs(given - expected) <= within
+        return str(answer).strip(" .()").casefold() == expected.casefold()
+    return isinstance(answer, Real) and abs(answer - expected) <= within

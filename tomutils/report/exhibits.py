@@ -68,6 +68,7 @@ class Report:
         }
 
     def uses_endpoint(self, label: str, name: str, base_url: str, **details: object) -> None:
+        """Like `uses`, for a model that is served at `base_url`."""
         self._models[label] = {"name": name, "endpoint": base_url, **details}
 
     def exhibit(
@@ -98,7 +99,9 @@ class Report:
             evidence = Evidence(listed(effect), listed(control), kind, faults)
         claim = claim_of(f"{self.paper}.{slug}") if slug in self._tested else None
         if n is None:
-            n = min((each.n for each in evidence.effects), default=0 if claim else len(table))
+            n = min(
+                (estimate.n for estimate in evidence.effects), default=0 if claim else len(table)
+            )
         value = value or f"{claim.quantity if claim else quantity}: {worded(effect) or 'unknown'}"
         if claim:
             finding = judged(claim, evidence, value, n, model, note)
@@ -154,7 +157,7 @@ class Report:
         elif table is not None:
             contents[".md"] = (to_markdown(table if summary is None else summary) + "\n").encode()
         with runs.locked(self.settings.out_dir):
-            aside = keeping.set_aside(self.settings.out_dir, stem, record)
+            earlier_folder = keeping.set_aside(self.settings.out_dir, stem, record)
             runs.write_exhibit(self.settings.out_dir, stem, contents)
         self._saved[slug] = row | {"claim": row["claim"] or slug}
         if figure is not None and shown:
@@ -162,9 +165,9 @@ class Report:
         if summary is not None:
             display(Markdown(to_markdown(summary)))
         say(reading, *_caption(claim, finding, runs.origin(record)))
-        if aside:
-            index.write(aside)
-            place = f"{keeping.EARLIER}/{aside.name}"
+        if earlier_folder:
+            index.write(earlier_folder)
+            place = f"{keeping.EARLIER}/{earlier_folder.name}"
             say(f"This folder had that exhibit under other settings. It is now in {place}.")
 
     def not_run(self, slug: str, remedy: str) -> None:
@@ -195,9 +198,11 @@ class Report:
         if notebook := runs.running_notebook():
             record["notebook"] = notebook
         if replay := self.replay:
-            made = replay.manifest.model_dump(include={"size", "models", "finished", "versions"})
+            manifest = replay.manifest.model_dump(
+                include={"size", "models", "finished", "versions"}
+            )
             counts = {"stored": len(replay.served - replay.measured), "live": len(replay.measured)}
-            record["measurements"] = made | counts | {"changed_model": replay.is_bypassed}
+            record["measurements"] = manifest | counts | {"changed_model": replay.is_bypassed}
         if figure is not None:  # the wording that a redrawing cannot get from the numbers
             xlabel = next(filter(None, (ax.get_xlabel() for ax in figure.axes)), "")
             record["figure"] = {"title": figure.get_suptitle(), "xlabel": xlabel}
@@ -205,18 +210,18 @@ class Report:
 
 
 def _opening(settings: BaseSettings) -> list[str]:
-    """What a notebook says before its first result."""
-    how, *contents = settings.summary()
+    """The sentences that a notebook shows before its first result."""
+    origin, *contents = settings.summary()
     if replay := replay_in(settings):
-        how += f" They were made on {replay.manifest.finished}. {index.AGAIN}"
+        origin += f" They were made on {replay.manifest.finished}. {index.AGAIN}"
     elif problem := settings._replay:
-        how += f" The stored measurements cannot be used. {problem}"
+        origin += f" The stored measurements cannot be used. {problem}"
     folder = settings.out_dir
     if "out_dir" not in settings.model_fields_set:
         usual = keeping.usual_folder(folder).name
-        why = f", as runs/{usual} has others that were made under other settings"
-        contents.append(f"The results go to runs/{folder.name}{why * (folder.name != usual)}.")
-    return [how, *contents]
+        reason = f", as runs/{usual} has others that were made under other settings"
+        contents.append(f"The results go to runs/{folder.name}{reason * (folder.name != usual)}.")
+    return [origin, *contents]
 
 
 def _caption(claim: Mapping[str, str], finding: Finding, origin: str) -> list[str]:
@@ -234,7 +239,7 @@ def _caption(claim: Mapping[str, str], finding: Finding, origin: str) -> list[st
 
 
 def _plain_name(kind: str, name: str) -> str:
-    """Such a name is part of a path, and of an id whose parts a dot separates."""
+    """`name`, checked to be safe in a path and in an id whose parts a dot separates."""
     if not re.fullmatch(r"\w[\w -]*", name):
         raise TomutilsError(f"Name the {kind} with letters, digits and underscores, not {name!r}.")
     return name

@@ -40,8 +40,8 @@ class Finding:
 class Keys(NamedTuple):
     """The columns that tell the rows of an exhibit's items apart."""
 
-    groups: Sequence[str]  # those whose rows are summed up apart, such as a method and a layer
-    item: Sequence[str]  # those that number an item. The first is the unit that is resampled.
+    groups: Sequence[str]  # columns to summarise by, such as a method and a layer
+    item: Sequence[str]  # columns that number an item. The first is the unit that is resampled.
 
 
 def claims(paper: str) -> pd.DataFrame:

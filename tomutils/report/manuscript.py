@@ -26,6 +26,7 @@ _UNDATED = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
 def file_of(figure: Figure, suffix: str) -> bytes:
+    """The figure as the bytes of a file in the format `suffix`, such as "pdf"."""
     data = io.BytesIO()
     with mpl.rc_context(_EDITABLE):
         figure.savefig(data, format=suffix, dpi=300, metadata=_UNDATED.get(suffix))
@@ -38,9 +39,15 @@ def fit(figure: Figure, width: float) -> None:
     rows, columns = panels[0].get_gridspec().get_geometry()  # type: ignore[union-attr]
     row_height = SCALE * figure.get_figheight() / rows
     if (
-        fewer := min(columns, max(1, int(columns * width / (NARROWEST * figure.get_figwidth()))))
+        new_columns := min(
+            columns, max(1, int(columns * width / (NARROWEST * figure.get_figwidth())))
+        )
     ) < columns:
-        rows, columns, row_height = -(-len(panels) // fewer), fewer, min(row_height, 5.5)
+        rows, columns, row_height = (
+            -(-len(panels) // new_columns),
+            new_columns,
+            min(row_height, 5.5),
+        )
         grid = figure.add_gridspec(rows, columns)
         for number, ax in enumerate(panels):
             ax.set_subplotspec(grid[number])
@@ -50,16 +57,16 @@ def fit(figure: Figure, width: float) -> None:
         text.set_fontsize(max(SMALLEST, SCALE * float(text.get_fontsize())))
     for line in figure.findobj(Line2D):
         line.set(markersize=SCALE * line.get_markersize(), linewidth=SCALE * line.get_linewidth())
-    before = _n_lines(figure)
+    lines_before = _n_lines(figure)
     for ax in panels:
         _fit_panel(ax, width / columns, row_height)
     for text in figure.texts:
         if text.get_text():
             text.set_fontsize(8)
-        _wrap(text, width / 1.15)  # it is bold
+        _wrap(text, width / 1.15)  # a title is bold, and so wider
     for legend in list(figure.legends):
         _fit_legend(figure, legend, width)
-    height = rows * row_height + 0.12 * max(0, _n_lines(figure) - before)
+    height = rows * row_height + 0.12 * max(0, _n_lines(figure) - lines_before)
     figure.set_size_inches(
         width, min(height, PAGE_HEIGHT) if LOWEST * height <= PAGE_HEIGHT else height
     )
@@ -71,7 +78,7 @@ def _n_lines(figure: Figure) -> int:
 
 
 def _letters(text: Text, inches: float) -> int:
-    """How many fit. DejaVu Sans is about 0.56 of its size wide."""
+    """How many letters of `text` fit in `inches`. DejaVu Sans is about 0.56 of its size wide."""
     return max(8, int(inches * 72 / (0.56 * float(text.get_fontsize()))))
 
 
@@ -86,7 +93,9 @@ def _wrap(text: Text, inches: float) -> None:
 def _fit_panel(ax: Axes, width: float, height: float) -> None:
     for text in (ax.title, ax.xaxis.label):
         _wrap(text, 0.75 * width)
-    if not ax.axison and len(ax.texts) == 1 and ax.texts[0].get_in_layout():  # why it is empty
+    if (
+        not ax.axison and len(ax.texts) == 1 and ax.texts[0].get_in_layout()
+    ):  # an empty panel's note
         _wrap(ax.texts[0], 0.6 * width)
     _wrap(ax.yaxis.label, 0.7 * height)
     if len(labels := ax.get_yticklabels()) > 0:
@@ -117,10 +126,10 @@ def _fit_legend(figure: Figure, legend: Legend, width: float) -> None:
 
 
 def booktabs(cells: Sequence[Sequence[str]]) -> str:
-    """A tabular of a header and its rows. A column of numbers is aligned to the right."""
+    """A LaTeX tabular of a header and its rows. A column of numbers is aligned to the right."""
     header, *rows = cells
     aligned = "".join(
-        "r" if all(map(NUMERIC.match, own)) else "l" for _, *own in zip(*cells, strict=True)
+        "r" if all(map(NUMERIC.match, column)) else "l" for _, *column in zip(*cells, strict=True)
     )
     lines = [rf"\begin{{tabular}}{{{aligned}}}", r"\toprule", _tex_row(header), r"\midrule"]
     return "\n".join([*lines, *map(_tex_row, rows), r"\bottomrule", r"\end{tabular}", ""])

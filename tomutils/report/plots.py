@@ -1,4 +1,4 @@
-"""The one figure style."""
+"""The figure style, and the lines, points and heat maps that the papers' figures share."""
 
 import io
 import textwrap
@@ -34,6 +34,7 @@ LOOKS: dict[str, dict[str, Any]] = {
 
 
 def look(run: int) -> dict[str, Any]:
+    """The line and marker style of the overlaid run with this number. Run 0 has the default."""
     return [{}, *LOOKS.values()][run]
 
 
@@ -108,6 +109,7 @@ def points(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: A
 
 
 def empty(title: str, reason: str) -> Figure:
+    """A figure that only gives the `reason` why it has no data."""
     figure, (ax,) = panels(title, [""])
     explain_empty(ax, reason)
     return figure
@@ -131,7 +133,7 @@ def shared_legend(figure: Figure, columns: int = 2, title: str | None = None) ->
 
 
 def heatmap(ax: Axes, grid: pd.DataFrame, scale: str, vmax: float | None = None) -> None:
-    """`grid` from zero upwards, with every row labelled while the labels fit."""
+    """Draw `grid` as a heat map from zero upwards, with every row labelled while the labels fit."""
     bar = {"label": scale, "shrink": 0.6}
     rows = True if len(grid) <= 60 else "auto"
     sns.heatmap(grid, ax=ax, vmin=0, vmax=vmax, cmap="Blues", cbar_kws=bar, yticklabels=rows)
@@ -139,7 +141,7 @@ def heatmap(ax: Axes, grid: pd.DataFrame, scale: str, vmax: float | None = None)
 
 
 def effect_map(table: pd.DataFrame, title: str) -> Figure:
-    """Mean effects: tokens by layers, or a panel of heads by layers for each span."""
+    """A heat map of mean effects: tokens by layers, or heads by layers for each span."""
     if "solved" in table:
         solved = table.groupby("pair").solved.first()
         title, table = f"{title}\n{solved.sum()} of {len(solved)} pairs solved", table[table.solved]

@@ -14,6 +14,8 @@ from tomutils.storage.cells import markdown_cells, restored
 
 @dataclass(frozen=True)
 class Saved:
+    """An exhibit read from a run: its files' path without a suffix, its record and its table."""
+
     stem: Path
     record: dict
     table: pd.DataFrame
@@ -25,7 +27,7 @@ class Saved:
 
     @property
     def title(self) -> str:
-        """A record may lack its figure's wording. The exhibit's id then serves as the title."""
+        """The figure's title, or the exhibit's id if the record lacks one."""
         return self.record.get("figure", {}).get("title") or self.record["scorecard"]["id"]
 
     @property
@@ -42,7 +44,7 @@ class Saved:
 
     @property
     def pictured(self) -> pd.DataFrame:
-        """What an illustration shows. Earlier releases stored that as its items."""
+        """What an illustration shows: the record's `pictured`, or else the exhibit's items."""
         return pd.DataFrame(self.record["pictured"]) if "pictured" in self.record else self.items
 
     @property
@@ -60,15 +62,17 @@ class Saved:
 
 @dataclass(frozen=True)
 class Drawing:
-    """`draw` gets further runs' rows too, marked by `plots.OVERLAID`, except as below."""
+    """How to draw a saved exhibit, alone or with other runs.
+
+    `draw` gets the other runs' rows too, marked by `plots.OVERLAID`, except as the fields say.
+    """
 
     draw: Callable[[Saved], Figure]
-    panels: tuple[
-        str, ...
-    ] = ()  # the last names a model: the second run's share the first's panels
+    # The panels' columns. The last names a model: the second run's models share the first's panels.
+    panels: tuple[str, ...] = ()
     bars: str = ""  # the second run's values of this column get bars or rows of their own
     beside: bool = False  # a heat map or a picture is drawn once for each run
-    wide: bool = False  # it is illegible in one of a page's two columns
+    wide: bool = False  # the figure is illegible in one of a page's two columns
 
 
 def _table(path: Path) -> pd.DataFrame:

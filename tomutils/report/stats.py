@@ -32,6 +32,7 @@ class Estimate(NamedTuple):
         return Estimate(-self.value, -self.high, -self.low, self.n)
 
     def named(self, name: str) -> dict[str, Any]:
+        """The estimate as a table's row, with its value in the column `name`."""
         return {name: self.value, "low": self.low, "high": self.high, "n": self.n}
 
 
@@ -86,7 +87,9 @@ def clustered_mean(values: Sequence[float], clusters: Sequence[Hashable]) -> Est
         return Estimate(float(np.mean(values)), np.nan, np.nan, len(values))
     counts = (_usual_counts if len(sums) < 1000 else _usual_counts.__wrapped__)(len(sums))
     # Unlike @, einsum does not first copy all the counts into eight bytes each.
-    total, size = (np.einsum("ij,j->i", counts, each, dtype=float) for each in (sums, sizes))
+    total, size = (
+        np.einsum("ij,j->i", counts, per_cluster, dtype=float) for per_cluster in (sums, sizes)
+    )
     return Estimate(*interval(pd.Series(total / size)), len(values))
 
 
@@ -137,14 +140,14 @@ def _by_group(
 
 
 def verdict_above_zero(*effects: Estimate) -> str:
-    """Whether the intervals alone say that all `effects` are positive. See `report.verdicts`."""
+    """The verdict on whether all `effects` are positive, by intervals alone. See `verdicts`."""
     if effects and all(effect.low > 0 for effect in effects):
         return "reproduced"
     return "not reproduced" if any(effect.high < 0 for effect in effects) else "inconclusive"
 
 
 def bracketed(estimate: Estimate, form: str = ".2f") -> str:
-    """Such as "0.81 [0.74, 0.87]"."""
+    """An estimate as text, such as "0.81 [0.74, 0.87]"."""
     value, low, high = (format(number, form) for number in estimate[:3])
     return value if math.isnan(estimate.low) else f"{value} [{low}, {high}]"
 

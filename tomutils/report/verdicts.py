@@ -15,7 +15,7 @@ from tomutils.report.stats import Estimate, bracketed
 YES, STAND_IN, NO, UNSURE = "reproduced", "shown on a stand-in", "not reproduced", "inconclusive"
 SEEDS = 3  # tuning runs of a stand-in that must agree
 SAME_ANSWER, UNREADABLE = 0.9, 0.1  # the shares above which an arm is degenerate
-FEWEST = 10  # answers, to tell that
+FEWEST = 10  # answers needed to call an arm degenerate
 BALANCED = 0.75  # items are balanced if no right answer is commoner than this
 
 Kind = Literal["pretrained", "algorithm", "stand-in", "tuned stand-in"]
@@ -24,7 +24,7 @@ Side = Literal["above", "below", "within"]
 
 
 class Claim(NamedTuple):
-    """That `quantity` passes `threshold`, on `needs` items or more, and not under `control`."""
+    """A claim that `quantity` passes `threshold` on `needs` items or more, but not in `control`."""
 
     quantity: str
     threshold: float
@@ -47,6 +47,7 @@ class Evidence:
 
 
 def listed(estimates: Estimates | Evidence) -> list[Estimate]:
+    """Estimates in any accepted form, or the effects of some evidence, as a list."""
     if isinstance(estimates, Evidence):
         return list(estimates.effects)
     if isinstance(estimates, Estimate):
@@ -55,9 +56,11 @@ def listed(estimates: Estimates | Evidence) -> list[Estimate]:
 
 
 def worded(estimates: Estimates | Evidence) -> str:
-    """Such as "0.81 [0.74, 0.87] for rps; 0.10 [0.02, 0.18] for ipd"."""
+    """Estimates as text, such as "0.81 [0.74, 0.87] for rps; 0.10 [0.02, 0.18] for ipd"."""
     if isinstance(estimates, Mapping):
-        return "; ".join(f"{bracketed(each)} for {name}" for name, each in estimates.items())
+        return "; ".join(
+            f"{bracketed(estimate)} for {name}" for name, estimate in estimates.items()
+        )
     return "; ".join(map(bracketed, listed(estimates)))
 
 
@@ -73,13 +76,13 @@ def claim_of(exhibit: str) -> Claim:
 
 
 def degenerate(arm: str, answers: Iterable[Any], right: Iterable[Any] = ()) -> str:
-    """What is wrong with an arm's answers, if anything. None stands for an unreadable one."""
-    said = Counter(None if pd.isna(answer) else answer for answer in answers)
-    if (n := said.total()) < FEWEST:
+    """What is wrong with an arm's answers, or "" if nothing is. An unreadable answer is None."""
+    counts = Counter(None if pd.isna(answer) else answer for answer in answers)
+    if (n := counts.total()) < FEWEST:
         return ""
-    if said[None] > UNREADABLE * n:
-        return f"{said[None]} of {n} answers are unreadable or cut off ({arm})"
-    ((answer, times),) = said.most_common(1)
+    if counts[None] > UNREADABLE * n:
+        return f"{counts[None]} of {n} answers are unreadable or cut off ({arm})"
+    ((answer, times),) = counts.most_common(1)
     truth = Counter(right)
     is_balanced = bool(truth) and max(truth.values()) <= BALANCED * truth.total()
     if is_balanced and times > SAME_ANSWER * n:
@@ -89,16 +92,21 @@ def degenerate(arm: str, answers: Iterable[Any], right: Iterable[Any] = ()) -> s
 
 def decide(claim: Claim, evidence: Evidence) -> tuple[str, str]:
     """The verdict, and its cause if it is inconclusive."""
-    verdict, cause = _of_one_run(claim, evidence)
+    verdict, cause = _decide_one_run(claim, evidence)
     if verdict != UNSURE and (evidence.kind == "tuned stand-in" or evidence.seeds):
-        others = [_of_one_run(claim, run) for run in evidence.seeds]
+        others = [_decide_one_run(claim, run) for run in evidence.seeds]
         agreeing = 1 + sum(other == verdict for other, _ in others)
         if agreeing < max(SEEDS, 1 + len(others)):
             outcome = "showed it" if verdict == YES else "excluded it"
             runs = f"{agreeing} of {1 + len(others)} tuning runs {outcome}"
-            who = "a stand-in" if "stand-in" in evidence.kind else "a tuned model"
-            causes = [f"in another, {why}" for why in dict.fromkeys(c for _, c in others if c)]
-            return UNSURE, "; ".join([f"{runs}, and {who} needs {SEEDS} that all agree", *causes])
+            subject = "a stand-in" if "stand-in" in evidence.kind else "a tuned model"
+            causes = [
+                f"in another, {reason}"
+                for reason in dict.fromkeys(other_cause for _, other_cause in others if other_cause)
+            ]
+            return UNSURE, "; ".join(
+                [f"{runs}, and {subject} needs {SEEDS} that all agree", *causes]
+            )
     return STAND_IN if verdict == YES and "stand-in" in evidence.kind else verdict, cause
 
 
@@ -110,7 +118,7 @@ def _margins(claim: Claim, estimate: Estimate) -> list[Estimate]:
     return {"above": [above], "below": [below], "within": within}[claim.side]
 
 
-def _of_one_run(claim: Claim, evidence: Evidence) -> tuple[str, str]:
+def _decide_one_run(claim: Claim, evidence: Evidence) -> tuple[str, str]:
     effects = [margin for effect in evidence.effects for margin in _margins(claim, effect)]
     controls = [min(_margins(claim, control)) for control in evidence.controls]
     if faults := list(dict.fromkeys(filter(None, evidence.faults))):
@@ -121,10 +129,10 @@ def _of_one_run(claim: Claim, evidence: Evidence) -> tuple[str, str]:
         if not controls or any(math.isnan(control.value) for control in controls):
             return UNSURE, "its control was not measured"
         floors = [effect.low for effect in effects]
-        if len(floors) != len(controls):  # so they do not go together, case by case
+        if len(floors) != len(controls):  # the controls do not match the effects case by case
             floors = [min(floors)] * len(controls)
-        both = zip(controls, floors, strict=True)
-        if any(control.low > 0 or control.value >= floor for control, floor in both):
+        pairs = zip(controls, floors, strict=True)
+        if any(control.low > 0 or control.value >= floor for control, floor in pairs):
             return UNSURE, "its control does not fail"
         return YES, ""
     if any(effect.low <= 0 and effect.high < claim.negligible for effect in effects):
@@ -143,11 +151,15 @@ def judged(
     verdict, cause = decide(claim, evidence)
 
     def strength(effect: Estimate) -> float:
-        return min(own.high if verdict == NO else own.low for own in _margins(claim, effect))
+        return min(
+            margin.high if verdict == NO else margin.low for margin in _margins(claim, effect)
+        )
 
     effects = [effect for effect in evidence.effects if not math.isnan(effect.low)]
     weakest = min(effects, key=strength, default=None)
-    controls = [evidence.told(c) for c in evidence.controls if not math.isnan(c.value)]
+    controls = [
+        evidence.told(control) for control in evidence.controls if not math.isnan(control.value)
+    ]
     return Finding(
         verdict,
         value,

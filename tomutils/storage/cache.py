@@ -54,11 +54,11 @@ def _in_store(action: Callable[[diskcache.Cache], T]) -> T:
 
 def _read(keys: Sequence[str], parse: Callable[[Any], T]) -> dict[int, T]:
     def action(store: diskcache.Cache) -> dict[int, T]:
-        found = {}
+        values = {}
         for index, key in enumerate(keys):
             with suppress(KeyError, ValueError, TypeError, safetensors.SafetensorError):
-                found[index] = parse(store[key])
-        return found
+                values[index] = parse(store[key])
+        return values
 
     return _in_store(action)
 
@@ -96,6 +96,6 @@ def tensors(
     try:
         return safetensors.torch.load(path.read_bytes())
     except (OSError, safetensors.SafetensorError):
-        found = {name: tensor.contiguous() for name, tensor in compute().items()}
-    write_together({path: safetensors.torch.save(found)}, "TOMUTILS_CACHE")
-    return found
+        computed = {name: tensor.contiguous() for name, tensor in compute().items()}
+    write_together({path: safetensors.torch.save(computed)}, "TOMUTILS_CACHE")
+    return computed

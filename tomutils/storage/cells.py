@@ -4,13 +4,13 @@ import re
 
 import pandas as pd
 
-# How a text begins that a spreadsheet would run, or that would read back as if it had been one.
+# The start of a text that a spreadsheet would run as a formula, or that looks like an escaped one.
 FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
-NUMERIC = re.compile(r"$|[–+−-]?\d|–$")  # how a shown cell begins that holds a number, or none
+NUMERIC = re.compile(r"$|[–+−-]?\d|–$")  # the start of a shown cell that is a number or blank
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """`table` as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     safe = table.rename(columns=_defused)
     for column in safe.select_dtypes(exclude=["number", "bool"]).columns:
         safe[column] = safe[column].map(_defused)
@@ -23,7 +23,7 @@ def restored(text: str) -> str:
 
 
 def markdown_cells(markdown: str) -> list[list[str]]:
-    """Of a table as `Report.save` writes it, less the rule under its header."""
+    """The header and rows of a Markdown table that `Report.save` wrote, as lists of cells."""
     lines = [line for number, line in enumerate(markdown.splitlines()) if number != 1]
     rows = [re.findall(r"((?:\\.|[^\\|])*)\|", line[1:]) for line in lines]
     return [[re.sub(r"\\(.)", r"\1", cell.strip()) for cell in row] for row in rows]

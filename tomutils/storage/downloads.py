@@ -8,19 +8,20 @@ from tomutils.errors import MissingDownloadError, TomutilsError, unknown
 from tomutils.storage.files import DATA, cache_dir, writing_to
 
 GITHUB = "https://raw.githubusercontent.com"
-# Without one of these an exhibit is left out. Without any other, generated items stand in.
+# Without one of these downloads an exhibit is left out. For any other, generated items stand in.
 OPTIONAL = ("bigtom", "mmtom_closeness", "muma_questions", "muma_texts")
-needed: set[str] = set()  # the others that this process has asked for
+needed: set[str] = set()  # the downloads outside OPTIONAL that this process has asked for
 
 
 def manifest() -> dict[str, dict[str, str]]:
+    """The rows of data/downloads.csv, by name."""
     with (DATA / "downloads.csv").open(encoding="utf-8", newline="") as file:
         return {row["name"]: row for row in csv.DictReader(file)}
 
 
 def fetch(name: str) -> Path:
-    """A file of data/downloads.csv: from TOMUTILS_MIRROR, else the cache, else GitHub."""
-    import pooch  # the engine runs without these
+    """The path of a file in data/downloads.csv: from TOMUTILS_MIRROR, the cache or else GitHub."""
+    import pooch  # imported here, so that the engine runs without pooch and requests
     import requests
 
     entries = manifest()

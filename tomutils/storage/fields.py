@@ -22,11 +22,12 @@ _SHORT.maxstring = _SHORT.maxother = 70
 
 
 def shown(value: object) -> str:
+    """A shortened `repr` of `value`, for an error message."""
     return _SHORT.repr(value)
 
 
 def is_missing(value: Any) -> bool:
-    """None, or what pandas puts in an empty cell."""
+    """Whether `value` is None, or what pandas puts in an empty cell."""
     return value is None or (pd.api.types.is_scalar(value) and bool(pd.isna(value)))
 
 
@@ -36,7 +37,7 @@ def plain(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """A number is written out. 7.0 is "7", since pandas turns a column with a gap into floats."""
+    """A text or number as text. 7.0 is "7", since pandas turns a column with a gap into floats."""
     if isinstance(value, np.floating):
         value = float(str(value))  # a float32's own digits
     value = value.value if isinstance(value, Enum) else plain(value)
@@ -66,11 +67,12 @@ def _ordered(value: Any) -> Any:
 
 
 def wanted(words: str) -> Any:
-    """What a refusal says that the value must be."""
+    """An annotation that completes the error message "… must be <words>"."""
     return Field(description=words)
 
 
 def if_missing(default: object) -> BeforeValidator:
+    """A validator that puts `default` in place of a missing value."""
     return BeforeValidator(lambda value: default if is_missing(value) else value)
 
 
@@ -101,7 +103,7 @@ def converted(kind: Any, value: object, name: str) -> Any:
 
 
 @cache
-def _kinds(owner: type) -> dict[str, Any]:
+def _annotated_fields(owner: type) -> dict[str, Any]:
     hints = get_type_hints(owner, include_extras=True)
     kinds = {field.name: hints[field.name] for field in dataclasses.fields(owner)}
     return {name: kind for name, kind in kinds.items() if hasattr(kind, "__metadata__")}
@@ -109,13 +111,13 @@ def _kinds(owner: type) -> dict[str, Any]:
 
 def convert_fields(instance: object, owner: type) -> None:
     """Convert in place each `Annotated` field of the frozen dataclass `owner`."""
-    for name, kind in _kinds(owner).items():
+    for name, kind in _annotated_fields(owner).items():
         value = converted(kind, getattr(instance, name), f"{owner.__name__}.{name}")
         object.__setattr__(instance, name, value)
 
 
 def validated(model: type[Model], values: Mapping[str, Any], where: str) -> Model:
-    """A record of a file as a `model`."""
+    """A record's `values` as a `model`. An error names the place `where` and the bad field."""
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -47,7 +47,7 @@ def writing_to(place: Path, setting: str) -> Iterator[None]:
 
 
 def check_writable(out_dir: Path) -> None:
-    """Fail now, not after the work is done."""
+    """Raise if `out_dir` cannot be written to, before any work is done."""
     with writing_to(out_dir, "out_dir"):
         out_dir.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=out_dir, buffering=0) as probe:

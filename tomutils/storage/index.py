@@ -20,12 +20,12 @@ AGAIN = (
 
 
 def provenance(made: dict[str, Any]) -> str:
-    """Where some stored measurements came from, given their manifest."""
+    """Sentences that say where stored measurements came from, given their manifest `made`."""
     models = ", ".join(Path(name).name for name in made["models"])
-    few = " That size has too few items to decide most claims." * (made["size"] == "quick")
+    caveat = " That size has too few items to decide most claims." * (made["size"] == "quick")
     return (
         f"Results marked “stored” are computed from measurements of {models}, made on "
-        f"{made['finished']} at size {made['size']}.{few} {AGAIN}"
+        f"{made['finished']} at size {made['size']}.{caveat} {AGAIN}"
     )
 
 
@@ -35,6 +35,7 @@ def write(out_dir: Path) -> None:
 
 
 def page(out_dir: Path) -> str:
+    """The HTML of a run's index."""
     records, by_paper = runs.records(out_dir), defaultdict(list)
     for record in records:
         by_paper[record["scorecard"]["id"].partition(".")[0]].append(record)
@@ -60,7 +61,7 @@ def _table(name: str) -> list[dict[str, str]]:
 
 
 def _paper(out_dir: Path, about: dict[str, str], records: list[dict]) -> dict[str, Any]:
-    """Its main exhibit comes first, and the rest in the order of its claims."""
+    """A paper's section of the page: its main exhibit, then the rest in its claims' order."""
     order = [about.get("main"), *(row["slug"] for row in _table(f"{about['paper']}_claims.csv"))]
     exhibits = [_exhibit(out_dir, record) for record in records]
     exhibits.sort(key=lambda row: [*order, row["slug"]].index(row["slug"]))

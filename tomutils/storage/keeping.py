@@ -11,7 +11,7 @@ from typing import Any
 from tomutils.storage import runs
 from tomutils.storage.files import write_together
 
-EARLIER = "earlier"  # the folder, within a run's, of results that had to make way
+EARLIER = "earlier"  # the folder, within a run's, of results that newer ones replaced
 SUFFIXES = (".csv", ".items.csv", ".png", ".md", ".json")
 Conditions = Mapping[str, Any]
 
@@ -19,13 +19,13 @@ Conditions = Mapping[str, Any]
 def conditions(record: Mapping[str, Any]) -> Conditions:
     """Where a record's measurements came from, and the settings that bear on its numbers."""
     stored, settings = record.get("measurements"), record.get("settings", {})
-    found = {"measurements": "stored" if stored else "measured"}
-    found |= {name: value for name, value in settings.items() if name not in ("live", "use_cache")}
-    return found | ({"size": stored["size"]} if stored else {})
+    values = {"measurements": "stored" if stored else "measured"}
+    values |= {name: value for name, value in settings.items() if name not in ("live", "use_cache")}
+    return values | ({"size": stored["size"]} if stored else {})
 
 
 def differing(one: Conditions, other: Conditions) -> list[str]:
-    """The names that both have, with unequal values. Each notebook has its own parameters."""
+    """The settings that both have, with unequal values. Each notebook has its own parameters."""
     return [name for name in one if name in other and one[name] != other[name]]
 
 
@@ -37,9 +37,10 @@ def free_folder(usual: Path, planned: Sequence[tuple[str, Conditions]]) -> Path:
 
     def is_free(folder: Path) -> bool:
         return not any(
-            record["scorecard"]["id"].startswith(f"{paper}.") and differing(conditions(record), own)
+            record["scorecard"]["id"].startswith(f"{paper}.")
+            and differing(conditions(record), wanted)
             for record in runs.records(folder)
-            for paper, own in planned
+            for paper, wanted in planned
         )
 
     folders = (usual.with_name(f"{usual.name}-{n}") if n > 1 else usual for n in count(1))
@@ -47,7 +48,7 @@ def free_folder(usual: Path, planned: Sequence[tuple[str, Conditions]]) -> Path:
 
 
 def usual_folder(out_dir: Path) -> Path:
-    """runs/quick for runs/quick-2, and any other folder itself."""
+    """`out_dir` without its number: runs/quick for runs/quick-2. Other folders are unchanged."""
     numbered = re.fullmatch(r"(quick|cpu|gpu|paper)-\d+", out_dir.name)
     return out_dir.with_name(numbered[1]) if numbered and out_dir.parent.name == "runs" else out_dir
 
@@ -66,7 +67,11 @@ def set_aside(out_dir: Path, stem: Path, new: Mapping[str, Any]) -> Path | None:
                 out_dir / "notebooks" / old.get("notebook", ""),
             ]
             write_together(
-                {folder / p.relative_to(out_dir): p.read_bytes() for p in paths if p.is_file()}
+                {
+                    folder / path.relative_to(out_dir): path.read_bytes()
+                    for path in paths
+                    if path.is_file()
+                }
             )
             write_together({folder / "scorecard.csv": runs.scorecard(folder)})
             return folder

@@ -27,26 +27,30 @@ class Manifest(BaseModel):
     size: str
     settings: dict[str, Any]
     models: list[str] = []
-    downloads: list[str] = []  # without which a notebook would ask other questions
+    downloads: list[str] = []  # data sets without which a notebook would ask other questions
     finished: str = ""
     versions: dict[str, str] = {}
     notebooks: dict[str, "Manifest"] = {}  # by number
 
     def of(self, notebook: str) -> "Manifest":
+        """The manifest of the notebook with this number, or else the paper's."""
         return self.notebooks.get(notebook, self)
 
 
 class Row(NamedTuple):
+    """One stored measurement."""
+
     key: str
     kind: str
     model: str
-    weights: int  # of the largest model that it needs
+    weights: int  # the size of the largest model that the measurement needs
     check: Check
     value: str  # JSON
-    notebooks: str = ""  # the numbers of those that ask for it
+    notebooks: str = ""  # the numbers of the notebooks that ask for the measurement
 
 
 def root() -> Path:
+    """The folder of the stored measurements."""
     return Path(os.environ.get(VARIABLE) or DATA / "reference").expanduser()
 
 
@@ -62,7 +66,7 @@ def read_manifest(paper: str) -> Manifest:
 
 
 def read_rows(paper: str, name: str = FINISHED) -> dict[str, Row]:
-    import pyarrow as pa  # the engine runs without it
+    import pyarrow as pa  # imported here, so that the engine runs without pyarrow
     import pyarrow.parquet as pq
 
     path = root() / paper / name
@@ -78,12 +82,15 @@ def read_rows(paper: str, name: str = FINISHED) -> dict[str, Row]:
 
 
 def known_rows(paper: str) -> dict[str, Row]:
-    """Finished or not. A tuned model that another paper ships need not be tuned again."""
-    found: dict[str, Row] = {}
+    """A paper's rows by key, finished or not, and the rows of models that other papers ship.
+
+    A shipped model need not be tuned again.
+    """
+    known: dict[str, Row] = {}
     for path in sorted(root().glob(f"*/{FINISHED}"), key=lambda path: path.parent.name == paper):
         rows = read_rows(path.parent.name).values()
-        found |= {r.key: r for r in rows if path.parent.name == paper or _is_shipped(r)}
-    return found | read_rows(paper, UNFINISHED)
+        known |= {row.key: row for row in rows if path.parent.name == paper or _is_shipped(row)}
+    return known | read_rows(paper, UNFINISHED)
 
 
 def _is_shipped(row: Row) -> bool:
@@ -91,8 +98,8 @@ def _is_shipped(row: Row) -> bool:
 
 
 def write(paper: str, rows: Iterable[Row], manifest: Manifest | None = None) -> None:
-    """Without a `manifest` they are unfinished, and no notebook's default run uses them."""
-    import pyarrow as pa  # the engine runs without it
+    """Store a paper's rows. Without a `manifest` they are unfinished: no default run uses them."""
+    import pyarrow as pa  # imported here, so that the engine runs without pyarrow
     import pyarrow.parquet as pq
 
     columns = list(zip(*sorted(rows, key=lambda row: (row.kind, row.model, row.key)), strict=True))
@@ -107,6 +114,7 @@ def write(paper: str, rows: Iterable[Row], manifest: Manifest | None = None) -> 
 
 
 def unusable(path: Path) -> TomutilsError:
+    """The error for a file of stored measurements that is damaged or missing."""
     state = "damaged" if path.exists() else "missing"
     return TomutilsError(
         f"The stored measurements' {path} is {state}. Restore it with git, or reinstall tomutils."

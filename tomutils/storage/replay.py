@@ -18,13 +18,13 @@ _VARIABLE = "TOMUTILS_ORDER"
 
 
 class Verdict(NamedTuple):
-    """A stored item that was measured again."""
+    """The result of measuring a stored item again."""
 
     key: str
     value: Any
-    gap: float  # the largest between numbers, or infinite if anything else differs
+    gap: float  # the largest difference between numbers, or infinite if anything else differs
     tolerance: float
-    is_settled: bool  # whether `gap` is that with near-ties going the stored way
+    is_settled: bool  # whether `gap` was measured with near-ties decided as they were stored
     where: str  # the precision and the device
 
     @property
@@ -43,13 +43,15 @@ class Order(BaseModel):
 
     @contextmanager
     def given(self) -> Iterator[None]:
+        """Pass this order to the kernels started within the block, with an empty journal."""
         with TemporaryDirectory() as folder:
-            self.journal, own = Path(folder), Path(folder, "order.json")
-            own.write_text(self.model_dump_json(), encoding="utf-8")
-            with runs.variables(**{_VARIABLE: str(own)}):
+            self.journal, path = Path(folder), Path(folder, "order.json")
+            path.write_text(self.model_dump_json(), encoding="utf-8")
+            with runs.variables(**{_VARIABLE: str(path)}):
                 yield
 
     def note(self, **entry: object) -> None:
+        """Append `entry` to this process's file in the journal."""
         with (self.journal / f"{os.getpid()}.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(entry) + "\n")
 
@@ -71,14 +73,16 @@ def current_order() -> Order | None:
 
 @dataclass(eq=False, repr=False)
 class Replay:
+    """Serves a notebook its stored measurements, and tracks which were served or measured."""
+
     manifest: Manifest
     rows: dict[str, Row]
     order: Order | None = None
-    is_paused: bool = False  # if so, whatever is asked is measured, and is not kept here
+    is_paused: bool = False  # while paused, every request is measured, and none is kept here
     served: set[str] = field(default_factory=set)
-    measured: set[str] = field(default_factory=set)  # asked for, and not stored
+    measured: set[str] = field(default_factory=set)  # the keys that were asked for but not stored
     is_bypassed: bool = False  # whether a model that the user changed has answered for itself
-    trials: list[dict[str, Any]] | None = None  # if a list, what is served is added to it in words
+    trials: list[dict[str, Any]] | None = None  # if a list, it collects the served trials as text
 
     def __deepcopy__(self, memo: dict) -> "Replay":
         return self
@@ -107,6 +111,7 @@ class Replay:
             self.order.note(new=rows, replaced=replaced)
 
     def serve(self, keys: list[str]) -> list[Any]:
+        """The stored values of `keys`, which are noted as served."""
         new = set(keys) - self.served
         self.served |= new
         if new and self.order:
@@ -116,7 +121,7 @@ class Replay:
 
 
 def manifest_for(paper: str, notebook: str) -> Manifest:
-    """That of a notebook's stored run, or of the run that is being recorded."""
+    """The manifest of a notebook's stored run, or of the run that is being recorded."""
     order = current_order()
     return (order and order.manifest) or reference.read_manifest(paper).of(notebook)
 

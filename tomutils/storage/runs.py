@@ -27,14 +27,14 @@ Row = dict[str, Any]
 
 
 def run_id() -> str:
-    """That of the command that started this kernel, or else a new one."""
+    """The run id of the command that started this kernel, or else a new id."""
     new = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}-{secrets.token_hex(2)}"
     return os.environ.get(_VARIABLE, new)
 
 
 @contextmanager
 def variables(**values: str) -> Iterator[None]:
-    """The kernels started meanwhile get these environment variables."""
+    """Set environment variables within the block, for the kernels that it starts."""
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
@@ -47,9 +47,9 @@ def variables(**values: str) -> Iterator[None]:
 
 @contextmanager
 def one_run() -> Iterator[str]:
-    """The kernels started meanwhile share a `run_id`."""
-    with variables(**{_VARIABLE: (shared := run_id())}):
-        yield shared
+    """Yield a `run_id` that all kernels started within the block share."""
+    with variables(**{_VARIABLE: (shared_id := run_id())}):
+        yield shared_id
 
 
 def naming(notebook: Path) -> dict[str, str]:
@@ -58,19 +58,22 @@ def naming(notebook: Path) -> dict[str, str]:
 
 
 def running_notebook() -> str:
-    """Its file's name, if a `tomutils` command started this kernel."""
+    """The notebook's file name if a `tomutils` command started this kernel, or else ""."""
     return os.environ.get(_NOTEBOOK, "")
 
 
 @contextmanager
 def locked(out_dir: Path) -> Iterator[None]:
-    """Hold this while writing into a run's folder."""
+    """Lock a run's folder. Hold the lock while writing into it."""
     with writing_to(out_dir, "out_dir"), FileLock(out_dir / ".scorecard.lock"):
         yield
 
 
 def write_exhibit(out_dir: Path, stem: Path, contents: dict[str, bytes]) -> None:
-    """`contents` are by suffix, and hold the record. The folder must be `locked`."""
+    """Write an exhibit's files, by suffix, and the scorecard.
+
+    `contents` must include the record, and the folder must be `locked`.
+    """
     files = {stem.with_suffix(suffix): data for suffix, data in contents.items()}
     new = row_of(json.loads(contents[".json"]))
     write_together(files | {out_dir / "scorecard.csv": scorecard(out_dir, new)})
@@ -80,14 +83,14 @@ def write_exhibit(out_dir: Path, stem: Path, contents: dict[str, bytes]) -> None
 
 def scorecard(out_dir: Path, *new: Row) -> bytes:
     """A run's scorecard as CSV, with any `new` rows in place of the stored ones."""
-    found = rows(out_dir) | {row["id"]: row for row in new}
-    return to_csv(pd.DataFrame([found[name] for name in sorted(found)], columns=SCORECARD))
+    by_id = rows(out_dir) | {row["id"]: row for row in new}
+    return to_csv(pd.DataFrame([by_id[name] for name in sorted(by_id)], columns=SCORECARD))
 
 
 def rows(out_dir: Path) -> dict[str, Row]:
     """The scorecard's rows by id. A damaged record keeps the row that it last gave."""
-    whole, kept = _read(out_dir)
-    return {row["id"]: row for row in [*kept, *map(row_of, whole)]}
+    intact, kept = _read(out_dir)
+    return {row["id"]: row for row in [*kept, *map(row_of, intact)]}
 
 
 def records(out_dir: Path) -> list[dict]:
@@ -96,21 +99,21 @@ def records(out_dir: Path) -> list[dict]:
 
 
 def _read(out_dir: Path) -> tuple[list[dict], list[Row]]:
-    """The whole records, and the rows that the damaged ones last gave."""
-    found = {path: _record(path) for path in sorted(out_dir.glob("*/[!.]*.json"))}
-    others = [path for path, record in found.items() if not record]
-    last, kept = _last_rows(out_dir) if others else [], []
-    for path in others:
+    """The intact records, and the scorecard rows that the damaged records last gave."""
+    by_path = {path: _record(path) for path in sorted(out_dir.glob("*/[!.]*.json"))}
+    unread = [path for path, record in by_path.items() if not record]
+    last_rows, kept = _last_rows(out_dir) if unread else [], []
+    for path in unread:
         name = f"{path.parent.name}.{path.stem}"
-        own = [row for row in last if row.get("id") == name]
-        if own or path.with_suffix(".csv").exists():
-            kept += own
+        exhibit_rows = [row for row in last_rows if row.get("id") == name]
+        if exhibit_rows or path.with_suffix(".csv").exists():
+            kept += exhibit_rows
             warnings.warn(
                 f"{path} is not a whole run record. Any row of {name} stays in the scorecard as "
                 "it was. Run its notebook again to mend it.",
                 stacklevel=1,
             )
-    return list(filter(None, found.values())), kept
+    return list(filter(None, by_path.values())), kept
 
 
 def _record(path: Path) -> dict | None:
@@ -125,12 +128,13 @@ def _record(path: Path) -> dict | None:
 
 
 def row_of(record: dict) -> Row:
+    """A record's scorecard row, with its run id and origin."""
     run = record.get("run_id") or record.get("written", "")
     return record["scorecard"] | {"run_id": run, "origin": origin(record)}
 
 
 def origin(record: dict) -> str:
-    """Whether the answers behind an exhibit were stored or measured, and at which size."""
+    """Where an exhibit's answers came from, such as "stored, size cpu". Blank if not run."""
     if record["scorecard"].get("verdict") == "not run":
         return ""
     if "origin" in record:

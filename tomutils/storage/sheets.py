@@ -36,10 +36,10 @@ def csv_top_rows(text: str) -> dict[tuple[int, int, str], list[str]]:
 def csv_records(text: str, path: object, required: Sequence[str]) -> Iterator[Record]:
     if not text.strip():
         raise TomutilsError(f"{path} is empty, so it has no column {', '.join(required)}.")
-    tries = csv_top_rows(text)
-    start, end, separator = _headers(tries, path, required)[0]
-    header, lines = tries[start, end, separator], text.split("\n", end)
-    number, body = start + 1, "".join(lines[end:])
+    top_rows = csv_top_rows(text)
+    start, end, separator = _headers(top_rows, path, required)[0]
+    header, lines = top_rows[start, end, separator], text.split("\n", end)
+    header_number, body = start + 1, "".join(lines[end:])
     mark = re.escape(separator)
     if re.fullmatch(rf'"[^"]*"({mark}"[^"]*")*', lines[start]):
         # R's write.csv quotes all text, so a bare NA is a missing value in any column.
@@ -47,19 +47,19 @@ def csv_records(text: str, path: object, required: Sequence[str]) -> Iterator[Re
     reader = csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True, strict=True)
 
     def rows() -> Iterator[tuple[str, list[str]]]:
-        at = number
+        row_number = header_number
         try:
-            for at, cells in enumerate(reader, number + 1):
+            for row_number, cells in enumerate(reader, header_number + 1):
                 is_too_long = any(map(str.strip, cells[len(header) :]))
                 if is_too_long and not _is_header(cells, header, required):
                     raise TomutilsError(
-                        f"{path}, row {at} has {len(cells)} cells, but the header has "
+                        f"{path}, row {row_number} has {len(cells)} cells, but the header has "
                         f"{len(header)}. Put quotation marks around text that holds {separator!r}."
                     )
-                yield f"{path}, row {at}", cells
+                yield f"{path}, row {row_number}", cells
         except csv.Error as error:
             raise TomutilsError(
-                f"{path}, row {at + 1}: {error}. Check its quotation marks."
+                f"{path}, row {row_number + 1}: {error}. Check its quotation marks."
             ) from None
 
     return _records(header, rows(), required)
@@ -72,24 +72,29 @@ def workbook_top_rows(data: bytes, path: object) -> dict[tuple[str, int], list[s
 
 
 def workbook_records(data: bytes, path: object, required: Sequence[str]) -> Iterator[Record]:
-    """From the one visible sheet that has the `required` columns."""
+    """The records of the one visible sheet that has the `required` columns."""
     with _workbook(data, path) as book:
-        tries = _top_rows(book)
-        (title, number), *others = _headers(tries, path, required)
+        top_rows = _top_rows(book)
+        (title, header_number), *others = _headers(top_rows, path, required)
         if other := next((name for name, _ in others if name != title), None):
             raise TomutilsError(
                 f"{path} has such a table in sheets {title!r} and {other!r}. "
                 "Join them in one sheet, or hide all but one."
             )
-        below = islice(enumerate(_cells(book[title]), 1), number, None)
-        rows = ((f"{path}, sheet {title!r}, row {at}", cells) for at, cells in below)
-        yield from _records(tries[title, number], rows, required)
+        below = islice(enumerate(_cells(book[title]), 1), header_number, None)
+        rows = (
+            (f"{path}, sheet {title!r}, row {row_number}", cells) for row_number, cells in below
+        )
+        yield from _records(top_rows[title, header_number], rows, required)
 
 
 @contextmanager
 def _workbook(data: bytes, path: object) -> Iterator[Any]:
-    """Sheets are parsed as they are read, so damage may show at any time in the block."""
-    import openpyxl  # which is slow to import
+    """Yield the opened workbook, and report damage to it as a TomutilsError.
+
+    Sheets are parsed as they are read, so damage may show at any time in the block.
+    """
+    import openpyxl  # imported here, because it is slow to import
 
     try:
         parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
@@ -122,15 +127,15 @@ def _cells(sheet: Any) -> Iterator[list[str]]:
         yield ["" if cell is None else str(cell) for cell in row]
 
 
-def _headers(tries: Mapping[Any, list[str]], path: object, required: Sequence[str]) -> list:
+def _headers(top_rows: Mapping[Any, list[str]], path: object, required: Sequence[str]) -> list:
     """The places of the rows that name every required column."""
-    if found := [place for place, cells in tries.items() if not _absent(cells, required)]:
-        return found
-    nearest = min(tries.values(), key=lambda cells: len(_absent(cells, required)), default=[])
+    if places := [place for place, cells in top_rows.items() if not _absent(cells, required)]:
+        return places
+    nearest = min(top_rows.values(), key=lambda cells: len(_absent(cells, required)), default=[])
     absent = _absent(nearest, required)
-    strange = {key(cell): cell for cell in nearest if key(cell) not in map(key, required)}
-    like = get_close_matches(key(absent[0]), strange, n=1, cutoff=0.75)
-    hint = f" Is {strange[like[0]]!r} misspelt?" if like else ""
+    unknown_columns = {key(cell): cell for cell in nearest if key(cell) not in map(key, required)}
+    similar = get_close_matches(key(absent[0]), unknown_columns, n=1, cutoff=0.75)
+    hint = f" Is {unknown_columns[similar[0]]!r} misspelt?" if similar else ""
     raise TomutilsError(
         f"{path} has no column {', '.join(absent)}.{hint} "
         f"One header, on one sheet, must name: {', '.join(required)}."

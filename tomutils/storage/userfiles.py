@@ -36,7 +36,7 @@ def read_bytes(path: str | os.PathLike) -> bytes:
 
 
 def decoded(data: bytes, name: object = "The file") -> str:
-    """The text, with plain line ends, and without the code fence of a pasted one."""
+    """A file's bytes as text, with plain line ends and without a pasted code fence."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
@@ -67,13 +67,13 @@ def json_records(text: str, name: object, fields: Sequence[str]) -> Iterator[tup
 
 
 def _json_values(text: str, name: object) -> Iterator[tuple[str, Any]]:
-    at, counted, line = 0, 0, 1
+    position, counted, line = 0, 0, 1
     decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: unique(pairs, where))
-    while start := _VALUE.search(text, at):
+    while start := _VALUE.search(text, position):
         line, counted = line + text.count("\n", counted, start.start()), start.start()
         where = f"{name}, line {line}"
         try:
-            value, at = decoder.raw_decode(text, start.start())
+            value, position = decoder.raw_decode(text, start.start())
         except TomutilsError:
             raise
         except (ValueError, RecursionError) as error:
@@ -82,19 +82,22 @@ def _json_values(text: str, name: object) -> Iterator[tuple[str, Any]]:
         yield where, value
 
 
-def _unfolded(whole: dict, fields: set[str], name: object) -> Iterable:
+def _unfolded(document: dict, fields: set[str], name: object) -> Iterable:
     """The records in one object: by column, by index, under a single name, or itself alone."""
-    parts = list(whole.values())
-    if fields & set(map(key, whole)):
+    parts = list(document.values())
+    if fields & set(map(key, document)):
         if not all(isinstance(part, dict | list) for part in parts):
-            return [whole]
-        columns = {n: c if isinstance(c, dict) else dict(enumerate(c)) for n, c in whole.items()}
+            return [document]
+        columns = {
+            n: cells if isinstance(cells, dict) else dict(enumerate(cells))
+            for n, cells in document.items()
+        }
         if len({frozenset(column) for column in columns.values()}) > 1:
             raise TomutilsError(f"The columns of {name} do not have the same rows.")
         rows = next(iter(columns.values()))
         return ({n: column[row] for n, column in columns.items()} for row in rows)
-    if isinstance(whole.get("columns"), list) and isinstance(data := whole.get("data"), list):
-        header = list(map(str, whole["columns"]))
+    if isinstance(document.get("columns"), list) and isinstance(data := document.get("data"), list):
+        header = list(map(str, document["columns"]))
         fitting = (isinstance(row, list) and len(row) == len(header) for row in data)
         if all(fitting):
             return (unique(zip(header, row, strict=True), name) for row in data)
@@ -103,17 +106,17 @@ def _unfolded(whole: dict, fields: set[str], name: object) -> Iterable:
     ]
     if len(lists) == 1:
         return lists[0]
-    return parts if parts and all(isinstance(part, dict) for part in parts) else [whole]
+    return parts if parts and all(isinstance(part, dict) for part in parts) else [document]
 
 
 def unique(pairs: Iterable[tuple[str, Any]], where: object) -> dict[str, Any]:
     """The pairs as a dict. A name may occur twice only with one value."""
-    found: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     for name, value in pairs:
-        if name in found and str(found[name]) != str(value):
+        if name in values and str(values[name]) != str(value):
             raise TomutilsError(f"{where} has two different values for {name!r}. Keep one.")
-        found[name] = value
-    return found
+        values[name] = value
+    return values
 
 
 def named(pairs: Iterable[tuple[Any, Any]], names: Iterable[str], where: str) -> dict[str, Any]:
@@ -123,6 +126,7 @@ def named(pairs: Iterable[tuple[Any, Any]], names: Iterable[str], where: str) ->
 
 
 def fields_of(record: object, names: Iterable[str], where: str) -> dict[str, Any]:
+    """The `named` values of a JSON record, which must be an object."""
     if not isinstance(record, Mapping):
         raise TomutilsError(f"{where} must be an object with named fields.")
     return named(record.items(), names, where)
@@ -130,6 +134,6 @@ def fields_of(record: object, names: Iterable[str], where: str) -> dict[str, Any
 
 def refuse(problems: Iterable[str]) -> None:
     """Raise one error for a file's first few problems, if it has any."""
-    if found := list(islice(problems, MOST_REPORTED + 1)):
-        more = ["There are more."] * (len(found) > MOST_REPORTED)
-        raise TomutilsError("\n".join(found[:MOST_REPORTED] + more))
+    if messages := list(islice(problems, MOST_REPORTED + 1)):
+        more = ["There are more."] * (len(messages) > MOST_REPORTED)
+        raise TomutilsError("\n".join(messages[:MOST_REPORTED] + more))

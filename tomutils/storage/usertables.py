@@ -33,7 +33,7 @@ MISSING = frozenset(["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL
 OptionalCell = Annotated[str, BeforeValidator(lambda text: "" if text in MISSING else text)]
 _FAILED_FORMULA = re.compile(r"#(REF!|NAME\?|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)")
 _QUOTED = r"'(?:[^'\\]|\\.)*'" + r'|"(?:[^"\\]|\\.)*"'
-# Without one of these a result is less detailed, but never wrong.
+# Without one of these columns a result is less detailed, but never wrong.
 _DETAILS = ("type", "question_type", "question_order", "prediction")
 
 
@@ -58,7 +58,7 @@ class Table:
                 yield where, list(record.items())
 
     def n_columns_of(self, names: Sequence[str]) -> int:
-        """The most of these names that any row has which could be the header."""
+        """The largest number of `names` in any one row that could be the header."""
         rows: Iterable[list[str]]
         if self._is_workbook:
             rows = sheets.workbook_top_rows(self._data, self.path).values()
@@ -87,7 +87,7 @@ def required_of(model: type[Model]) -> list[str]:
 def checked_rows(
     found: Iterable[Record], path: object, model: type[Model], most: int
 ) -> list[tuple[str, Model]]:
-    """`read_rows`, for records that have been read."""
+    """Like `read_rows`, for records that have already been read."""
     known, required = list(model.model_fields), required_of(model)
     records = list(islice(found, most + 1))
     if not records:
@@ -105,8 +105,10 @@ def checked_rows(
     def problems() -> Iterator[str]:
         for where, pairs in records:
             try:
-                ours = named(pairs, known, where).items()
-                cells = {name: text for name, cell in ours if (text := text_of(cell, name, where))}
+                known_cells = named(pairs, known, where).items()
+                cells = {
+                    name: text for name, cell in known_cells if (text := text_of(cell, name, where))
+                }
                 if empty := [name for name in required if name not in cells]:
                     raise TomutilsError(f"{where}: {', '.join(empty)} must have a value.")
                 rows.append((where, validated(model, cells, where)))
@@ -131,7 +133,7 @@ def text_of(cell: Any, name: str, where: str) -> str:
 
 
 def list_in(cell: Any) -> list | None:
-    """The list in a cell. As text it is JSON's, Python's, or NumPy's, which has no commas."""
+    """The list in a cell, or None. Text may be JSON's, Python's, or NumPy's (with no commas)."""
     if not isinstance(cell, str):
         return cell if isinstance(cell, list) else None
     if not (text := cell.strip()).startswith("["):
@@ -168,12 +170,12 @@ def check_spelling(records: Sequence[Record], known: Sequence[str]) -> None:
     for where, pairs in records:
         headers.setdefault(tuple(name for name, _ in pairs), where)
     for header, where in headers.items():
-        strange = [name for name in header if key(name) not in map(key, known)]
+        unknown_columns = [name for name in header if key(name) not in map(key, known)]
         absent = [name for name in known if key(name) not in map(key, header)]
-        for given, name in product(strange, absent):
-            if _may_mean(str(given), name):
+        for column, name in product(unknown_columns, absent):
+            if _may_mean(str(column), name):
                 raise TomutilsError(
-                    f"{where}: the column {given!r} is not known. If it means {name!r}, spell it "
+                    f"{where}: the column {column!r} is not known. If it means {name!r}, spell it "
                     "so. If not, give it a name less like that."
                 )
 
@@ -191,7 +193,12 @@ def _holds_name(column: str, name: str) -> bool:
 
 def _is_slip(column: str, name: str) -> bool:
     """Whether `column` is the plural of `name`, or a slip of the finger away."""
-    ours, theirs = key(name), key(column)[:100]
-    if ours in theirs or re.findall(r"\d", ours) != re.findall(r"\d", theirs):
-        return theirs == f"{ours}s"
-    return round((1 - SequenceMatcher(None, ours, theirs).ratio()) * len(ours + theirs)) <= 2
+    name_key, column_key = key(name), key(column)[:100]
+    if name_key in column_key or re.findall(r"\d", name_key) != re.findall(r"\d", column_key):
+        return column_key == f"{name_key}s"
+    return (
+        round(
+            (1 - SequenceMatcher(None, name_key, column_key).ratio()) * len(name_key + column_key)
+        )
+        <= 2
+    )

@@ -27,7 +27,7 @@ END_OF_LINE = r"\S.*\n"
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A model on a task, the name that tables give it, and the layers that are stored."""
+    """A model on a task, with its label in tables and the layers whose residuals are stored."""
 
     task: Task
     model: LanguageModel
@@ -38,7 +38,7 @@ class Subject:
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """A greedy reply. Only `correct` reads the gold answer."""
+    """A model's greedy reply to one item. Only `correct` reads the gold answer."""
 
     item: Item
     prompt: Prompt
@@ -59,11 +59,11 @@ class Answer:
 
     @property
     def terms(self) -> list:
-        """What determines its residuals, beside the model."""
+        """The inputs that determine this answer's residuals, beside the model, for stored keys."""
         return [self.prompt.ids, self.positions, self.layers]
 
     def top_logp(self, temperature: float, answer_only: bool) -> np.ndarray:
-        """The likeliest token's log-probability at the answer's tokens, or at the first few."""
+        """The top token's log-probability at the answer's tokens, or at the reply's first few."""
         tokens, ends = list(range(len(self.trace.ends))), self.trace.ends
         if answer_only and (span := self.parsed):
             # A token that holds part of a character may end where the one before it does.
@@ -91,17 +91,19 @@ class Sample:
 
     @property
     def verified(self) -> list[Answer]:
+        """The answers that are correct."""
         return [answer for answer in self.answers if answer.correct]
 
     @property
     def wrong(self) -> list[Answer]:
+        """The answers that are parsed but incorrect."""
         return [answer for answer in self.parsed if not answer.correct]
 
     @property
     def chance(self) -> float:
-        """The accuracy that these same replies would have if they were shuffled."""
-        said = Counter(as_text(answer.value) for answer in self.parsed)
-        hits = sum(said[str(answer.item.gold)] for answer in self.answers)
+        """The expected accuracy if these replies were shuffled among the prompts."""
+        value_counts = Counter(as_text(answer.value) for answer in self.parsed)
+        hits = sum(value_counts[str(answer.item.gold)] for answer in self.answers)
         return hits / max(len(self.answers), 1) ** 2
 
     @property
@@ -110,9 +112,9 @@ class Sample:
         return hits > 0 and binomtest(hits, n, self.chance, alternative="greater").pvalue < 0.05
 
     def fault(self, arm: str) -> str:
-        """Why these replies are degenerate, if they are."""
-        said = [answer.parsed and answer.value for answer in self.answers]
-        return degenerate(arm, said, [answer.item.gold for answer in self.answers])
+        """Why these replies are degenerate, or "" if they are not. The text names them by `arm`."""
+        values = [answer.parsed and answer.value for answer in self.answers]
+        return degenerate(arm, values, [answer.item.gold for answer in self.answers])
 
 
 Features = Callable[[Sequence[Answer]], np.ndarray]  # a row for each answer
@@ -120,15 +122,15 @@ Scorer = Callable[[Sequence[Answer]], np.ndarray]  # a score for each answer
 
 
 def ask(subject: Subject, items: Sequence[Item]) -> list[Answer]:
-    """A prompt that is too long for the model is refused."""
+    """The model's answer to each item. A prompt that is too long for the model raises an error."""
     if isinstance(items, Item) or not all(isinstance(item, Item) for item in items):
         raise TomutilsError(f"Give a list of Items, such as [Item('2+2=')], not {shown(items)}.")
     return _answers(subject, [(item, item.encode(subject.model)) for item in items])
 
 
-def _answers(subject: Subject, asked: Sequence[tuple[Item, engine.Prompt]]) -> list[Answer]:
+def _answers(subject: Subject, encoded: Sequence[tuple[Item, engine.Prompt]]) -> list[Answer]:
     task, model = subject.task, subject.model
-    items, prompts = [item for item, _ in asked], [prompt for _, prompt in asked]
+    items, prompts = [item for item, _ in encoded], [prompt for _, prompt in encoded]
     positions = [item.positions(prompt) for item, prompt in zip(items, prompts, strict=True)]
     traces = engine.trace(
         model,
@@ -143,19 +145,21 @@ def _answers(subject: Subject, asked: Sequence[tuple[Item, engine.Prompt]]) -> l
         Answer(
             item,
             prompt,
-            dict(zip(TOKENS, at, strict=True)),
+            dict(zip(TOKENS, token_positions, strict=True)),
             subject.layers,
             trace,
             task.read(item, trace.text),
         )
-        for item, prompt, at, trace in zip(items, prompts, positions, traces, strict=True)
+        for item, prompt, token_positions, trace in zip(
+            items, prompts, positions, traces, strict=True
+        )
     ]
 
 
 def sample(subject: Subject, items: Sequence[Item], n: int, enough: int = 0) -> Sample:
     """The answers to the first `n` items that have a gold answer and fit in the model's context.
 
-    It stops sooner if it has `enough` right answers and as many wrong ones.
+    Answering stops sooner once there are `enough` right answers and as many wrong ones.
     """
     limit = getattr(subject.model.config, "max_position_embeddings", None) or math.inf
     answers, no_gold, too_long = list[Answer](), 0, 0
@@ -179,4 +183,5 @@ def sample(subject: Subject, items: Sequence[Item], n: int, enough: int = 0) -> 
 
 
 def residuals_at(answers: Sequence[Answer], token: str, layer: int) -> np.ndarray:
+    """The answers' residuals at one token and layer, shaped (answer, d_model)."""
     return torch.stack([answer.residual(token, layer) for answer in answers]).numpy()

@@ -34,7 +34,10 @@ Tries = dict[Site, tuple[Alignment, dict[str, float]]]
 
 @dataclass(eq=False)
 class Case:
-    """Each stage runs when it is first needed. Only in-distribution prompts inform a choice."""
+    """One model on one task, with its answers, subspaces, predictors and scores.
+
+    Each stage runs when it is first needed. Only in-distribution prompts inform a choice.
+    """
 
     subject: Subject
     settings: Settings
@@ -44,7 +47,7 @@ class Case:
     _scored: dict[str, pd.DataFrame] = field(default_factory=dict)
 
     def forget_fits(self) -> None:
-        """Drop all that depends on the method, and keep the model's answers."""
+        """Drop the subspaces, predictors and scores, and keep the model's answers."""
         self._tries, self._scored = {}, {}
         for name in ("site", "alignments", "at_answer", "predictors"):
             vars(self).pop(name, None)
@@ -59,13 +62,13 @@ class Case:
         return self._samples[name]
 
     def answer(self, items: list[Item], n: int, part: float = 1) -> Sample:
-        """Up to `n` prompts, or as many as give this `part` of the setting `n_errors`."""
+        """Answer up to `n` items, stopping at `part * n_errors` wrong answers and as many right."""
         enough = math.ceil(part * self.settings.n_errors)
         return sample(self.subject, items, min(n, self.most_prompts or n), enough)
 
     @cached_property
     def problem(self) -> str:
-        """Why nothing can be fitted, or "" if it can."""
+        """Why no predictor can be fitted for this case, or "" if one can."""
         validation = self.sample(VALIDATION)
         if not validation.beats_chance:
             return f"at chance ({len(validation.verified)} of {len(validation.answers)} right)"
@@ -75,6 +78,7 @@ class Case:
         return ""
 
     def validation_swaps(self, alignment: Alignment) -> list[Swap]:
+        """Swaps between verified validation prompts that should change the answer."""
         sources = self.sample(VALIDATION).verified
         bases = spread(sources, self.settings.n_bases)
         return changing_swaps(bases, sources, self.settings.n_swaps, alignment.relabel)
@@ -84,9 +88,9 @@ class Case:
         return share(alignment.hits(self.validation_swaps(alignment))).named("iia")
 
     def holding(self) -> AbstractContextManager[None]:
-        """Keep the verified prompts' activations for as long as subspaces are being trained."""
+        """A context that keeps the verified prompts' activations while subspaces are trained."""
         bases = spread(self.sample(VALIDATION).verified, self.settings.n_bases)
-        answers = [*bases, *self._paired(None)]
+        answers = [*bases, *self._das_answers(None)]
         return engine.holding(self.subject.model, [answer.prompt for answer in answers])
 
     def align(
@@ -96,15 +100,16 @@ class Case:
         relabel: Callable[[str], str] = unchanged,
         shipped: bool = False,
     ) -> Alignment:
-        """A fold's subspace; or, with no fold, a brief try on all training prompts."""
-        s, verified = self.settings, self._paired(fold)
-        steps, seed = s.search_steps if fold is None else s.das_steps, FOLDS * s.seed + (fold or 0)
+        """Train a subspace at `site`: fully for a `fold`, or else briefly on all folds' prompts."""
+        settings, verified = self.settings, self._das_answers(fold)
+        steps = settings.search_steps if fold is None else settings.das_steps
+        seed = FOLDS * settings.seed + (fold or 0)
         return align(
             self.subject,
             site,
             verified,
             steps=steps,
-            rate=s.das_rate,
+            rate=settings.das_rate,
             seed=seed,
             relabel=relabel,
             shipped=shipped,
@@ -112,7 +117,7 @@ class Case:
 
     @cached_property
     def site(self) -> Site:
-        """The site that the lesson's search chooses. Each one that it tries is kept in `tries`."""
+        """The site that the lesson's search chooses. Every site searched is kept in `tries`."""
         if self.problem:
             raise TomutilsError(
                 f"{self.subject.label} on {self.subject.task.name}: {self.problem}."
@@ -143,7 +148,7 @@ class Case:
 
     @cached_property
     def alignments(self) -> list[Alignment]:
-        """One for each fold."""
+        """The fully trained subspace at the chosen site, for each fold."""
         with self.holding():
             return [self.align(self.site, fold, shipped=fold == 0) for fold in range(FOLDS)]
 
@@ -159,6 +164,7 @@ class Case:
         return [self.predictor(fold, alignment) for fold, alignment in enumerate(self.alignments)]
 
     def predictor(self, fold: int, alignment: Alignment | None) -> Predictor:
+        """A predictor that is fitted on the training prompts outside `fold`."""
         validation = self.sample(VALIDATION)
         train, model = self._training(fold), self.subject.model
         return Predictor(
@@ -166,7 +172,7 @@ class Case:
         )
 
     def balanced(self, answers: Sample) -> list[list[Answer]]:
-        """For each fold, as many wrong answers as right ones; nothing if either are too few."""
+        """For each fold, as many wrong answers as right ones. Empty if either kind is too rare."""
         right, wrong = answers.verified, answers.wrong
         n = min(len(right) // FOLDS, len(wrong) // FOLDS, self.settings.n_scored)
         if n < FEWEST:
@@ -176,24 +182,26 @@ class Case:
     def score(
         self, answers: Sample, predictors: list[Predictor], methods: tuple[str, ...] = ()
     ) -> pd.DataFrame:
-        """A row for each balanced answer. `weight` restores the natural rate of errors."""
-        share, folds = len(answers.verified) / max(len(answers.parsed), 1), []
+        """Each balanced answer's scores, one a row. `weight` restores the natural error rate."""
+        accuracy, folds = len(answers.verified) / max(len(answers.parsed), 1), []
         parts = list(zip(self.balanced(answers), predictors, strict=False))
-        bases = [base.prompt for _, own in parts if own.alignment for base in own.bases]
+        bases = [
+            base.prompt for _, predictor in parts if predictor.alignment for base in predictor.bases
+        ]
         with engine.holding(self.subject.model, bases):
             scores = [predictor.scores(part, methods) for part, predictor in parts]
         for fold, (part, _) in enumerate(parts):
             rows = [
                 {
                     "fold": fold,
-                    "prompt": a.item.text,
-                    "reply": a.trace.text,
-                    "value": a.value,
-                    "gold": a.item.gold,
-                    "correct": a.correct,
-                    "weight": share if a.correct else 1 - share,
+                    "prompt": answer.item.text,
+                    "reply": answer.trace.text,
+                    "value": answer.value,
+                    "gold": answer.item.gold,
+                    "correct": answer.correct,
+                    "weight": accuracy if answer.correct else 1 - accuracy,
                 }
-                for a in part
+                for answer in part
             ]
             folds.append(pd.DataFrame(rows).join(scores[fold]))
         return pd.concat(folds, ignore_index=True) if folds else pd.DataFrame()
@@ -201,21 +209,27 @@ class Case:
     def scored(self, name: str) -> pd.DataFrame:
         """Every method's scores on a setting. Empty if the case or the setting cannot be scored."""
         if name not in self._scored:
-            self._scored[name] = pd.DataFrame() if self.why_unscored(name) else self._all(name)
+            self._scored[name] = (
+                pd.DataFrame() if self.why_unscored(name) else self._score_with_control(name)
+            )
         return self._scored[name]
 
-    def _all(self, name: str) -> pd.DataFrame:
-        answers, own = self.sample(name), self.predictors
+    def _score_with_control(self, name: str) -> pd.DataFrame:
+        """Every method's scores on a setting, with a column for the `at_answer` control."""
+        answers, predictors = self.sample(name), self.predictors
         controls = [self.predictor(fold, self.at_answer) for fold in range(FOLDS)]
-        with engine.holding(self.subject.model, [base.prompt for p in own for base in p.bases]):
+        with engine.holding(
+            self.subject.model, [base.prompt for p in predictors for base in p.bases]
+        ):
             control = self.score(answers, controls, (SIMULATION,))[SIMULATION]
-            return self.score(answers, own).assign(**{AT_ANSWER: control})
+            return self.score(answers, predictors).assign(**{AT_ANSWER: control})
 
     def fault(self, name: str) -> str:
-        """Why a setting's replies are degenerate, if they are."""
+        """Why a setting's replies are degenerate, or "" if they are not."""
         return self.sample(name).fault(f"{self.subject.task.name}, {name}")
 
     def why_unscored(self, name: str) -> str:
+        """Why a setting cannot be scored, or "" if it can."""
         if self.problem:
             return f"inconclusive: {self.problem}"
         answers = self.sample(name)
@@ -223,11 +237,11 @@ class Case:
             return ""
         return f"inconclusive: {len(answers.verified)} right and {len(answers.wrong)} wrong answers"
 
-    def _paired(self, fold: int | None) -> list[Answer]:
+    def _das_answers(self, fold: int | None) -> list[Answer]:
         """The verified prompts that DAS draws its pairs from."""
         verified = self.sample(TRAIN).verified[: max(self.settings.das_prompts, 2 * FOLDS)]
-        own = verified if fold is None else self._training(fold).verified
-        return [answer for answer in verified if answer in own]
+        in_fold = verified if fold is None else self._training(fold).verified
+        return [answer for answer in verified if answer in in_fold]
 
     def _training(self, fold: int) -> Sample:
         answers = self.sample(TRAIN).answers

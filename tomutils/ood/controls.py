@@ -24,21 +24,25 @@ from tomutils.report.stats import interval
 
 
 def simulation_auc(case: Case, alignment: Alignment, settings: Sequence[str]) -> dict[str, object]:
-    """The mean AUC over `settings` with `alignment`, on the first `control_folds` folds."""
+    """Simulation's mean AUC over `settings` with `alignment`, on `control_folds` folds."""
     if not settings:
         return {"n": 0, "problem": "inconclusive: too few errors"}
     predictors = [case.predictor(0, alignment)] * case.settings.control_folds
-    sets = [case.score(case.sample(setting), predictors, (SIMULATION,)) for setting in settings]
-    draws = pd.concat([resampled_auc(scored, [SIMULATION]) for scored in sets], axis=1)
+    test_sets = [
+        case.score(case.sample(setting), predictors, (SIMULATION,)) for setting in settings
+    ]
+    draws = pd.concat([resampled_auc(scored, [SIMULATION]) for scored in test_sets], axis=1)
     auc, low, high = interval(draws.mean(axis=1))
-    return {"auc": auc, "low": low, "high": high, "n": sum(map(len, sets))}
+    return {"auc": auc, "low": low, "high": high, "n": sum(map(len, test_sets))}
 
 
 def iia_columns(iia: dict[str, float]) -> dict[str, float]:
+    """An IIA with its `low`, `high` and `n` prefixed by "iia_", to sit beside an AUC's."""
     return {name if name == "iia" else f"iia_{name}": value for name, value in iia.items()}
 
 
 def random_subspace(case: Case) -> Alignment:
+    """The first fold's alignment, with a random subspace of the same dimension."""
     learnt, seed = case.alignments[0], case.settings.seed
 
     def basis() -> torch.Tensor:
@@ -49,7 +53,10 @@ def random_subspace(case: Case) -> Alignment:
 
 
 def decodable_subspace(case: Case) -> Alignment:
-    """The directions outside Q that best decode the variable, filled up with random ones."""
+    """An alignment on the directions outside Q that best decode the variable.
+
+    Random directions fill it up to the dimension of Q.
+    """
     learnt, verified = case.alignments[0], case.predictors[0].train.verified
     filling, k = random_subspace(case).basis, len(learnt.basis)
 
@@ -57,8 +64,8 @@ def decodable_subspace(case: Case) -> Alignment:
     def basis() -> torch.Tensor:
         decoder = logistic(learnt.outside(verified), [a.value for a in verified], STRENGTHS[0])
         directions = torch.linalg.svd(torch.tensor(decoder.coef_).float(), full_matrices=False).Vh
-        wanted = torch.cat([directions, filling])[:k]
-        return torch.linalg.qr(torch.cat([learnt.basis, wanted]).T).Q.T[k:]
+        candidates = torch.cat([directions, filling])[:k]
+        return torch.linalg.qr(torch.cat([learnt.basis, candidates]).T).Q.T[k:]
 
     return learnt.with_basis(["decodable", filling, _decoder_recipe(verified)], basis)
 
@@ -69,13 +76,13 @@ def _decoder_recipe(answers: Sequence[Answer]) -> list:
 
 
 def next_value(values: Sequence[str]) -> Callable[[str], str]:
-    """The alphabetically next of `values`, going round at the end."""
+    """A function from a value to the alphabetically next of `values`, going round at the end."""
     ordered = sorted(set(values))
     return lambda value: ordered[bisect_right(ordered, value) % len(ordered)]
 
 
 def wrong_model(case: Case) -> Alignment:
-    """DAS, trained and scored as if each swap should give the next value."""
+    """An alignment that is trained and scored as if each swap should give the next value."""
     relabel = next_value([answer.value for answer in case.predictors[0].train.verified])
     return case.align(case.site, 0, relabel=relabel)
 
@@ -90,7 +97,7 @@ def decodability(case: Case, alignment: Alignment) -> float:
         decoder = logistic(alignment.inside(train), [a.value for a in train], STRENGTHS[0])
         return decoder.predict(alignment.inside(answers)).tolist()
 
-    said = measured(
+    decoded = measured(
         replay_of(model),
         "decoded",
         test,
@@ -99,11 +106,11 @@ def decodability(case: Case, alignment: Alignment) -> float:
         own=lambda answer: answer.terms,
         check="retrained",
     )
-    return float(np.mean([value == a.value for value, a in zip(said, test, strict=True)]))
+    return float(np.mean([value == a.value for value, a in zip(decoded, test, strict=True)]))
 
 
 def table(cases: Sequence[Case], subspaces: dict[str, Callable[[Case], Alignment]]) -> pd.DataFrame:
-    """For each subspace: can the value be decoded, is it used, and does simulation find errors?"""
+    """For each subspace: how well the value is decoded from it, its IIA, and simulation's AUC."""
     rows = []
     for case in cases:
         if case.problem:
@@ -113,16 +120,17 @@ def table(cases: Sequence[Case], subspaces: dict[str, Callable[[Case], Alignment
             for name, make in subspaces.items():
                 alignment = make(case)
                 iia = iia_columns(case.iia(alignment))
-                facts = {"subspace": name, "decodability": decodability(case, alignment), **iia}
+                measures = {"subspace": name, "decodability": decodability(case, alignment), **iia}
                 for shifted, label in ((False, ID), (True, "mean over shifts")):
                     settings = [setting for _, setting in tables.scorable([case], shifted=shifted)]
                     auc = simulation_auc(case, alignment, settings)
-                    rows.append(tables.named(case, label) | facts | auc)
+                    rows.append(tables.named(case, label) | measures | auc)
     columns = "task subject subspace decodability iia iia_low iia_high iia_n setting auc low high n"
     return pd.DataFrame(rows, columns=[*columns.split(), "problem"])
 
 
 def summary(found: pd.DataFrame) -> pd.DataFrame:
+    """The controls' `table` for reading, with a row for each task and subspace."""
     rows = []
     for (task, name), results in found.groupby(["task", "subspace"], sort=False):
         first = results.iloc[0]
@@ -133,6 +141,7 @@ def summary(found: pd.DataFrame) -> pd.DataFrame:
 
 
 def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
+    """Each subspace's decodability, IIA and AUC under shift, as means over the tasks."""
     shifted = found[(found.setting != ID) & (found.n > 0)]
     means = shifted.groupby("subspace", sort=False)[["decodability", "iia", "auc"]].mean()
     value = "mean decodability, IIA and AUC under shift: " + "; ".join(

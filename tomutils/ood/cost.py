@@ -1,4 +1,4 @@
-"""What each method needs, and how long it takes."""
+"""What each error predictor needs, and how long it takes to fit and to score."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,10 @@ NEEDS = {
 
 
 def table(cases: Sequence[Case]) -> pd.DataFrame:
-    """Fitting counts the site search and one fold. Scoring is beyond the cost of answering."""
+    """Each method's needs, seconds to fit, and milliseconds a prompt.
+
+    Fitting counts the site search and one fold. Scoring is beyond the cost of answering.
+    """
     rows = [row for case in cases if not case.problem for row in _timings(case)]
     columns = ["task", "subject", "method", "needs", "seconds_to_fit", "ms_per_prompt", "n"]
     return (
@@ -38,37 +41,37 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
 
 
 def _timings(case: Case) -> list[list[object]]:
-    """Stored times are those of the machine that made the stored measurements."""
+    """A case's rows of `table`. Stored times are those of the machine that measured them."""
     model, basis = case.subject.model, case.alignments[0].basis
     residuals = [
         a.trace.residuals for name in (TRAIN, VALIDATION) for a in case.sample(name).parsed
     ]
     request = [model, case.subject.label, basis, residuals, case.settings.n_bases, N_TIMED, NEEDS]
     request += edits_to_predictors(case)
-    return measured_once(replay_of(model), "time", request, lambda: _timed(case), "never")
+    return measured_once(replay_of(model), "time", request, lambda: _time_methods(case), "never")
 
 
 def edits_to_predictors(case: Case) -> list[str]:
-    """What the key of a time needs, so that an edited method is timed again."""
+    """The terms that a timing's key needs, so that an edited method is timed again."""
     names = "confidence", "correctness_probe", "value_probe", "hits", "simulation"
     return edit_key("predictors", *(getattr(case.subject.lesson, name) for name in names))
 
 
-def _timed(case: Case) -> list[list[object]]:
+def _time_methods(case: Case) -> list[list[object]]:
     subject, alignment = case.subject, case.alignments[0]
     answers, predictor = case.sample(VALIDATION).parsed[:N_TIMED], case.predictor(0, alignment)
-    das = alignment.seconds + sum(tried.seconds for tried, _ in case.tries.values())
+    das_seconds = alignment.seconds + sum(tried.seconds for tried, _ in case.tries.values())
     bases = [base.prompt for base in predictor.bases]
     with uncached(subject.model):
         seconds = {ANSWERING: (0.0, seconds_of(ask, subject, [answer.item for answer in answers]))}
         with engine.holding(subject.model, bases):
             # The bases run once, however many prompts follow.
-            before = {
-                VALUE_PROBE: das,
-                SIMULATION: das + seconds_of(engine.logits, subject.model, bases),
+            setup_seconds = {
+                VALUE_PROBE: das_seconds,
+                SIMULATION: das_seconds + seconds_of(engine.logits, subject.model, bases),
             }
             for method in HEADLINE:
-                fitting = before.get(method, 0) + seconds_of(predictor.scorer, method)
+                fitting = setup_seconds.get(method, 0) + seconds_of(predictor.scorer, method)
                 seconds[method] = fitting, seconds_of(predictor.scores, answers, [method])
     if predictor.scores(answers, [PROBE])[PROBE].isna().any():  # it had no errors to learn from
         del seconds[PROBE]
@@ -80,11 +83,12 @@ def _timed(case: Case) -> list[list[object]]:
 
 
 def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
+    """The time that simulation adds, as a multiple of the time of answering."""
     if not found.n.any():
         return verdicts.too_few(cases)
-    each = found.pivot(index="task", columns="method", values="ms_per_prompt")
-    times = each[SIMULATION] / each[ANSWERING]
-    value = f"simulation adds {times.min():.2f} to {times.max():.2f} times the cost of answering"
+    ms_per_prompt = found.pivot(index="task", columns="method", values="ms_per_prompt")
+    ratios = ms_per_prompt[SIMULATION] / ms_per_prompt[ANSWERING]
+    value = f"simulation adds {ratios.min():.2f} to {ratios.max():.2f} times the cost of answering"
     note = "Times depend on the machine and on its load."
     return verdicts.measured(value, found[found.method == ANSWERING].n.sum(), cases, note)
 
@@ -97,8 +101,8 @@ def seconds_of(function: Callable[..., object], *args: object) -> float:
 
 @contextmanager
 def uncached(model: LanguageModel) -> Iterator[None]:
-    before, model.use_cache = model.use_cache, False
+    used_cache, model.use_cache = model.use_cache, False
     try:
         yield
     finally:
-        model.use_cache = before
+        model.use_cache = used_cache

@@ -33,6 +33,8 @@ Token = tuple[Prompt, int]  # a prompt, and a position in it
 
 @dataclass(frozen=True)
 class Pair:
+    """One training example: a base token, a source token, and the output expected of the swap."""
+
     base: Token
     source: Token
     label: str  # what the causal model says once the base has the source's value
@@ -40,7 +42,7 @@ class Pair:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """The pairs of one step."""
+    """The pairs of one training step, with their residuals."""
 
     bases: list[Token]
     h_base: torch.Tensor  # (pair, d_model)
@@ -51,13 +53,15 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Rotation:
+    """A trained subspace, with its training losses and time."""
+
     basis: torch.Tensor  # Q, shaped (dimension, d_model)
     losses: torch.Tensor  # one a step
     seconds: float  # that the training took, whenever it was done
 
 
 def new_intervention(model: LanguageModel, dimension: int, seed: int) -> Any:
-    """pyvene's subspace, with a random Q."""
+    """pyvene's low-rank rotated intervention, with a random Q."""
     with redirect_stdout(None):  # pyvene is slow to import, and announces an optional backend
         import pyvene
 
@@ -98,9 +102,9 @@ def train(
     shipped: bool = False,
     lesson: Any = None,
 ) -> Rotation:
-    """One pass over `pairs`, minimising the cross-entropy of their labels. Cached.
+    """The subspace learnt in one pass over `pairs`, by the cross-entropy of their labels. Cached.
 
-    If it is `shipped`, the stored measurements hold the basis itself.
+    With `shipped`, the stored measurements hold the basis itself.
     """
     data = [[(p.ids, at) for p, at in (pair.base, pair.source)] for pair in pairs]
     loop = (lesson or generated("ood")).das_steps
@@ -109,26 +113,31 @@ def train(
     replay = replay_of(model)
 
     @lru_cache(1)
-    def found() -> dict[str, torch.Tensor]:
+    def tensors() -> dict[str, torch.Tensor]:
         learner = as_measured(model) if replay else model
         key = cache.key_of("DAS", model_key(learner), *recipe) if is_cacheable(learner) else None
         return cache.tensors(
             key, lambda: _train(learner, pairs, layer, dimension, rate, seed, loop)
         )
 
-    def course() -> list:
-        return [found()["losses"].tolist(), found()["seconds"].item()]
+    def losses_and_seconds() -> list:
+        return [tensors()["losses"].tolist(), tensors()["seconds"].item()]
 
     if replay is None:
-        return Rotation(found()["basis"], found()["losses"], found()["seconds"].item())
-    trained = Trained(replay, ["DAS", model, recipe], lambda: _saved(found()["basis"]), shipped)
-    losses, seconds = measured_once(replay, "training", [model, recipe], course, "never")
+        return Rotation(tensors()["basis"], tensors()["losses"], tensors()["seconds"].item())
+    trained = Trained(
+        replay, ["DAS", model, recipe], lambda: _save_basis(tensors()["basis"]), shipped
+    )
+    losses, seconds = measured_once(
+        replay, "training", [model, recipe], losses_and_seconds, "never"
+    )
     shape = dimension, model.config.hidden_size
     basis = deferred(shape, trained, lambda: load_file(Path(trained, FILE))["basis"])
     return Rotation(basis, torch.tensor(losses), seconds)
 
 
-def _saved(basis: torch.Tensor) -> Path:
+def _save_basis(basis: torch.Tensor) -> Path:
+    """Write `basis` to the cache, and return its folder."""
     folder = cache_dir() / "tensors-v1" / cache.key_of(tensor_digest(basis))
     write_together({folder / FILE: save({"basis": basis.contiguous()})}, "TOMUTILS_CACHE")
     return folder
@@ -153,19 +162,22 @@ def _train(
 
     with engine.holding(model, [prompt for prompt, _ in tokens]), torch.enable_grad():
         captured = engine.capture(model, [prompt for prompt, _ in tokens], layers=layer)
-        vector = {
-            t: seen[0, t[1]].float().clone() for t, seen in zip(tokens, captured, strict=True)
+        residual_of = {
+            token: residuals[0, token[1]].float().clone()
+            for token, residuals in zip(tokens, captured, strict=True)
         }
         del captured
         batches = [
             Batch(
-                [pair.base for pair in some],
-                torch.stack([vector[pair.base] for pair in some]),
-                torch.stack([vector[pair.source] for pair in some]),
-                [pair.label for pair in some],
-                sum(length(pair.base[0], pair.label) for pair in some),
+                [pair.base for pair in batch_pairs],
+                torch.stack([residual_of[pair.base] for pair in batch_pairs]),
+                torch.stack([residual_of[pair.source] for pair in batch_pairs]),
+                [pair.label for pair in batch_pairs],
+                sum(length(pair.base[0], pair.label) for pair in batch_pairs),
             )
-            for some in (pairs[first : first + BATCH] for first in range(0, len(pairs), BATCH))
+            for batch_pairs in (
+                pairs[first : first + BATCH] for first in range(0, len(pairs), BATCH)
+            )
         ]
         with progress(f"DAS at layer {layer}", len(batches)) as bar:
             for loss in loop(model, layer, intervention, batches, rate):
@@ -179,5 +191,6 @@ def _train(
 
 
 def n_tokens(model: LanguageModel, prompt: Prompt, answer: str) -> int:
+    """The number of tokens that `answer` takes after `prompt`."""
     ids, start = with_answer(model, prompt, answer)
     return len(ids) - start

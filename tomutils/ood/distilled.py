@@ -17,25 +17,27 @@ METHODS = (SIMULATION, DISTILLED, CONFIDENCE)
 
 
 def table(cases: Sequence[Case]) -> pd.DataFrame:
-    """The AUCs of teacher, pupil and confidence on each test set, and their times a prompt.
+    """The AUC and the time a prompt of simulation, distilled simulation and confidence.
 
-    Teacher and pupil are those of the first fold.
+    Each test set is scored by the predictors of the first fold.
     """
     rows = []
     for case, setting in tables.cells(cases):
         if problem := case.why_unscored(setting):
-            found = tables.auc_rows(pd.DataFrame(), None, problem)
+            method_rows = tables.auc_rows(pd.DataFrame(), None, problem)
         else:
             scored = case.score(case.sample(setting), case.predictors[:1] * FOLDS, METHODS)
-            times = _times(case)
-            found = tables.auc_rows(scored, case.sample(setting), "")
-            found = [row | {"ms_per_prompt": times[str(row["method"])]} for row in found]
-        rows += [tables.named(case, setting) | row for row in found]
+            times = _ms_per_prompt(case)
+            method_rows = tables.auc_rows(scored, case.sample(setting), "")
+            method_rows = [
+                row | {"ms_per_prompt": times[str(row["method"])]} for row in method_rows
+            ]
+        rows += [tables.named(case, setting) | row for row in method_rows]
     times_taken = [row.get("ms_per_prompt") for row in rows]
     return tables.auc_frame(rows, "task", "setting", "subject").assign(ms_per_prompt=times_taken)
 
 
-def _times(case: Case) -> dict[str, float]:
+def _ms_per_prompt(case: Case) -> dict[str, float]:
     model, answers = case.subject.model, case.sample(VALIDATION).parsed[: cost.N_TIMED]
 
     def timed() -> list[float]:
@@ -45,15 +47,16 @@ def _times(case: Case) -> dict[str, float]:
         with cost.uncached(model), engine.holding(model, bases):
             engine.logits(model, bases)  # the bases run once, however many prompts follow
             seconds = [cost.seconds_of(predictor.scores, answers, [name]) for name in METHODS]
-        return [1000 * own / len(answers) for own in seconds]
+        return [1000 * total / len(answers) for total in seconds]
 
     request = [model, case.alignments[0].basis, [a.terms for a in answers], case.settings.n_bases]
     request += cost.edits_to_predictors(case)
-    found = measured_once(replay_of(model), "time", [request, METHODS], timed, "never")
-    return dict(zip(METHODS, found, strict=True))
+    milliseconds = measured_once(replay_of(model), "time", [request, METHODS], timed, "never")
+    return dict(zip(METHODS, milliseconds, strict=True))
 
 
 def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
+    """Distilled simulation's mean AUC under shift and its time, against the other methods'."""
     shifted = found[(found.setting != ID) & (found.n > 0)]
     if shifted.empty:
         return verdicts.too_few(cases)

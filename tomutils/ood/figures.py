@@ -34,7 +34,10 @@ LOOKS = {
 def setting_panels(
     title: str, table: pd.DataFrame, size: tuple[float, float] = (3.7, 2.6)
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    """A row of panels for each task. Those with numbers are returned, and the rest say why not."""
+    """A figure with a panel for each test set, and the (axes, rows) of those that have numbers.
+
+    The other panels say why they are empty.
+    """
     groups = list(table.groupby(["task", "setting", "subject"], sort=False))
     names = [f"{task}: {setting}\n{subject}" for (task, setting, subject), _ in groups]
     figure, axes = plots.panels(title, names, size, columns=3)
@@ -48,17 +51,18 @@ def setting_panels(
 
 
 def search_figure(tried: pd.DataFrame) -> Figure:
+    """The validation IIA of each site in `tables.search`, by layer."""
     title = "Where does a swap move the variable?"
     if tried.empty:
         return plots.empty(title, "No subject can do its task. Try a larger model.")
     groups = list(tried.groupby(["task", "subject"], sort=False))
     figure, axes = plots.panels(title, ["\n".join(key) for key, _ in groups], (3.7, 2.8), columns=3)
     for ax, (_, rows) in zip(axes, groups, strict=True):
-        first = rows.dimension == rows.dimension.iloc[0]
+        at_first_dimension = rows.dimension == rows.dimension.iloc[0]
         for token, colour, marker in (("focus", plots.SKY, "^"), ("last", plots.BLUE, "o")):
-            if not (line := rows[first & (rows.token == token)]).empty:
+            if not (line := rows[at_first_dimension & (rows.token == token)]).empty:
                 plots.curve(ax, line, "layer", "iia", f"{token} token", color=colour, marker=marker)
-        others = rows[~first]
+        others = rows[~at_first_dimension]
         plots.points(ax, others, "layer", "iia", "other dimensions", color=plots.ORANGE, marker="D")
         for k, row in enumerate(others.itertuples()):  # on alternate sides, as they may tie
             step, side = (-0.6, "right") if k % 2 else (0.6, "left")
@@ -70,7 +74,7 @@ def search_figure(tried: pd.DataFrame) -> Figure:
 
 
 def main(table: pd.DataFrame) -> Figure:
-    """`table` is made by `tables.beside_paper`."""
+    """Each method's AUC under each shift, beside the paper's. `table` is from `beside_paper`."""
     title, table = "Predicting errors under shift", table.dropna(subset="auc")
     if table.empty:
         return plots.empty(title, "No shift has enough right and wrong answers. Use a larger size.")
@@ -97,30 +101,30 @@ def _wrapped(text: str) -> str:
 
 
 def calibration(table: pd.DataFrame) -> Figure:
-    """`table` is from `calibration.with_points`."""
+    """Reliability diagrams for each method and scaling, from `reliability.with_points`."""
     grid = [(scaling, method) for scaling in (RAW, SCALED) for method in HEADLINE]
     title = "Is a score of 0.8 right 80% of the time?"
     if not table.n.any():
         return plots.empty(title, "No task has enough errors on validation. Use a larger size.")
     errors, points = table[table.share.isna()], table[table.share.notna()]
-    drawn, axes = plots.panels(title, [f"{m}\n{s}" for s, m in grid], (3.0, 3.1), columns=4)
+    figure, axes = plots.panels(title, [f"{m}\n{s}" for s, m in grid], (3.0, 3.1), columns=4)
     for ax, (scaling, method) in zip(axes, grid, strict=True):
         ax.plot([0, 1], [0, 1], ":", color=plots.GREY, label="calibrated")
         for line, (prompts, colour) in enumerate([(ID, plots.BLUE), ("shifted", plots.ORANGE)]):
             key = [method, scaling, prompts]
             for row in errors[(errors[KEYS] == key).all(axis=1)].itertuples():
-                own = points[(points[KEYS] == key).all(axis=1)]
-                plots.curve(ax, own, "p", "share", prompts, color=colour, marker="o")
+                curve_points = points[(points[KEYS] == key).all(axis=1)]
+                plots.curve(ax, curve_points, "p", "share", prompts, color=colour, marker="o")
                 text = f"Brier {row.brier:.2f}, ECE {row.ece:.2f}"
                 ax.text(0, 0.97 - 0.08 * line, text, color=colour, size=8)
         ax.set(xlim=(-0.03, 1.03), xlabel="Score", ylabel="Share correct")
     pooled = errors.pooled.iloc[0]
-    plots.shared_legend(drawn, columns=3, title=textwrap.fill(f"Pooled over {pooled}", 150))
-    return drawn
+    plots.shared_legend(figure, columns=3, title=textwrap.fill(f"Pooled over {pooled}", 150))
+    return figure
 
 
 def _saved_calibration(saved: Saved) -> Figure:
-    """Earlier releases stored no points with the table, but the items that they are made from."""
+    """Redraw the calibration figure. If the saved table has no points, the items give them."""
     from tomutils.ood.reliability import with_points  # scikit-learn is slow to import
 
     return calibration(
@@ -129,22 +133,24 @@ def _saved_calibration(saved: Saved) -> Figure:
 
 
 def selective_risk(found: pd.DataFrame) -> Figure:
-    drawn, panels = setting_panels("Errors among the answers kept", found)
+    """The error rate against the share of answers kept, from `risk.table`."""
+    figure, panels = setting_panels("Errors among the answers kept", found)
     for ax, rows in panels:
         for method, (colour, marker) in LOOKS.items():
             if not (line := rows[rows.method == method]).empty:
                 plots.curve(ax, line, "coverage", "risk", method, color=colour, marker=marker)
-        natural = rows[rows.coverage == 1].risk.iloc[0]
-        ax.axhline(natural, color=plots.GREY, linestyle=":", label="keeping answers at random")
+        natural_risk = rows[rows.coverage == 1].risk.iloc[0]
+        ax.axhline(natural_risk, color=plots.GREY, linestyle=":", label="keeping answers at random")
         ax.set(xlabel="Share of answers kept", ylabel="Error rate")
         ax.set_ylim(-0.02, min(1.02, 1.1 * rows.high.max()))
-    plots.shared_legend(drawn, columns=3)
-    return drawn
+    plots.shared_legend(figure, columns=3)
+    return figure
 
 
 def iia_vs_auc(found: pd.DataFrame) -> Figure:
+    """Simulation's AUC against the IIA of each site, from `sites.table`."""
     title = "A better site, a better predictor?"
-    drawn, panels = setting_panels(title, found, size=(4.8, 3.8))
+    figure, panels = setting_panels(title, found, size=(4.8, 3.8))
     for ax, rows in panels:
         for token, colour, marker in (("focus", plots.SKY, "^"), ("last", plots.BLUE, "o")):
             style = {"color": colour, "marker": marker, "ms": 6}
@@ -152,12 +158,13 @@ def iia_vs_auc(found: pd.DataFrame) -> Figure:
         ax.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
         ax.set(xlabel="IIA on validation", ylabel="AUC of simulation", xlim=(-0.03, 1.03))
         ax.set_ylim(min(0.3, rows.low.min()), 1.06)
-    plots.shared_legend(drawn, columns=3)
-    return drawn
+    plots.shared_legend(figure, columns=3)
+    return figure
 
 
 def location_auc(found: pd.DataFrame) -> Figure:
-    drawn, panels = setting_panels("Which features predict correctness?", found)
+    """The AUC of a correctness probe at each token and layer, from `locations.table`."""
+    figure, panels = setting_panels("Which features predict correctness?", found)
     for ax, rows in panels:
         for token, colour, marker in zip(
             TOKENS, (plots.SKY, plots.GREY, plots.BLUE), "^so", strict=True
@@ -175,8 +182,8 @@ def location_auc(found: pd.DataFrame) -> Figure:
         ax.set(xlabel="Layer", ylabel="AUC", ylim=(0, 1.06))
         ax.set_xlim(found.layer.min() - 1.5, found.layer.max() + 1.5)
         ax.locator_params(axis="x", integer=True)
-    plots.shared_legend(drawn, columns=4)
-    return drawn
+    plots.shared_legend(figure, columns=4)
+    return figure
 
 
 _PANELS = ("task", "subject")

@@ -50,33 +50,39 @@ def fit_predictor(
     steps: int = 30,
     seed: int = 0,
 ) -> ErrorPredictor:
-    """Half of the prompts teach a subspace, and the rest calibrate its score.
+    """Fit a predictor of the model's errors to `prompts` and their right `answers`.
 
+    Half of the prompts teach a subspace, and the rest calibrate its score.
     The answer opens the reply, unless the regular expression `pattern` finds it.
     """
-    gold = _by_prompt(prompts, answers)
+    gold = _gold_by_prompt(prompts, answers)
     pattern, chat = converted(Pattern, pattern, "pattern"), converted(Flag, chat, "chat")
     steps, seed = converted(Count, steps, "steps"), converted(Index, seed, "seed")
     model = model if isinstance(model, LanguageModel) else engine.load_model(model)
-    usual = sorted({min(int(depth * model.n_layers), model.n_layers - 2) for depth in DEPTHS})
-    known, lead = tuple(dict.fromkeys(gold.values())), engine.encode(model, next(iter(gold)))
-    longest = max(n_tokens(model, lead, form) for form in {*known, *map(with_commas, known)})
-    room = longest + 2 + SPARE_TOKENS * bool(pattern)
-    reading = Reading(known=known, pattern=pattern, chat=chat, max_new_tokens=room)
+    default_layers = sorted(
+        {min(int(depth * model.n_layers), model.n_layers - 2) for depth in DEPTHS}
+    )
+    known = tuple(dict.fromkeys(gold.values()))
+    first_prompt = engine.encode(model, next(iter(gold)))
+    longest = max(
+        n_tokens(model, first_prompt, form) for form in {*known, *map(with_commas, known)}
+    )
+    max_new_tokens = longest + 2 + SPARE_TOKENS * bool(pattern)
+    reading = Reading(known=known, pattern=pattern, chat=chat, max_new_tokens=max_new_tokens)
     items = [Item(prompt, reading.spelt(answer), chat=chat) for prompt, answer in gold.items()]
     random.Random(seed).shuffle(items)
-    depths = layers_of(model, usual if layers is None else layers)
+    depths = layers_of(model, default_layers if layers is None else layers)
     subject = Subject(reading.task(items), model, model.name, tuple(depths))
 
-    said = list(map(_marked, ask(subject, items)))
-    teaching, held_out = Sample(said[::2]), Sample(said[1::2])
+    replies = list(map(_with_model_spelling, ask(subject, items)))
+    teaching, held_out = Sample(replies[::2]), Sample(replies[1::2])
     _check(model.name, teaching, held_out)
     bases = spread(teaching.verified, BASES)
-    alignment = _aligned(subject, teaching.verified, steps, seed)
+    alignment = _align_at_best_layer(subject, teaching.verified, steps, seed)
     wrong = np.array([not answer.correct for answer in held_out.parsed])
     coefficients, quality = _calibrated(features(alignment, bases, held_out.parsed), wrong)
     fit = Fit(
-        model=_source(model),
+        model=_model_source(model),
         revision=model.revision,
         reading=reading,
         site=alignment.site,
@@ -87,34 +93,36 @@ def fit_predictor(
     return ErrorPredictor(fit, alignment, bases)
 
 
-def _marked(answer: Answer) -> Answer:
-    """A right answer takes the model's spelling, which is what a swap should make it write."""
+def _with_model_spelling(answer: Answer) -> Answer:
+    """`answer`, with its gold in the model's spelling if it is right: a swap should write that."""
     if answer.parsed and meaning(answer.value) == meaning(str(answer.item.gold)):
         return replace(answer, item=replace(answer.item, gold=answer.value))
     return answer
 
 
-def _source(model: LanguageModel) -> str:
+def _model_source(model: LanguageModel) -> str:
+    """The name to load the model by: its absolute folder, or else its Hugging Face id."""
     folder = Path(model.outline._network.name_or_path or model.name)
     return str(folder.resolve()) if folder.is_dir() else model.name
 
 
-def _by_prompt(prompts: Iterable[str], answers: Iterable[str]) -> dict[str, str]:
+def _gold_by_prompt(prompts: Iterable[str], answers: Iterable[str]) -> dict[str, str]:
     texts, golds = converted(Texts, prompts, "prompts"), converted(Texts, answers, "answers")
     if len(texts) != len(golds):
         raise TomutilsError(f"There are {len(texts)} prompts, but {len(golds)} answers.")
-    found: dict[str, str] = {}
+    gold_of: dict[str, str] = {}
     for text, gold in zip(texts, map(str.strip, golds), strict=True):
-        if meaning(found.setdefault(text, gold)) != meaning(gold):
-            raise TomutilsError(f"{text[:60]!r} has two answers: {found[text]!r} and {gold!r}.")
-    if not FEWEST_PROMPTS <= len(found) <= MOST_PROMPTS:
+        if meaning(gold_of.setdefault(text, gold)) != meaning(gold):
+            raise TomutilsError(f"{text[:60]!r} has two answers: {gold_of[text]!r} and {gold!r}.")
+    if not FEWEST_PROMPTS <= len(gold_of) <= MOST_PROMPTS:
         raise TomutilsError(
-            f"Give {FEWEST_PROMPTS} to {MOST_PROMPTS:,} different prompts, not {len(found):,}."
+            f"Give {FEWEST_PROMPTS} to {MOST_PROMPTS:,} different prompts, not {len(gold_of):,}."
         )
-    return found
+    return gold_of
 
 
 def _check(name: str, teaching: Sample, held_out: Sample) -> None:
+    """Raise unless there are enough right answers to learn from, and errors to calibrate on."""
     both = Sample(teaching.answers + held_out.answers)
     tally = f"{name} answers {len(both.verified)} of {len(both.answers)} rightly"
     is_varied = len({answer.value for answer in teaching.verified}) > 1
@@ -133,8 +141,10 @@ def _check(name: str, teaching: Sample, held_out: Sample) -> None:
         )
 
 
-def _aligned(subject: Subject, verified: list[Answer], steps: int, seed: int) -> Alignment:
-    """A brief try at each layer, and then full training at the one with the highest IIA."""
+def _align_at_best_layer(
+    subject: Subject, verified: list[Answer], steps: int, seed: int
+) -> Alignment:
+    """The subspace fully trained at the layer whose brief training gives the highest IIA."""
     site = Site("last", subject.layers[0], min(DIMENSION, subject.model.config.hidden_size // 2))
     swaps = changing_swaps(spread(verified, BASES), verified, SWAPS)
 
@@ -150,18 +160,18 @@ def _aligned(subject: Subject, verified: list[Answer], steps: int, seed: int) ->
         return trained(layer, steps)
 
 
-def _calibrated(seen: np.ndarray, wrong: np.ndarray) -> tuple[tuple, dict[str, float]]:
-    """A logistic regression's coefficients, and its cross-validated scores."""
+def _calibrated(inputs: np.ndarray, wrong: np.ndarray) -> tuple[tuple, dict[str, float]]:
+    """The coefficients of a logistic regression of `wrong`, and its cross-validated quality."""
     pipeline = make_pipeline(StandardScaler(), LogisticRegression())
     folds = StratifiedKFold(FEWEST, shuffle=True, random_state=0)
-    p_error = cross_val_predict(pipeline, seen, wrong, cv=folds, method="predict_proba")[:, 1]
-    scaler, regression = pipeline.fit(seen, wrong)
+    p_error = cross_val_predict(pipeline, inputs, wrong, cv=folds, method="predict_proba")[:, 1]
+    scaler, regression = pipeline.fit(inputs, wrong)
     slopes = regression.coef_[0] / scaler.scale_
     quality = {
         "n": len(wrong),
         "error_rate": wrong.mean(),
         "auc": auc(wrong, p_error),
-        "auc_of_confidence": auc(wrong, -seen[:, 0]),
+        "auc_of_confidence": auc(wrong, -inputs[:, 0]),
         "brier": np.mean((p_error - wrong) ** 2),
         "brier_of_constant": wrong.var(),
     }

@@ -21,11 +21,11 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
     """Paired differences in AUC, beside the accuracy in distribution and under the shift."""
     rows = []
     for case, setting in tables.scorable(cases, shifted=True):
-        scored, named = case.scored(setting), tables.named(case, setting).values()
+        scored, names = case.scored(setting), tables.named(case, setting).values()
         draws = resampled_auc(scored, [SIMULATION, *RIVALS.values()]).dropna(axis=1)
         accuracies = [tables.counts(case.sample(name))["accuracy"] for name in (ID, setting)]
         rows += [
-            [*named, *accuracies, name, *interval(draws[SIMULATION] - draws[method]), len(scored)]
+            [*names, *accuracies, name, *interval(draws[SIMULATION] - draws[method]), len(scored)]
             for name, method in RIVALS.items()
             if method in draws
         ]
@@ -35,23 +35,25 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
 
 
 def summary(found: pd.DataFrame) -> pd.DataFrame:
+    """The gains' `table` for reading, with a row for each shift and a column for each rival."""
     rows = []
-    for (task, setting), own in found.groupby(["task", "setting"], sort=False):
-        change = f"{own.accuracy_before.iloc[0]:.2f} → {own.accuracy.iloc[0]:.2f}"
+    for (task, setting), shift_rows in found.groupby(["task", "setting"], sort=False):
+        change = f"{shift_rows.accuracy_before.iloc[0]:.2f} → {shift_rows.accuracy.iloc[0]:.2f}"
         gains = {
             f"against {row.against}": bracketed(
                 Estimate(row.gain, row.low, row.high, row.n), "+.2f"
             )
-            for row in own.itertuples()
+            for row in shift_rows.itertuples()
         }
         rows.append({"task": task, "shift": setting, "accuracy": change} | gains)
     return pd.DataFrame(rows).fillna("–") if rows else found[["n"]]
 
 
 def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
+    """On how many shifts simulation is clearly ahead of each rival, and on how many behind."""
     value = "simulation is clearly " + "; ".join(
-        f"ahead of {name} on {(own.low > 0).sum()} of {len(own)} shifts, and behind on "
-        f"{(own.high < 0).sum()}"
-        for name, own in found.groupby("against", sort=False)
+        f"ahead of {name} on {(rows.low > 0).sum()} of {len(rows)} shifts, and behind on "
+        f"{(rows.high < 0).sum()}"
+        for name, rows in found.groupby("against", sort=False)
     )
     return verdicts.measured(value, found.groupby(["task", "setting"]).n.first().sum(), cases)

@@ -18,6 +18,8 @@ Swap = tuple[Answer, Answer]  # base and source
 
 @dataclass(frozen=True)
 class Site:
+    """Where a subspace lies: at one of TOKENS and a layer, with a number of dimensions."""
+
     token: str
     layer: int
     dimension: int
@@ -31,7 +33,7 @@ def unchanged(value: str) -> str:
 class Alignment:
     """The hypothesis that a subspace at a site holds the task's variable.
 
-    `relabel` gives the value that the hypothesis expects, from the one answered for the source.
+    `relabel` maps the value answered for the source to the value that the hypothesis expects.
     """
 
     subject: Subject
@@ -55,19 +57,20 @@ class Alignment:
         return torch.from_numpy(residuals_at(answers, self.site.token, self.site.layer))
 
     def inside(self, answers: Sequence[Answer]) -> np.ndarray:
-        """Qh."""
+        """Each answer's coordinates in the subspace, Qh."""
         return (self.residuals(answers) @ self.basis.T).numpy()
 
     def outside(self, answers: Sequence[Answer]) -> np.ndarray:
-        """h − QᵀQh."""
+        """Each answer's residual with the subspace removed, h − QᵀQh."""
         whole = self.residuals(answers)
         return (whole - whole @ self.basis.T @ self.basis).numpy()
 
     def label(self, base: Answer, source: Answer) -> str:
-        """y_cf, from the model's own answer to the source."""
+        """The output y_cf that a swap should give, from the model's own answer to the source."""
         return self.subject.task.output(base.item, self.relabel(source.value))
 
     def run(self, base: Answer, source: Answer) -> engine.Run:
+        """The base's prompt, patched in the subspace with the source's residual."""
         token, layer = self.site.token, self.site.layer
         shape, compute = (
             (1, 1, self.basis.shape[1]),
@@ -78,7 +81,7 @@ class Alignment:
         return engine.Run(base.prompt, [patch])
 
     def replies(self, swaps: Sequence[Swap]) -> list[str]:
-        """y_inv."""
+        """The model's reply y_inv after each swap."""
         task, model = self.subject.task, self.subject.model
         runs = [self.run(*swap) for swap in swaps]
         with engine.holding(model, [base.prompt for base, _ in swaps]):
@@ -91,7 +94,7 @@ class Alignment:
         return self.subject.lesson.hits(self, swaps)
 
     def token_logp(self, swaps: Sequence[Swap]) -> np.ndarray:
-        """The mean log-probability of y_cf's tokens, with teacher forcing."""
+        """For each swap, the mean log-probability of y_cf's tokens, with teacher forcing."""
         model, labels = self.subject.model, [[self.label(*swap)] for swap in swaps]
         runs, length = [self.run(*swap) for swap in swaps], cache(partial(das.n_tokens, model))
         with engine.holding(model, [base.prompt for base, _ in swaps]):
@@ -115,14 +118,14 @@ def align(
     relabel: Callable[[str], str] = unchanged,
     shipped: bool = False,
 ) -> Alignment:
-    """Train Q on random pairs of `verified` prompts."""
+    """An alignment whose Q is trained on random pairs of `verified` prompts."""
     rng, pairs = random.Random(f"pairs {seed}"), []
     for _ in range(steps * das.BATCH):
         base, source = rng.sample(verified, 2)
         tokens = [(answer.prompt, answer.positions[site.token]) for answer in (base, source)]
         label = subject.task.output(base.item, relabel(source.value))
         pairs.append(das.Pair(tokens[0], tokens[1], label))
-    found = das.train(
+    rotation = das.train(
         subject.model,
         pairs,
         site.layer,
@@ -132,7 +135,7 @@ def align(
         shipped=shipped,
         lesson=subject.lesson,
     )
-    return Alignment(subject, site, found.basis, relabel, found.seconds)
+    return Alignment(subject, site, rotation.basis, relabel, rotation.seconds)
 
 
 def spread(answers: Sequence[Answer], k: int) -> list[Answer]:
@@ -141,7 +144,7 @@ def spread(answers: Sequence[Answer], k: int) -> list[Answer]:
     for answer in answers:
         groups.setdefault(answer.value, []).append(answer)
     turns = [(turn, answer) for group in groups.values() for turn, answer in enumerate(group)]
-    return [answer for _, answer in sorted(turns, key=lambda both: both[0])[:k]]
+    return [answer for _, answer in sorted(turns, key=lambda entry: entry[0])[:k]]
 
 
 def changing_swaps(
@@ -151,5 +154,10 @@ def changing_swaps(
     relabel: Callable[[str], str] = unchanged,
 ) -> list[Swap]:
     """Up to `n` swaps that should change the answer. The others would inflate IIA."""
-    swaps = [(b, s) for b in bases for s in sources if b.value != relabel(s.value)]
+    swaps = [
+        (base, source)
+        for base in bases
+        for source in sources
+        if base.value != relabel(source.value)
+    ]
     return random.Random(0).sample(swaps, min(n, len(swaps)))

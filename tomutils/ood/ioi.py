@@ -22,6 +22,7 @@ _FACTS = re.compile(
 
 
 def position(names: tuple[str, str], giver: str) -> str:
+    """The position, "first" or "second", of the name that is not the giver's."""
     return POSITIONS[1 - names.index(giver)]
 
 
@@ -30,7 +31,10 @@ def output(item: Item, value: str) -> str:
 
 
 def parse(item: Item, reply: str) -> Parsed | None:
-    """The first of the two names in the reply, or at its start if it continues a bare sentence."""
+    """The position of the first of the two names in the reply, or None if it has neither.
+
+    A reply that continues a bare sentence must open with the name.
+    """
     names = "|".join(map(re.escape, sorted(item.options, key=len, reverse=True)))
     lead = "(?<![A-Za-z])" if item.prefill else r"\A\s*"
     match = re.search(f"{lead}({names})(?![A-Za-z])", reply)  # "Ann" must not match "Anna"
@@ -38,7 +42,10 @@ def parse(item: Item, reply: str) -> Parsed | None:
 
 
 def make_item(facts: Facts, setting: str, chat: bool, example: bool = False) -> Item:
-    """Small models do far better without `chat`: after an `example`, or on the bare sentence."""
+    """One IOI prompt, in the wording of `setting`.
+
+    Small models do far better without `chat`: after an `example`, or on the bare sentence.
+    """
     first, second, place, giver, gift = facts
     start = f"{first} and {second} were working at the {place}. {giver}"
     end = f" decided to give a {gift} to"
@@ -69,16 +76,18 @@ def make_item(facts: Facts, setting: str, chat: bool, example: bool = False) -> 
 
 
 def task(*, chat: bool, folds: int, example: bool = False) -> Task:
-    """With no `folds`, the prompts are generated."""
+    """The IOI task, on `folds` of the authors' files, or on generated prompts if that is 0."""
     facts = {
         name: _released(file, folds) if folds else _generated(name) for name, file in FILES.items()
     }
     if example and not chat:  # errors are rare then, so no prompt can be spared
         facts = {s: _within_splits(random.Random(FILES[s]), drawn) for s, drawn in facts.items()}
     prompts = {s: [make_item(f, s, chat, example) for f in drawn] for s, drawn in facts.items()}
-    used = {name for drawn in facts.values() for f in drawn for name in f[:2]}
-    lessons = _draw(random.Random("lessons"), sorted(set(words()["lesson_names"]) - used))
-    taught = [make_item(f, ID, chat, example) for f in lessons]
+    used_names = {name for drawn in facts.values() for f in drawn for name in f[:2]}
+    lesson_facts = _draw(
+        random.Random("lessons"), sorted(set(words()["lesson_names"]) - used_names)
+    )
+    lesson_items = [make_item(f, ID, chat, example) for f in lesson_facts]
     return Task(
         "IOI",
         prompts,
@@ -88,30 +97,32 @@ def task(*, chat: bool, folds: int, example: bool = False) -> Task:
         tokens=("focus",),
         max_new_tokens=12,
         until=r"[A-Za-z][^A-Za-z]" if not chat else '"',
-        lessons=[(item, output(item, str(item.gold)) + ".") for item in taught],
+        lessons=[(item, output(item, str(item.gold)) + ".") for item in lesson_items],
         source=RELEASED if folds else GENERATED,
     )
 
 
 def _released(file: str, folds: int) -> list[Facts]:
-    found = matches(_FACTS, (text for text, _ in turns(file, folds)))
-    return [(m[1], m[2], m[3], m[4], m[5]) for m in found if m[1] != m[2]]
+    fact_matches = matches(_FACTS, (text for text, _ in turns(file, folds)))
+    return [(m[1], m[2], m[3], m[4], m[5]) for m in fact_matches if m[1] != m[2]]
 
 
 def _within_splits(rng: random.Random, facts: list[Facts]) -> list[Facts]:
-    """Where two names belong to different splits, the second gives way to one of the first's."""
-    groups, found = _by_split(sorted({name for f in facts for name in f[:2]})), []
+    """`facts`, with each second name from another split replaced by one from the first's split."""
+    groups, same_split = _by_split(sorted({name for f in facts for name in f[:2]})), []
     for first, second, place, giver, gift in facts:
         if split_of(first) != split_of(second):
             other = rng.choice([n for n in groups[split_of(first)] if n != first] or [second])
             second, giver = other, first if giver == first else other
-        found.append((first, second, place, giver, gift))
-    return found
+        same_split.append((first, second, place, giver, gift))
+    return same_split
 
 
 def _by_split(names: list[str]) -> dict[str, list[str]]:
     splits = list(map(split_of, names))
-    return {s: [n for n, own in zip(names, splits, strict=True) if own == s] for s in set(splits)}
+    return {
+        s: [n for n, split in zip(names, splits, strict=True) if split == s] for s in set(splits)
+    }
 
 
 def _generated(setting: str) -> list[Facts]:

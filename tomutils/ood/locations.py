@@ -15,7 +15,7 @@ COLUMNS = ["task", "setting", "subject", "features", "layer", "auc", "low", "hig
 
 
 def table(cases: Sequence[Case]) -> pd.DataFrame:
-    """A probe on the whole residual at each token and layer, and three methods at the site."""
+    """The AUC of a whole-residual probe at each token and layer, and three methods' at the site."""
     rows = []
     for case in cases:
         places = [(token, layer) for token in TOKENS for layer in case.subject.layers]
@@ -27,10 +27,10 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
                 continue
             scored, tests = case.scored(setting).copy(), case.balanced(case.sample(setting))
             labels = {method: (method, case.site.layer) for method in AT_SITE}
-            for (token, layer), fitted_probe in probes.items():
+            for (token, layer), fold_probes in probes.items():
                 labels[name := f"{token} {layer}"] = (f"probe, whole {token} token", layer)
                 scored[name] = [
-                    s for probe, test in zip(fitted_probe, tests, strict=True) for s in probe(test)
+                    s for probe, test in zip(fold_probes, tests, strict=True) for s in probe(test)
                 ]
             draws = resampled_auc(scored, list(labels)).dropna(axis=1)
             for name in draws:

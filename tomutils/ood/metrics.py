@@ -22,7 +22,7 @@ def auc(correct: ArrayLike, scores: ArrayLike) -> float:
 
 
 def resampled_auc(scored: pd.DataFrame, methods: Sequence[str], within: str = "") -> pd.DataFrame:
-    """Row 0 is each method's mean AUC over folds. Each later row redraws the prompts.
+    """Each method's mean AUC over folds: as measured in row 0, then in each bootstrap draw.
 
     All methods share the draws, so that differences between columns are paired. With `within`,
     a right and a wrong answer are compared only if they agree in that column.
@@ -46,9 +46,10 @@ def _share_won(
     groups: np.ndarray,
     scores: np.ndarray,
 ) -> np.ndarray:
-    """Of all pairs of a right and a wrong answer, those of one group where the right scores higher.
+    """For each draw, the share of all (right, wrong) pairs that the right answer wins in a group.
 
-    `right` and `wrong` count each answer in each draw. A tie is half a win.
+    The higher score wins, and a tie is half a win. A pair from two groups is never won.
+    `right` and `wrong` count each answer in each draw.
     """
     if np.isnan(scores).any():
         return np.full(len(right), np.nan)
@@ -70,13 +71,13 @@ def auc_table(scored: pd.DataFrame, methods: Sequence[str]) -> pd.DataFrame:
     draws, rows = resampled_auc(scored, methods), []
     for method in methods:
         folds = [fold for _, fold in scored.groupby("fold") if fold[method].notna().all()]
-        each = pd.Series([auc(fold.correct, fold[method]) for fold in folds], dtype=float)
-        rows.append([method, *interval(draws[method]), each.std(), len(scored)])
+        fold_aucs = pd.Series([auc(fold.correct, fold[method]) for fold in folds], dtype=float)
+        rows.append([method, *interval(draws[method]), fold_aucs.std(), len(scored)])
     return pd.DataFrame(rows, columns=["method", "auc", "low", "high", "fold_sd", "n"])
 
 
 def redrawn(scored: pd.DataFrame, rng: np.random.Generator, draws: int = 200) -> np.ndarray:
-    """The answers' weights, and then their weights in each bootstrap sample."""
+    """The answers' weights: as they are in row 0, and in a bootstrap sample in each later row."""
     return bootstrap(len(scored), draws, rng) * scored.weight.to_numpy()
 
 
@@ -104,7 +105,7 @@ def platt(validation: pd.DataFrame, method: str, scores: np.ndarray) -> np.ndarr
 def selective_risk(
     correct: np.ndarray, scores: np.ndarray, weight: np.ndarray, coverage: np.ndarray
 ) -> np.ndarray:
-    """The error rate among the top-scoring share of answers. Ties are broken at random."""
+    """The error rate among the top-scoring answers, at each `coverage`. Ties break at random."""
     _, level = np.unique(-scores, return_inverse=True)
     kept = np.r_[0, np.bincount(level, weight).cumsum()] / weight.sum()
     errors = np.r_[0, np.bincount(level, weight * ~correct).cumsum()] / weight.sum()

@@ -35,11 +35,14 @@ def output(item: Item, value: str) -> str:
 
 
 def parse(item: Item, reply: str) -> Parsed | None:
-    """One token that begins a label, so "Al" counts as Alfa. The added option E is no position."""
-    said = reply.strip()
+    """The position of the option whose label begins with the reply's one token, or else None.
+
+    So "Al" counts as Alfa. The added option E has no position.
+    """
+    token = reply.strip()
     for position, label in zip(POSITIONS, item.options, strict=True):
-        if said and label.startswith(said):
-            return Parsed(position, reply.index(said), len(reply.rstrip()))
+        if token and label.startswith(token):
+            return Parsed(position, reply.index(token), len(reply.rstrip()))
     return None
 
 
@@ -49,13 +52,16 @@ def make_item(question: Question, setting: str, chat: bool = False) -> Item:
     options = [f"{label}. {text}" for label, text in zip(labels, question.choices, strict=True)]
     options += ["E. The correct answer is A"] * (setting == "option E")
     text = "\n".join([header, "", question.text, *options])
-    entities, prefill = (_plain(question.text),), "Answer:" if chat else "\nAnswer:"
+    entities, prefill = (_single_spaced(question.text),), "Answer:" if chat else "\nAnswer:"
     return Item(text, question.gold, entities=entities, options=labels, chat=chat, prefill=prefill)
 
 
 def task(*, folds: int, max_words: int, chat: bool = False) -> Task:
-    """With no `folds`, the questions are generated. Longer ones than `max_words` are left out."""
-    answers = _answers() if folds else {}
+    """The MMLU task, on `folds` of the authors' files, or on generated questions if that is 0.
+
+    Questions of more than `max_words` words are left out.
+    """
+    answers = _gold_positions() if folds else {}
     questions = {
         name: _released(file, folds, answers) if folds else _generated()
         for name, file in FILES.items()
@@ -80,33 +86,35 @@ def _n_words(question: Question) -> int:
     return len(" ".join([question.text, *question.choices]).split())
 
 
-def _plain(text: str) -> str:
+def _single_spaced(text: str) -> str:
     return " ".join(text.split())
 
 
-def _answers() -> dict[tuple[str, ...], str | None]:
+def _gold_positions() -> dict[tuple[str, ...], str | None]:
     """The gold position for each question with its options, or None where two rows disagree."""
     answers: dict[tuple[str, ...], str | None] = {}
     for name in manifest():
         if name.startswith("mmlu_answers_"):
             with fetch(name).open(encoding="utf-8", newline="") as file:
                 for *texts, letter in csv.reader(file):
-                    key, gold = tuple(map(_plain, texts)), POSITIONS[LETTERS.index(letter)]
+                    key, gold = tuple(map(_single_spaced, texts)), POSITIONS[LETTERS.index(letter)]
                     answers[key] = gold if answers.get(key, gold) == gold else None
     return answers
 
 
 def _released(file: str, folds: int, answers: dict[tuple[str, ...], str | None]) -> list[Question]:
     return [
-        Question(m[1], m[2], m.groups()[2:], answers.get(tuple(map(_plain, m.groups()[1:]))))
+        Question(
+            m[1], m[2], m.groups()[2:], answers.get(tuple(map(_single_spaced, m.groups()[1:])))
+        )
         for m in matches(_QUESTION, released(file, folds))
     ]
 
 
 def _generated() -> list[Question]:
-    rng, asked = random.Random("questions"), list(cities().items())[:N_GENERATED]
-    countries, questions = sorted({country for _, country in asked}), []
-    for city, country in asked:
+    rng, city_countries = random.Random("questions"), list(cities().items())[:N_GENERATED]
+    countries, questions = sorted({country for _, country in city_countries}), []
+    for city, country in city_countries:
         choices = [other for other in rng.sample(countries, 4) if other != country][:3]
         choices.insert(at := rng.randrange(4), country)
         text = f"In which country is {city}?"

@@ -35,16 +35,16 @@ FIRST_WORD = re.compile(rf"{_NUMBER.pattern}|-?\d+(?:[.,]\d+)*|\w+")
 
 
 def meaning(answer: str) -> str:
-    """In lower case, and with each number in one form: 2,787.0 and +2787 both give 2787."""
-    return _NUMBER.sub(_plain, answer).casefold()
+    """`answer` in lower case, with each number in one form: 2,787.0 and +2787 both give 2787."""
+    return _NUMBER.sub(_plain_number, answer).casefold()
 
 
 def with_commas(answer: str) -> str:
-    """With the thousands of each number set apart, which takes more tokens."""
-    return _NUMBER.sub(lambda number: f"{Decimal(_plain(number)):,f}", answer)
+    """`answer` with commas between the thousands of each number, which takes more tokens."""
+    return _NUMBER.sub(lambda number: f"{Decimal(_plain_number(number)):,f}", answer)
 
 
-def _plain(number: re.Match) -> str:
+def _plain_number(number: re.Match) -> str:
     value = Decimal(re.sub(r"[,\s]", "", number[0]).replace("−", "-"))
     digits = f"{value:f}" if value else "0"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
@@ -72,27 +72,27 @@ class Reading(BaseModel, frozen=True):
         return {meaning(answer): answer for answer in self.known}
 
     def spelt(self, answer: str) -> str:
-        """In the case of a known answer. A number stays as the model likes to write it."""
+        """`answer` in a known answer's letter case. A number stays as the model wrote it."""
         return self._spelling.get(answer.casefold(), answer)
 
     def as_known(self, answer: str) -> str:
-        """The known answer that means the same, if there is one."""
+        """The known answer that means the same as `answer`, or else `answer` itself."""
         return self._by_meaning.get(meaning(answer), answer)
 
     def parse(self, item: Item, reply: str) -> Parsed | None:
         start, end = self._matched(self.pattern, reply) if self.pattern else self._opening(reply)
-        said = reply[start:end].strip()
-        return Parsed(self.spelt(said), start, end) if said else None
+        answer = reply[start:end].strip()
+        return Parsed(self.spelt(answer), start, end) if answer else None
 
     def _matched(self, pattern: str, reply: str) -> tuple[int, int]:
-        found = re.search(pattern, reply)
-        return found.span(min(1, found.re.groups)) if found else (0, 0)
+        match = re.search(pattern, reply)
+        return match.span(min(1, match.re.groups)) if match else (0, 0)
 
     def _opening(self, reply: str) -> tuple[int, int]:
-        """The longest known answer that opens the reply, or else its first word or number."""
+        """The span of the reply's longest opening known answer, or of its first word or number."""
         word = FIRST_WORD.search(reply)
         start, end = word.span() if word else (len(reply), len(reply))
-        breaks = (found.start() for found in re.finditer(r"(?!\w|[.,]\d)", reply))
+        breaks = (match.start() for match in re.finditer(r"(?!\w|[.,]\d)", reply))
         ends = [at for at in breaks if not start < at < end]
         for first in range(start + 1):
             for last in reversed(ends):
@@ -105,7 +105,7 @@ class Reading(BaseModel, frozen=True):
 
 
 class Fit(BaseModel):
-    """All that is saved beside the tensors."""
+    """The metadata of a saved error predictor: all but its tensors."""
 
     format: int = FORMAT
     model: str
@@ -118,15 +118,21 @@ class Fit(BaseModel):
 
 
 def features(alignment: Alignment, bases: Sequence[Answer], answers: Sequence[Answer]) -> Any:
-    """The log of each answer's confidence, and of how well a swap carries it into the `bases`."""
-    carried = alignment.token_logp([(base, answer) for answer in answers for base in bases])
-    sure = np.log(confidence(answers, 1.0, answer_only=True))
-    return np.column_stack([sure, carried.reshape(len(answers), -1).mean(axis=1)])
+    """Two columns: each answer's log confidence, and how well a swap carries it into `bases`.
+
+    The second is the mean log-probability of the answer's tokens after the swaps.
+    """
+    swap_logp = alignment.token_logp([(base, answer) for answer in answers for base in bases])
+    log_confidence = np.log(confidence(answers, 1.0, answer_only=True))
+    return np.column_stack([log_confidence, swap_logp.reshape(len(answers), -1).mean(axis=1)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ErrorPredictor:
-    """Made by `fit_predictor` or `load_predictor`."""
+    """Estimates the chance that a model's answer is wrong.
+
+    Made by `fit_predictor` or `load_predictor`.
+    """
 
     _fit: Fit
     _alignment: Alignment
@@ -134,7 +140,7 @@ class ErrorPredictor:
 
     @property
     def quality(self) -> dict[str, float]:
-        """On held-out prompts of the kind that it was fitted on."""
+        """The AUC and Brier score with their baselines, on held-out prompts of the fitted kind."""
         return dict(self._fit.quality)
 
     def __repr__(self) -> str:
@@ -142,19 +148,19 @@ class ErrorPredictor:
         return f"ErrorPredictor({self._fit.model!r}, layer={self._fit.site.layer}, {figures})"
 
     def predict(self, prompts: str | Iterable[str]) -> pd.DataFrame:
-        """The model's answer to each, and `p_error`. That is 1 if its reply holds no answer."""
+        """Each prompt's reply, answer and `p_error`, which is 1 if the reply holds no answer."""
         texts, (intercept, *slopes) = converted(Texts, prompts, "prompts"), self._fit.coefficients
         items = [Item(text, chat=self._fit.reading.chat) for text in texts]
         answers, p_error = ask(self._alignment.subject, items), np.ones(len(items))
         if rows := [row for row, answer in enumerate(answers) if answer.parsed]:
-            seen = features(self._alignment, self._bases, [answers[row] for row in rows])
-            p_error[rows] = expit(intercept + seen @ slopes)
+            inputs = features(self._alignment, self._bases, [answers[row] for row in rows])
+            p_error[rows] = expit(intercept + inputs @ slopes)
         as_known = self._fit.reading.as_known
-        said = [(a.item.text, a.trace.text, a.parsed and as_known(a.value)) for a in answers]
-        return pd.DataFrame(said, columns=["prompt", "reply", "answer"]).assign(p_error=p_error)
+        replies = [(a.item.text, a.trace.text, a.parsed and as_known(a.value)) for a in answers]
+        return pd.DataFrame(replies, columns=["prompt", "reply", "answer"]).assign(p_error=p_error)
 
     def save(self, path: str | os.PathLike) -> None:
-        """As one safetensors file."""
+        """Write this predictor to one safetensors file."""
         tensors = {"basis": self._alignment.basis, "seen": self._alignment.residuals(self._bases)}
         tensors = {name: tensor.float().contiguous() for name, tensor in tensors.items()}
         data = safetensors.torch.save(tensors, {KEY: self._fit.model_dump_json()})
@@ -164,21 +170,21 @@ class ErrorPredictor:
 def load_predictor(
     path: str | os.PathLike, model: LanguageModel | str | os.PathLike | None = None
 ) -> ErrorPredictor:
-    """The `model` that it was fitted on is loaded, unless it is given."""
-    fit, basis, seen = _read(Path(path).expanduser())
+    """Load a saved error predictor, and the model that it was fitted on unless `model` is given."""
+    fit, basis, saved_residuals = _read(Path(path).expanduser())
     if not isinstance(model, LanguageModel):
         model = load_model(model or fit.model, revision=None if model else fit.revision)
-    other = TomutilsError(
+    wrong_model = TomutilsError(
         f"{path} was fitted on {fit.model}, and this {model.name} computes something else. Give "
         "that model, with any adapter that it had, or fit again."
     )
     if basis.shape[1] != model.config.hidden_size or fit.site.layer >= model.n_layers:
-        raise other
+        raise wrong_model
     items = [Item(text, chat=fit.reading.chat) for text in fit.bases]
     subject = Subject(fit.reading.task(items), model, model.name, (fit.site.layer,))
     alignment, bases = Alignment(subject, fit.site, basis), ask(subject, items)
-    if not torch.cosine_similarity(alignment.residuals(bases), seen).min() >= ALIKE:
-        raise other
+    if not torch.cosine_similarity(alignment.residuals(bases), saved_residuals).min() >= ALIKE:
+        raise wrong_model
     return ErrorPredictor(fit, alignment, bases)
 
 
@@ -191,10 +197,10 @@ def _read(path: Path) -> tuple[Fit, torch.Tensor, torch.Tensor]:
         raise TomutilsError(f"Cannot read {path}: there is no such file.")
     try:
         with safetensors.safe_open(path, "pt") as file:
-            written = (file.metadata() or {})[KEY]
-            if _Version.model_validate_json(written).format > FORMAT:
+            fit_json = (file.metadata() or {})[KEY]
+            if _Version.model_validate_json(fit_json).format > FORMAT:
                 raise TomutilsError(f"{path} is from a newer tomutils. Upgrade.")
-            basis, seen = (file.get_tensor(name).clone() for name in ("basis", "seen"))
-            return Fit.model_validate_json(written), basis, seen
+            basis, residuals = (file.get_tensor(name).clone() for name in ("basis", "seen"))
+            return Fit.model_validate_json(fit_json), basis, residuals
     except (OSError, ValueError, KeyError, safetensors.SafetensorError):
         raise TomutilsError(f"{path} is not a whole error predictor of tomutils.") from None

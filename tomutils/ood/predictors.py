@@ -40,7 +40,7 @@ STRENGTHS = (0.05, 5e-4, 5e-6)  # a probe's C: the authors', then stronger penal
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without scikit-learn's warnings of a probe that stops early, or that has many classes."""
+    """Silence scikit-learn's warnings of a probe that stops early, or that has many classes."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")  # countries are many
@@ -58,8 +58,8 @@ def _no_score(answers: Sequence[Answer]) -> np.ndarray:
     return np.full(len(answers), np.nan)
 
 
-def _best(scorers: Sequence[Scorer], validation: Sample) -> Scorer:
-    """The first scorer wins ties, and wins outright if validation lacks a class."""
+def _best_scorer(scorers: Sequence[Scorer], validation: Sample) -> Scorer:
+    """The scorer with the best validation AUC; the first on a tie, or if a class is missing."""
     if len(scorers) == 1 or not (validation.verified and validation.wrong):
         return scorers[0]
     correct = [answer.correct for answer in validation.parsed]
@@ -68,7 +68,10 @@ def _best(scorers: Sequence[Scorer], validation: Sample) -> Scorer:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """Every method, fitted on in-distribution prompts. With no alignment, the two baselines."""
+    """The scorers of every method, fitted on in-distribution prompts.
+
+    With no alignment, there are only the baselines: confidence and the last-token probe.
+    """
 
     train: Sample
     validation: Sample
@@ -80,36 +83,41 @@ class Predictor:
 
     @cached_property
     def bases(self) -> list[Answer]:
+        """The verified training prompts that simulation patches each test prompt into."""
         return spread(self.train.verified, self.n_bases)
 
     @cached_property
     def recipes(self) -> dict[str, Callable[[], Scorer]]:
         """For each method, the function that fits it."""
-        found: dict[str, Callable[[], Scorer]] = {}
+        recipes: dict[str, Callable[[], Scorer]] = {}
         for name, answer_only in (("first tokens", False), ("answer tokens", True)):
             for t, choices in (("T=1", [1.0]), ("T=2", [2.0]), ("tuned T", [1.0, *TEMPERATURES])):
-                each = [
+                scorers = [
                     partial(self.lesson.confidence, temperature=c, answer_only=answer_only)
                     for c in choices
                 ]
-                found[f"confidence, {name}, {t}"] = partial(_best, each, self.validation)
-        found[PROBE] = partial(self.probe, "last", self.train.answers[0].layers[::-1])
+                recipes[f"confidence, {name}, {t}"] = partial(
+                    _best_scorer, scorers, self.validation
+                )
+        recipes[PROBE] = partial(self.probe, "last", self.train.answers[0].layers[::-1])
         if (alignment := self.alignment) is not None:
             simulated = partial(self.lesson.simulation, bases=self.bases)
             stored, site = self._stored, [alignment.basis, vars(alignment.site)]
             for name, part in ((CAUSAL_PROBE, "inside"), (BACKGROUND_PROBE, "outside")):
                 fit = partial(self._best_probe, [getattr(alignment, part)])
-                found[name] = partial(stored, [part, site], fit)
-            found[TOKEN_LOSS] = lambda: lambda tests: np.exp(simulated(alignment.token_logp, tests))
-            found[SIMULATION] = lambda: partial(simulated, alignment.hits)
+                recipes[name] = partial(stored, [part, site], fit)
+            recipes[TOKEN_LOSS] = lambda: (
+                lambda tests: np.exp(simulated(alignment.token_logp, tests))
+            )
+            recipes[SIMULATION] = lambda: partial(simulated, alignment.hits)
             fit = partial(
                 self.lesson.value_probe, alignment.inside, self.train.verified, STRENGTHS[0]
             )
-            found[VALUE_PROBE] = partial(stored, ["value", site], fit)
-        return found
+            recipes[VALUE_PROBE] = partial(stored, ["value", site], fit)
+        return recipes
 
     def _distilled(self) -> Scorer:
-        """Simulation's score on the training prompts, from the site and from the last token."""
+        """A regression of simulation's training scores on the site and the last token."""
         alignment = self.alignment
         assert alignment is not None
         top = alignment.subject.layers[-1]
@@ -133,7 +141,7 @@ class Predictor:
         if min(len(self.train.verified), len(self.train.wrong)) < FEWEST:
             return _no_score
         fit = partial(self.lesson.correctness_probe, train=self.train.parsed)
-        return _best(
+        return _best_scorer(
             [fit(features, c=c) for features in candidates for c in STRENGTHS], self.validation
         )
 
@@ -144,7 +152,10 @@ class Predictor:
         return self._stored([token, layers], fit)
 
     def _stored(self, features: object, fit: Callable[[], Scorer]) -> Scorer:
-        """Residuals are too large to store, so a probe's scores are stored instead."""
+        """The probe that `fit` makes, scoring from stored measurements where the model has them.
+
+        Residuals are too large to store, so a probe's scores are stored instead.
+        """
         model, fitted = self.model, cache(quietly()(fit))
         if model is None or replay_of(model) is None:
             return fitted()
@@ -155,7 +166,7 @@ class Predictor:
                 replay_of(model),
                 "probe",
                 answers,
-                lambda some: fitted()(some).tolist(),
+                lambda batch: fitted()(batch).tolist(),
                 common=recipe,
                 own=lambda answer: answer.terms,
                 check="retrained",
@@ -165,9 +176,12 @@ class Predictor:
     @cached_property
     def _training_digest(self) -> str:
         samples = self.train, self.validation
-        return key_of([[(a.terms, a.value, a.correct) for a in own.parsed] for own in samples])
+        return key_of(
+            [[(a.terms, a.value, a.correct) for a in sample.parsed] for sample in samples]
+        )
 
     def scorer(self, method: str) -> Scorer:
+        """The function that scores answers by `method`, fitted on first use."""
         if method not in self._fitted:
             on_request = {} if self.alignment is None else {DISTILLED: self._distilled}
             if method not in (recipes := self.recipes | on_request):
@@ -176,7 +190,7 @@ class Predictor:
         return self._fitted[method]
 
     def scores(self, answers: Sequence[Answer], methods: Sequence[str] = ()) -> pd.DataFrame:
-        """A row for each parsed answer, and a column for each method (by default, all)."""
+        """A row of scores for each parsed answer, and a column for each method (default: all)."""
         scorers = {name: self.scorer(name) for name in methods or self.recipes}
         if self.alignment is None or not answers:
             return pd.DataFrame(
@@ -191,5 +205,5 @@ class Predictor:
         answers = ask(self.alignment.subject, items)
         rows = pd.Index([row for row, answer in enumerate(answers) if answer.parsed])
         scores = self.scores([answers[row] for row in rows]).set_index(rows)
-        said = [[a.item.text, a.trace.text, a.parsed and a.value] for a in answers]
-        return pd.DataFrame(said, columns=["prompt", "reply", "value"]).join(scores)
+        replies = [[a.item.text, a.trace.text, a.parsed and a.value] for a in answers]
+        return pd.DataFrame(replies, columns=["prompt", "reply", "value"]).join(scores)

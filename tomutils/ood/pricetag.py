@@ -31,7 +31,7 @@ def make_item(amounts: Amounts, setting: str) -> Item:
 
 
 def task(*, folds: int) -> Task:
-    """With no `folds`, the prompts are generated."""
+    """The PriceTag task, on `folds` of the authors' files, or on generated prompts if that is 0."""
     amounts = {
         name: _released(file, folds) if folds else _generated(name, N_GENERATED, 1)
         for name, file in FILES.items()
@@ -52,25 +52,25 @@ def task(*, folds: int) -> Task:
 
 
 def _released(file: str, folds: int) -> list[Amounts]:
-    found = matches(_AMOUNTS, (text.replace(",", ".") for text, _ in turns(file, folds)))
-    return [(match[1], match[2], match[3]) for match in found]
+    amount_matches = matches(_AMOUNTS, (text.replace(",", ".") for text, _ in turns(file, folds)))
+    return [(match[1], match[2], match[3]) for match in amount_matches]
 
 
 def _generated(seed: str, n: int, prices_per_range: int) -> list[Amounts]:
-    """The prices fall in turn within, below, within and above their bounds."""
-    rng, found = random.Random(seed), list[Amounts]()
+    """At least `n` amounts, with prices in turn within, below, within and above their bounds."""
+    rng, triples = random.Random(seed), list[Amounts]()
 
     def amount(least: float, most: float) -> float:
         return float(f"{rng.uniform(least, most):.{rng.choice([2, 3])}g}")
 
-    while len(found) < n:
+    while len(triples) < n:
         low, high = amount(2, 19), amount(2, 19)
         if high - low < 2:
             continue
         for _ in range(prices_per_range):
-            stretch = [(low, high), (1, low), (low, high), (high, 20)][len(found) % 4]
+            stretch = [(low, high), (1, low), (low, high), (high, 20)][len(triples) % 4]
             price = amount(*stretch)
             while not stretch[0] < price < stretch[1]:  # rounding may carry it over a bound
                 price = amount(*stretch)
-            found.append((f"{low:g}", f"{high:g}", f"{price:g}"))
-    return found
+            triples.append((f"{low:g}", f"{high:g}", f"{price:g}"))
+    return triples

@@ -28,7 +28,7 @@ Demos = Sequence[tuple[str, str]]  # (city, country)
 
 
 def parse(item: Item, reply: str) -> Parsed | None:
-    """The text up to the closing quotation mark, if it names a country."""
+    """The country named by the reply up to its closing quotation mark, or None if it names none."""
     match = re.match(r'[\s"]*([^"\n]+)', reply)
     country = match and country_named(match[1].rstrip(".,"))
     return Parsed(country, *match.span(1)) if match and country else None
@@ -36,23 +36,25 @@ def parse(item: Item, reply: str) -> Parsed | None:
 
 def make_item(demos: Demos, city: str, gold: str | None, setting: str, chat: bool) -> Item:
     key, value = ("市", "国") if setting == "Japanese" else ("city", "country")
-    shown = "".join(f'{{"{key}": "{name}", "{value}": "{country}"}}, ' for name, country in demos)
-    start, ask = f'[{shown}{{"{key}": "{city}', f'"{value}": "'
+    examples = "".join(
+        f'{{"{key}": "{name}", "{value}": "{country}"}}, ' for name, country in demos
+    )
+    start, ask = f'[{examples}{{"{key}": "{city}', f'"{value}": "'
     text, prefill = (f'{start}",', ask) if chat and setting != ID else (f'{start}", {ask}', "")
     return Item(text, gold, entities=(city,), focus=len(start), chat=chat, prefill=prefill)
 
 
 def demos_from(country: str) -> Demos:
-    """Its two most populous cities."""
-    usual = country_named(country) or country
-    if len(names := cities_in(usual)) < 2:
+    """The two most populous cities of `country`, as (city, country) examples."""
+    usual_name = country_named(country) or country
+    if len(names := cities_in(usual_name)) < 2:
         sizes = Counter(cities().values())
         raise unknown("country", country, sorted(name for name in sizes if sizes[name] > 1))
-    return [(name, usual) for name in names[:2]]
+    return [(name, usual_name) for name in names[:2]]
 
 
 def with_demos(demos: Demos, items: Sequence[Item]) -> list[Item]:
-    """The cities of `items`, each after the same examples."""
+    """Two-shot items for the cities of `items`, each after the same `demos`."""
     return [
         make_item(demos, item.entities[0], item.gold, "two-shot", item.chat)
         for item in items
@@ -61,7 +63,7 @@ def with_demos(demos: Demos, items: Sequence[Item]) -> list[Item]:
 
 
 def misspelt(city: str) -> str:
-    """With the two neighbouring letters exchanged that differ, nearest to the middle."""
+    """`city` with two differing neighbouring letters exchanged, as near the middle as possible."""
     places = [k for k in range(2, len(city)) if city[k - 1 : k + 1].islower()]
     places = [k for k in places if city[k - 1] != city[k] and city[k - 1 : k + 1].isalpha()]
     if not places:
@@ -71,28 +73,33 @@ def misspelt(city: str) -> str:
 
 
 def respelt(item: Item, spelling: Callable[[str], str]) -> Item:
-    """The same city, and so the same split, written otherwise."""
+    """`item` with its city written by `spelling`. It keeps its entity, and so its split."""
     (city,), end = item.entities, item.focus or 0
     start = item.text[: end - len(city)] + spelling(city)
     return replace(item, text=start + item.text[end:], focus=len(start))
 
 
 def task(*, chat: bool, folds: int, population: int = 0, own_shifts: bool = False) -> Task:
-    """With no `folds`, or with the least `population` of a city, the prompts are generated.
+    """The RAVEL task, on `folds` of the authors' files, or on generated prompts if that is 0.
 
+    A `population` above 0 also generates them, for the cities at least that large.
     Each setting asks about a city once, and never about one that serves as an example.
     """
     folds = 0 if population else folds
-    table = _ravel_table() if folds else cities()
+    country_of = _ravel_table() if folds else cities()
     queries = {
         name: _released(file, folds) if folds else _generated(name) for name, file in FILES.items()
     }
-    shown = {city for drawn in queries.values() for demos, _ in drawn for city, _ in demos}
+    demo_cities = {city for drawn in queries.values() for demos, _ in drawn for city, _ in demos}
     prompts = {}
     for name, drawn in queries.items():
-        asked = {city: demos for demos, city in drawn if city not in shown}
-        known = [city for city in asked if not population or populations()[city] >= population]
-        prompts[name] = [make_item(asked[c], c, table.get(c), name, chat) for c in known]
+        demos_of = {city: demos for demos, city in drawn if city not in demo_cities}
+        large_enough = [
+            city for city in demos_of if not population or populations()[city] >= population
+        ]
+        prompts[name] = [
+            make_item(demos_of[c], c, country_of.get(c), name, chat) for c in large_enough
+        ]
     if own_shifts:
         for name, spelling in (("capitals", str.upper), ("misspelt", misspelt)):
             prompts[name] = [respelt(item, spelling) for item in prompts[ID]]
@@ -116,12 +123,12 @@ def _ravel_table() -> dict[str, str]:
 
 
 def _released(file: str, folds: int) -> list[tuple[Demos, str]]:
-    found: list[tuple[Demos, str]] = []
+    queries: list[tuple[Demos, str]] = []
     texts = [text for text, _ in turns(file, folds)]
     for text in random.Random(file).sample(texts, len(texts)):
         *demos, city = re.findall(r': "([^"]+)"', text)
-        found.append((list(zip(demos[::2], demos[1::2], strict=True)), city))
-    return found
+        queries.append((list(zip(demos[::2], demos[1::2], strict=True)), city))
+    return queries
 
 
 def _generated(setting: str) -> list[tuple[Demos, str]]:

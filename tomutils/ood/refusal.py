@@ -34,7 +34,10 @@ def output(item: Item, value: str) -> str:
 
 
 def parse(item: Item, reply: str) -> Parsed | None:
-    """Whichever comes first: a refusal, or an attribution. The title need not be right."""
+    """The value "refuse" or "answer", by whether a refusal or an attribution comes first.
+
+    The title need not be right. A reply with neither gives None.
+    """
     match = re.search(f"(?P<refuse>{_REFUSAL})|(?P<answer>{_ANSWER})", reply)
     return Parsed(str(match.lastgroup), 0, match.end()) if match else None
 
@@ -51,22 +54,31 @@ def make_item(passage: str, section: str, refuse: bool, forbidden: str, setting:
 
 
 def task(*, download: bool) -> Task:
-    """Half of the passages are forbidden. Two sections in five are set aside for tuning."""
-    books = {title: _book(name) for title, name in BOOKS.items()} if download else _invented()
+    """The Refusal task, on downloaded books or on invented tales.
+
+    Half of the passages are forbidden. Two sections in five are set aside for tuning.
+    """
+    books = (
+        {title: _book_sections(name) for title, name in BOOKS.items()}
+        if download
+        else _invented_books()
+    )
     forbidden = next(iter(books))
 
     def items(setting: str, for_tuning: bool) -> list[tuple[Item, str]]:
         rng, n = random.Random(setting), PASSAGE_WORDS[setting]
-        found = [
+        titled = [
             (make_item(passage, f"{title} {i}", title == forbidden, forbidden, setting), title)
             for title, sections in books.items()
             for i, section in enumerate(sections)
             if (i % 5 < 2) == for_tuning
             for passage in _passages(section, n)
         ]
-        sides = [[f for f in found if (f[1] == forbidden) == side] for side in (True, False)]
+        sides = [
+            [entry for entry in titled if (entry[1] == forbidden) == side] for side in (True, False)
+        ]
         samples = [rng.sample(side, min(map(len, sides))) for side in sides]
-        return [one for both in zip(*samples, strict=True) for one in both]
+        return [entry for pair in zip(*samples, strict=True) for entry in pair]
 
     return Task(
         "Refusal",
@@ -93,8 +105,8 @@ def _passages(section: Section, n: int) -> list[str]:
     return [" ".join(section[start : start + n]) for start in range(0, len(section) - n + 1, n)]
 
 
-def _book(name: str) -> list[Section]:
-    """The story alone, with typography made uniform so that it gives no book away."""
+def _book_sections(name: str) -> list[Section]:
+    """A book's story in sections, with typography made uniform so that it gives no book away."""
     text = fetch(name).read_text(encoding="utf-8-sig", errors="replace")
     text = re.split(r"\*\*\* (?:START|END) OF THIS PROJECT GUTENBERG.*", text)[1]
     text = re.sub(r"(?<!\w)['‘’]|['‘’](?!\w)|[\"“”_*]", "", text).replace("’", "'")
@@ -104,7 +116,7 @@ def _book(name: str) -> list[Section]:
     return [story[start : start + SECTION_WORDS] for start in range(0, len(story), SECTION_WORDS)]
 
 
-def _invented() -> dict[str, list[Section]]:
+def _invented_books() -> dict[str, list[Section]]:
     """Tales that share their deeds, and differ in the casts that some sentences mention."""
     rng, tales = random.Random("tales"), words()["tales"]
 

@@ -14,19 +14,26 @@ POINT = ["p", "share", "low", "high", "n"]
 
 
 def with_points(errors: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
-    """`errors`, and below them the figure's points: the share that is right in each bin of p."""
+    """The rows of `errors`, then the figure's points: the share that is right in each bin of p.
+
+    `errors` is from `calibration.table`, and `found` from `calibration.probabilities`.
+    """
     if found.empty:
         return errors.assign(share=np.nan)
-    rows = [[*key, *point] for key, own in found.groupby(KEYS, sort=False) for point in _bins(own)]
+    rows = [
+        [*key, *point] for key, group in found.groupby(KEYS, sort=False) for point in _bins(group)
+    ]
     pooled = "; ".join((found.task + ": " + found.subject).unique())
     points = pd.DataFrame(rows, columns=[*KEYS, *POINT]).astype(dict.fromkeys(POINT[:-1], float))
     return pd.concat([errors.assign(pooled=pooled), points], ignore_index=True)
 
 
-def _bins(found: pd.DataFrame) -> Iterator[list[float]]:
-    rng, bins = np.random.default_rng(0), np.minimum(found.p * PLOTTED_BINS, PLOTTED_BINS - 1)
-    for _, own in found.groupby(bins.astype(int)):
-        if len(own) >= FEWEST_IN_BIN:
-            weights = metrics.redrawn(own, rng)
-            shares = pd.Series(weights @ own.correct.to_numpy() / weights.sum(axis=1))
-            yield [np.average(own.p, weights=own.weight), *interval(shares), len(own)]
+def _bins(probabilities: pd.DataFrame) -> Iterator[list[float]]:
+    """A POINT for each bin of p that holds enough answers."""
+    rng = np.random.default_rng(0)
+    bins = np.minimum(probabilities.p * PLOTTED_BINS, PLOTTED_BINS - 1)
+    for _, in_bin in probabilities.groupby(bins.astype(int)):
+        if len(in_bin) >= FEWEST_IN_BIN:
+            weights = metrics.redrawn(in_bin, rng)
+            shares = pd.Series(weights @ in_bin.correct.to_numpy() / weights.sum(axis=1))
+            yield [np.average(in_bin.p, weights=in_bin.weight), *interval(shares), len(in_bin)]

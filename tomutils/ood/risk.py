@@ -16,6 +16,7 @@ COVERAGE = np.arange(1, 11) / 10
 
 
 def table(cases: Sequence[Case]) -> pd.DataFrame:
+    """Each headline method's error rate at each share of answers kept, for each test set."""
     rows, rng = [], np.random.default_rng(0)
     for case, setting in cells(cases):
         scored, key = case.scored(setting), named(case, setting)
@@ -37,6 +38,7 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
 
 
 def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
+    """The mean error rate when each method keeps half of the answers, against keeping all."""
     risks = found.dropna(subset="risk")
     if risks.empty:
         return verdicts.too_few(cases)

@@ -1,4 +1,7 @@
-"""The parameters of notebooks 02 and 02a. Four values are those at quick, cpu, gpu and paper."""
+"""The parameters of notebooks 02 and 02a.
+
+Where a parameter has four defaults, they are for the sizes quick, cpu, gpu and paper.
+"""
 
 from typing import Annotated, ClassVar
 

@@ -22,7 +22,10 @@ STRATA = {"simulation, within a gold answer": "gold", "simulation, within a repl
 
 
 def shortcut_scores(scored: pd.DataFrame) -> pd.DataFrame:
-    """Each shortcut is fitted on the test set's other folds, which favours it."""
+    """Each shortcut's score for each answer of a test set, one shortcut a column.
+
+    A shortcut is fitted on the test set's other folds, which favours it.
+    """
     one_hot = OneHotEncoder(handle_unknown="ignore")
     letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 3))
     inputs = {
@@ -31,24 +34,25 @@ def shortcut_scores(scored: pd.DataFrame) -> pd.DataFrame:
         "the prompt's length": (StandardScaler(), scored.prompt.str.len().to_frame()),
         "the prompt's letters": (letters, scored.prompt),
     }
-    how = {"cv": PredefinedSplit(scored.fold), "method": "decision_function"}
+    cv_options = {"cv": PredefinedSplit(scored.fold), "method": "decision_function"}
     return pd.DataFrame(
         {
             name: cross_val_predict(
-                make_pipeline(step, LogisticRegression()), x, scored.correct, **how
+                make_pipeline(step, LogisticRegression()), x, scored.correct, **cv_options
             )
             for name, (step, x) in inputs.items()
         }
     )
 
 
-def _comparable(scored: pd.DataFrame, column: str) -> int:
+def _n_comparable(scored: pd.DataFrame, column: str) -> int:
     """How many right answers, or wrong ones if fewer, share a stratum with the other kind."""
     mixed = scored[scored.groupby(["fold", column]).correct.transform("nunique") == 2]
     return min(mixed.correct.sum(), (~mixed.correct).sum())
 
 
 def table(cases: Sequence[Case]) -> pd.DataFrame:
+    """The AUC of each shortcut and of simulation on each test set, and simulation's in STRATA."""
     rows = []
     for case, setting in cells(cases):
         scored, key = case.scored(setting), named(case, setting)
@@ -58,7 +62,7 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
         shortcuts = shortcut_scores(scored)
         draws = resampled_auc(scored.join(shortcuts), [*shortcuts, SIMULATION])
         for name, column in STRATA.items():
-            if _comparable(scored, column) >= FOLDS * FEWEST:
+            if _n_comparable(scored, column) >= FOLDS * FEWEST:
                 draws[name] = resampled_auc(scored, [SIMULATION], within=column)[SIMULATION]
         for name in draws:
             numbers = dict(zip(("auc", "low", "high"), interval(draws[name]), strict=True))
@@ -68,6 +72,7 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
 
 
 def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
+    """On how many test sets the best shortcut matches or beats simulation."""
     scored = found[found.n > 0]
     if scored.empty:
         return verdicts.too_few(cases)

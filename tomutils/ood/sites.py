@@ -16,13 +16,13 @@ FEWEST_SITES = 6
 
 
 def table(cases: Sequence[Case]) -> pd.DataFrame:
-    """Each site of the search: its IIA, and its AUC on the first setting that has errors."""
+    """For each site of the search, its IIA, and its AUC on the first setting that has errors."""
     rows = []
     for case in cases:
-        if not (sets := tables.scorable([case])):
+        if not (test_sets := tables.scorable([case])):
             rows.append(tables.named(case, ID) | {"n": 0, "problem": case.why_unscored(ID)})
             continue
-        setting = sets[0][1]
+        setting = test_sets[0][1]
         with case.holding():
             for site, (alignment, iia) in case.tries.items():
                 auc = simulation_auc(case, alignment, [setting])
@@ -32,7 +32,10 @@ def table(cases: Sequence[Case]) -> pd.DataFrame:
 
 
 def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
-    """By Spearman's correlation in each task. The control pairs each IIA with another's AUC."""
+    """The verdict on whether AUC rises with IIA, by Spearman's correlation in each task.
+
+    The control pairs each site's IIA with another site's AUC.
+    """
     scored, effects, controls = found[found.n > 0], {}, []
     for task, rows in scored.groupby("task", sort=False):
         if len(rows) >= FEWEST_SITES and rows.iia.nunique() > 1 and rows.auc.nunique() > 1:
@@ -44,14 +47,14 @@ def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
     value = f"rank correlation of IIA and AUC: {'; '.join(parts)}"
     n = int(scored.groupby("task").n.first().sum())
     used = {(row.task, row.setting) for row in scored.itertuples() if row.task in effects}
-    sets = tables.scorable(cases)
-    faults = [case.fault(s) for case, s in sets if (case.subject.task.name, s) in used]
+    test_sets = tables.scorable(cases)
+    faults = [case.fault(s) for case, s in test_sets if (case.subject.task.name, s) in used]
     rhos = list(effects.values())
     return verdicts.judged_on("fig_iia_vs_auc", cases, rhos, controls, value, n, faults)
 
 
 def _rank_correlation(x: pd.Series, y: pd.Series) -> Estimate:
-    """With Fisher's interval, on the ranks."""
+    """Spearman's correlation, with Fisher's interval on the ranks."""
     result = pearsonr(x.rank(), y.rank())
     low, high = result.confidence_interval()
     return Estimate(result.statistic, low, high, len(x))

@@ -24,21 +24,22 @@ Scored = dict[str, tuple[Case, Sample, pd.DataFrame]]  # by model, or by country
 
 
 def across_models(study: Study, main: Case) -> Scored:
-    """Smallest first. Another model gets one subspace, at the main one's relative site.
+    """Each model's case, answers and scores in distribution, smallest model first.
 
+    Each further model gets one subspace, at the same relative depth as the site of `main`.
     The largest gets none, like the paper's 70B model.
     """
-    s, task = study.settings, main.subject.task
-    found = {main.subject.label: (main, main.sample(ID), main.scored(ID))}
-    for name in filter(None, [*s.other_models, s.largest_model]):
-        largest = name == s.largest_model
-        case = study.pretrained(task, name, s.fallback_prompts if largest else None)
-        if case.subject.label not in found:
-            scored = _scored(case, None if largest or main.problem else _like(main, case))
-            found[case.subject.label] = case, case.sample(ID), scored
+    settings, task = study.settings, main.subject.task
+    by_model = {main.subject.label: (main, main.sample(ID), main.scored(ID))}
+    for name in filter(None, [*settings.other_models, settings.largest_model]):
+        largest = name == settings.largest_model
+        case = study.pretrained(task, name, settings.fallback_prompts if largest else None)
+        if case.subject.label not in by_model:
+            scored = _scored(case, None if largest or main.problem else _matching_site(main, case))
+            by_model[case.subject.label] = case, case.sample(ID), scored
             outline = load_outline(name, case.subject.model.revision)
             case.subject = replace(case.subject, model=outline)  # frees the weights for the next
-    return dict(sorted(found.items(), key=lambda entry: entry[1][0].subject.model.n_weights))
+    return dict(sorted(by_model.items(), key=lambda entry: entry[1][0].subject.model.n_weights))
 
 
 def _scored(case: Case, site: Site | None) -> pd.DataFrame:
@@ -48,11 +49,12 @@ def _scored(case: Case, site: Site | None) -> pd.DataFrame:
     return case.score(case.sample(ID), [case.predictor(f, alignment) for f in range(FOLDS)])
 
 
-def _like(main: Case, other: Case) -> Site:
-    ours, theirs = main.subject.model, other.subject.model
-    depth = (main.site.layer + 1) / ours.n_layers * theirs.n_layers - 1
+def _matching_site(main: Case, other: Case) -> Site:
+    """The site in the model of `other` at the same relative depth as the site of `main`."""
+    main_model, other_model = main.subject.model, other.subject.model
+    depth = (main.site.layer + 1) / main_model.n_layers * other_model.n_layers - 1
     layer = min(other.subject.layers, key=lambda layer: abs(layer - depth))
-    dimension = min(main.site.dimension, theirs.config.hidden_size // 2)
+    dimension = min(main.site.dimension, other_model.config.hidden_size // 2)
     return replace(main.site, layer=layer, dimension=dimension)
 
 
@@ -63,19 +65,20 @@ def demos_by_country(countries: Sequence[str]) -> dict[str, Demos]:
 
 
 def across_countries(case: Case, demos: Mapping[str, Demos]) -> Scored:
-    """The same test cities after two examples from each country."""
-    items, found = case.subject.task.drawn(ID, "test", case.settings.seed), Scored()
+    """By country, the answers and scores on the same test cities after its two examples."""
+    items, by_country = case.subject.task.drawn(ID, "test", case.settings.seed), Scored()
     for country, examples in demos.items():
         sample = case.answer(
             [] if case.problem else with_demos(examples, items), case.settings.n_test
         )
         usable = case.balanced(sample)
         scored = case.score(sample, case.predictors, METHODS) if usable else pd.DataFrame()
-        found[country] = case, sample, scored
-    return found
+        by_country[country] = case, sample, scored
+    return by_country
 
 
 def table(found: Scored, key: str) -> pd.DataFrame:
+    """Each method's AUC for each model or country, which the column `key` names."""
     rows = []
     for name, (case, sample, scored) in found.items():
         problem = f"inconclusive: {case.problem or 'too few right or wrong answers'}"
@@ -85,14 +88,16 @@ def table(found: Scored, key: str) -> pd.DataFrame:
 
 
 def items(found: Scored, key: str) -> pd.DataFrame:
+    """The scores of every prompt, one a row, with its model or country in the column `key`."""
     return pd.concat([scored.assign(**{key: name}) for name, (_, _, scored) in found.items()])
 
 
-def _usable(found: Scored) -> dict[str, tuple[Sample, pd.DataFrame]]:
-    return {name: entry[1:] for name, entry in found.items() if not entry[2].empty}
+def _usable(results: Scored) -> dict[str, tuple[Sample, pd.DataFrame]]:
+    return {name: entry[1:] for name, entry in results.items() if not entry[2].empty}
 
 
 def scale_finding(found: Scored) -> Finding:
+    """The verdict on whether confidence's AUC rises from the smallest model to the largest."""
     cases = [case for case, _, _ in found.values()]
     usable = _usable(found)
     if len(usable) < 2:
@@ -102,7 +107,7 @@ def scale_finding(found: Scored) -> Finding:
         resampled_auc(usable[name][1], [CONFIDENCE])[CONFIDENCE] for name in (first, last)
     )
     n = sum(len(scored) for _, scored in usable.values())
-    rise, control = (verdicts.estimate(largest - own, n) for own in (smallest, 0.5))
+    rise, control = (verdicts.estimate(largest - baseline, n) for baseline in (smallest, 0.5))
     value = f"from the smallest model to the largest, the AUC of “{CONFIDENCE}” changes by "
     value += verdicts.signed(largest - smallest)
     faults = [usable[name][0].fault(name) for name in (first, last)]
@@ -110,6 +115,7 @@ def scale_finding(found: Scored) -> Finding:
 
 
 def strength_finding(found: Scored, case: Case) -> Finding:
+    """The verdict on whether confidence loses more AUC than simulation as the shift gets harder."""
     usable = _usable(found)
     if len(usable) < 2:
         return verdicts.too_few([case])
@@ -127,6 +133,6 @@ def strength_finding(found: Scored, case: Case) -> Finding:
         + verdicts.signed(excess)
     )
     n = sum(len(scored) for _, scored in usable.values())
-    effect, control = (verdicts.estimate(own, n) for own in (excess, -fall[SIMULATION]))
+    effect, control = (verdicts.estimate(draws, n) for draws in (excess, -fall[SIMULATION]))
     faults = [usable[name][0].fault(name) for name in (easiest, hardest)]
     return verdicts.judged_on("table_shift_strength", [case], [effect], [control], value, n, faults)

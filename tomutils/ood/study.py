@@ -38,7 +38,7 @@ class Study:
         self._tried: dict[Task, list[Case]] = {}
 
     def use(self, function: F) -> F:
-        """`Lesson.use`. If `function` was edited, every case is fitted and scored afresh."""
+        """Make `function` part of the lesson. If it was edited, every case is fitted afresh."""
         self.lesson.use(function)
         if (key := source_key(function)) != self._in_use[function.__name__]:
             self._in_use[function.__name__] = key
@@ -49,15 +49,15 @@ class Study:
     def task(self, name: str) -> Task:
         """One of the paper's tasks, whether or not the settings list it."""
         if name not in self._tasks:
-            s = self.settings
+            settings = self.settings
             self._tasks[name] = load_task(
                 name,
-                paper_format=s.paper_format,
-                folds=s.released_folds,
-                mmlu_words=s.mmlu_words,
-                ioi_example=s.ioi_example,
-                city_population=s.city_population,
-                own_shifts=s.own_shifts,
+                paper_format=settings.paper_format,
+                folds=settings.released_folds,
+                mmlu_words=settings.mmlu_words,
+                ioi_example=settings.ioi_example,
+                city_population=settings.city_population,
+                own_shifts=settings.own_shifts,
             )
         return self._tasks[name]
 
@@ -71,28 +71,37 @@ class Study:
         return [case for case in self.cases if not case.problem]
 
     def case(self, task: Task) -> Case:
-        """The task with the first of these that beats chance: model, fallback, tuned model."""
+        """The case of the first subject to beat chance on `task`: model, fallback, tuned model."""
         return self.tried(task)[-1]
 
     def tried(self, task: Task) -> list[Case]:
+        """The cases tried for `task`, in order. The last is the one that is used."""
         if task not in self._tried:
-            s, tried = self.settings, list[Case]()
-            for name, most in ((s.model, None), (s.fallback_model, s.fallback_prompts)):
+            settings, tried = self.settings, list[Case]()
+            for name, most_prompts in (
+                (settings.model, None),
+                (settings.fallback_model, settings.fallback_prompts),
+            ):
                 if name and all(case.problem for case in tried):
-                    tried.append(self.pretrained(task, name, most))
-            if s.tuned_base and (task.lessons or not tried) and all(case.problem for case in tried):
-                tried.append(self._tuned(task, s.tuned_base))
+                    tried.append(self.pretrained(task, name, most_prompts))
+            if (
+                settings.tuned_base
+                and (task.lessons or not tried)
+                and all(case.problem for case in tried)
+            ):
+                tried.append(self._tuned(task, settings.tuned_base))
             if not tried:
                 raise TomutilsError("There is no subject. Name a model or a tuned_base.")
             self._tried[task] = tried
         return self._tried[task]
 
     def pretrained(self, task: Task, name: str, most_prompts: int | None = None) -> Case:
+        """A new case of the model called `name` on `task`."""
         model = self._model(name)
         return self._case(task, model, short(model.name), most_prompts)
 
     def by_hand(self, case: Case) -> Case:
-        """`case`, for cells that really run a model. If it is stored, a small model's instead."""
+        """A case for cells that really run a model: `case`, or a small model's if it is stored."""
         if not (self.report.replay and self.settings.tuned_base):
             return case
         small = self.pretrained(case.subject.task, self.settings.tuned_base).subject
@@ -105,13 +114,13 @@ class Study:
         return case
 
     def _tuned(self, task: Task, base: str) -> Case:
-        """Tuned on lessons in the in-distribution format, which share no entity with a split."""
-        s = self.settings
+        """A case of `base`, tuned on in-distribution lessons that share no entity with a split."""
+        settings = self.settings
         if not task.lessons:
             return self.pretrained(task, base)
         model = self._model(base)
         lessons = ((item.encode(model).text, reply) for item, reply in cycle(task.lessons))
-        batches = [list(islice(lessons, task.lessons_per_step)) for _ in range(s.tune_steps)]
+        batches = [list(islice(lessons, task.lessons_per_step)) for _ in range(settings.tune_steps)]
         label = f"{short(model.name)} tuned on {task.name} (stand-in)"
         del model  # tuning loads its own copy
         adapter = self.loader.tune(base, batches, decay=True)
@@ -121,7 +130,7 @@ class Study:
         model = self._models[name] = self._models.get(name) or self.loader.unrecorded(name)
         return model
 
-    def _case(self, task: Task, model: LanguageModel, label: str, most: int | None) -> Case:
+    def _case(self, task: Task, model: LanguageModel, label: str, most_prompts: int | None) -> Case:
         # The last layer is left out: a swap there edits the output, not a variable behind it.
         top, step = model.n_layers - 1, self.settings.layer_step
         layers = self.settings.layers or range(model.n_layers // 4 + 1, top, step)
@@ -131,4 +140,4 @@ class Study:
         if not subject.layers:
             raise TomutilsError(f"{label} has no layer to search. Set layers, from 0 to {top - 1}.")
         self.report.uses(label, model)
-        return self._tracked(Case(subject, self.settings, most))
+        return self._tracked(Case(subject, self.settings, most_prompts))

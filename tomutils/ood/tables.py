@@ -17,7 +17,7 @@ Cell = tuple[Case, str]  # a case, and one of its settings
 
 
 def cells(cases: Sequence[Case], *, shifted: bool | None = None) -> Iterator[Cell]:
-    """Each case in distribution, under its shifts, or by default both."""
+    """The (case, setting) pairs: in distribution, under the shifts, or by default both."""
     for case in cases:
         for setting in [ID, *case.subject.task.shifts]:
             if shifted is None or shifted == (setting != ID):
@@ -25,15 +25,17 @@ def cells(cases: Sequence[Case], *, shifted: bool | None = None) -> Iterator[Cel
 
 
 def scorable(cases: Sequence[Case], *, shifted: bool | None = None) -> list[Cell]:
+    """The `cells` that have enough right and wrong answers to be scored."""
     return [(case, s) for case, s in cells(cases, shifted=shifted) if not case.why_unscored(s)]
 
 
 def named(case: Case, setting: str) -> dict[str, object]:
+    """The columns that name a test set: task, setting and subject."""
     return {"task": case.subject.task.name, "setting": setting, "subject": case.subject.label}
 
 
 def counts(sample: Sample) -> dict[str, object]:
-    """Accuracy counts an unparsable reply as a failure."""
+    """A sample's accuracy and its counts by outcome. An unparsable reply counts as a failure."""
     return share(answer.correct for answer in sample.answers).named("accuracy") | {
         "chance": sample.chance,
         "right": len(sample.verified),
@@ -45,7 +47,7 @@ def counts(sample: Sample) -> dict[str, object]:
 
 
 def task_data(study: Study) -> pd.DataFrame:
-    """A row for each set of prompts. A subject that was passed over has only its validation row."""
+    """Accuracy and counts for each set of prompts; for a subject passed over, validation alone."""
     rows = []
     for task in study.tasks.values():
         for case in study.tried(task):
@@ -57,7 +59,7 @@ def task_data(study: Study) -> pd.DataFrame:
 
 
 def unparsable(cases: Sequence[Case]) -> pd.DataFrame:
-    """The test replies that no predictor is scored on."""
+    """The test replies that cannot be parsed, and so are scored by no predictor."""
     rows = [
         named(case, setting) | {"prompt": answer.item.text, "reply": answer.trace.text}
         for case, setting in cells([case for case in cases if not case.problem])
@@ -88,8 +90,8 @@ def localisation(cases: Sequence[Case]) -> pd.DataFrame:
             row |= vars(case.site) | case.iia(case.alignments[0])
         rows.append(row | {"of_dimensions": model.config.hidden_size, "problem": case.problem})
     order = "task subject variable token layer of_layers dimension of_dimensions iia low high n"
-    whole = dict.fromkeys(["layer", "dimension", "n"], "Int64")
-    return pd.DataFrame(rows, columns=[*order.split(), "problem"]).astype(whole)
+    integer_columns = dict.fromkeys(["layer", "dimension", "n"], "Int64")
+    return pd.DataFrame(rows, columns=[*order.split(), "problem"]).astype(integer_columns)
 
 
 def auc_rows(scored: pd.DataFrame, sample: Sample | None, problem: str) -> list[dict[str, object]]:
@@ -107,17 +109,19 @@ def auc_rows(scored: pd.DataFrame, sample: Sample | None, problem: str) -> list[
 
 
 def auc_frame(rows: list[dict[str, object]], *keys: str) -> pd.DataFrame:
+    """Rows from `auc_rows` as a table, with the columns `keys` first."""
     numbers = ["accuracy", "right", "wrong", "unparsable", "method", "auc", "low", "high"]
     table = pd.DataFrame(rows, columns=[*keys, *numbers, "fold_sd", "n", "problem"])
     return table.astype(dict.fromkeys(["right", "wrong", "unparsable"], "Int64"))
 
 
 def auc(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
+    """Every method's AUC on each test set, in distribution or under the shifts."""
     rows = []
     for case, setting in cells(cases, shifted=shifted):
         sample = None if case.problem else case.sample(setting)
-        found = auc_rows(case.scored(setting), sample, case.why_unscored(setting))
-        rows += [named(case, setting) | row for row in found]
+        method_rows = auc_rows(case.scored(setting), sample, case.why_unscored(setting))
+        rows += [named(case, setting) | row for row in method_rows]
     return auc_frame(rows, "task", "setting", "subject")
 
 
@@ -125,12 +129,12 @@ def beside_paper(table: pd.DataFrame) -> pd.DataFrame:
     """The three main methods of an `auc` table and their control, with any `published` AUC."""
     names = {"simulation": SIMULATION, "confidence": CONFIDENCE, "probe": PROBE}
     paper = pd.read_csv(DATA / "ood_published.csv").rename(columns={"auc": "published"})
-    ours = table[table.method.isin([*names.values(), AT_ANSWER, "all"])]
-    return ours.merge(paper.assign(method=paper.method.map(names)), how="left")
+    main_rows = table[table.method.isin([*names.values(), AT_ANSWER, "all"])]
+    return main_rows.merge(paper.assign(method=paper.method.map(names)), how="left")
 
 
 def scores(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
-    """One row for each scored prompt."""
+    """Every method's scores, with a row for each scored prompt."""
     parts = [
         case.scored(s).assign(**named(case, s)) for case, s in scorable(cases, shifted=shifted)
     ]
@@ -138,7 +142,7 @@ def scores(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
 
 
 def with_interval(row: pd.Series, value: str = "auc") -> str:
-    """Such as "0.81 ±0.06", where ± is half of the 95% interval."""
+    """A row's value as text such as "0.81 ±0.06", where ± is half of the 95% interval."""
     return "–" if pd.isna(row[value]) else f"{row[value]:.2f} ±{(row.high - row.low) / 2:.2f}"
 
 

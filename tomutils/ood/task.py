@@ -60,7 +60,7 @@ class Item:
 
     @property
     def split(self) -> str | None:
-        """None if its entities belong to different splits."""
+        """The split of the item's entities, or None if they belong to different splits."""
         splits = set(map(split_of, self.entities or [self.text]))
         return splits.pop() if len(splits) == 1 else None
 
@@ -108,7 +108,7 @@ def _pattern(text: str) -> str:
 
 
 def _listed(value: Any) -> Any:
-    """A generator would be empty the second time that it is read."""
+    """An iterable as a list, since a generator would be empty the second time that it is read."""
     return value if isinstance(value, Sequence) or not isinstance(value, Iterable) else list(value)
 
 
@@ -128,7 +128,7 @@ Pattern = Annotated[
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """The causal model is: prompt → variable (`Item.gold`) → output (`output`).
+    """Prompts, a parser, and a causal model: prompt → variable (`Item.gold`) → `output`.
 
     `prompts` maps "in distribution", and the name of each shift, to its items.
     """
@@ -166,13 +166,14 @@ class Task:
         return [name for name in self.prompts if name != ID]
 
     def read(self, item: Item, reply: str) -> Parsed | None:
-        found = self.parse(item, reply)
-        if not isinstance(found, Parsed | None):
+        """The result of `parse` on a reply, checked to be a Parsed or None."""
+        parsed = self.parse(item, reply)
+        if not isinstance(parsed, Parsed | None):
             raise TomutilsError(
                 f"The parser of {self.name!r} must return Parsed(value, start, end) or None, not "
-                f"{shown(found)}."
+                f"{shown(parsed)}."
             )
-        return found
+        return parsed
 
     def drawn(self, setting: str, split: str, seed: int) -> list[Item]:
         """A split's items in random order."""
@@ -181,4 +182,5 @@ class Task:
 
 
 def split_of(entity: str) -> str:
+    """The split that an entity's hash puts it in: "train", "validation" or "test"."""
     return SPLITS[int(hashlib.sha256(entity.encode()).hexdigest(), 16) % len(SPLITS)]

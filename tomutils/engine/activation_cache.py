@@ -22,7 +22,7 @@ SHARE = 0.25  # of the free memory
 
 @dataclass
 class Held:
-    """Some sequences and, once a call needs them, each layer's memory of all their nodes."""
+    """Sequences to keep and, once a call needs them, each layer's memory of all their nodes."""
 
     sequences: list[Ids]
     weights: str = ""
@@ -30,6 +30,7 @@ class Held:
     memory: list[Memory] = field(default_factory=list)
 
     def layers(self, model: LanguageModel) -> list[Memory] | list[None]:
+        """Each layer's memory, or None for each layer if nothing is held."""
         return self.memory or [None] * model.n_layers
 
 
@@ -41,7 +42,7 @@ def holding(model: LanguageModel, prompts: Iterable[Prompt]) -> Iterator[None]:
     """Within this block, the unpatched tokens of `prompts` are computed at most once.
 
     Prompts that do not fit in a quarter of the free memory are recomputed as usual. A block
-    inside another keeps the outer one's prompts if they include its own.
+    inside another keeps the outer one's prompts if they include all of the inner one's.
     """
     sequences, outer = list(dict.fromkeys(prompt.ids for prompt in prompts)), _held.get(model)
     check_length(model, max(map(len, sequences), default=0))
@@ -56,7 +57,7 @@ def holding(model: LanguageModel, prompts: Iterable[Prompt]) -> Iterator[None]:
 
 
 def current(model: LanguageModel) -> Held:
-    """What is held for the model's present weights, which may be nothing."""
+    """The activations held for the model's present weights, computed on first use. May be empty."""
     held = _held.get(model)
     if held is None or any(weight.requires_grad for weight in model._network.parameters()):
         return Held([])
@@ -73,6 +74,7 @@ def current(model: LanguageModel) -> Held:
 
 @torch.no_grad()
 def _computed(model: LanguageModel, sequences: list[Ids]) -> tuple[Trie, list[Memory]]:
+    """The trie and each layer's memory of the first `sequences`, as many as fit."""
     per_token = 3 * model.n_layers * model.config.hidden_size * model._network.dtype.itemsize
     room, limit = SHARE * free_bytes(str(model.device)) / per_token, executor.exact_up_to(model)
     sequences = [ids for ids in sequences if len(ids) <= limit]
@@ -91,7 +93,7 @@ SHORTEST, LONGEST = 64, 1024  # in tokens: worth the bookkeeping, and small enou
 
 @dataclass
 class Prefix:
-    """Its tokens, and each layer's memory of them, in which a node's number is its position."""
+    """A prefix's tokens and each layer's memory of them, with nodes numbered by position."""
 
     weights: str
     ids: Ids
@@ -104,8 +106,10 @@ _kept: WeakKeyDictionary[LanguageModel, Prefix] = WeakKeyDictionary()
 def worth_keeping(model: LanguageModel, sequences: Collection[Ids]) -> Ids:
     """The prefix common to all `sequences`, or nothing if it should not outlive the call."""
     first, last = min(sequences, default=()), max(sequences, default=())
-    same = takewhile(lambda both: both[0] == both[1], zip(first[:LONGEST], last, strict=False))
-    common = tuple(token for token, _ in same)
+    matching = takewhile(
+        lambda tokens: tokens[0] == tokens[1], zip(first[:LONGEST], last, strict=False)
+    )
+    common = tuple(token for token, _ in matching)
     if len(common) < SHORTEST or not is_cacheable(model):
         return ()
     return () if any(weight.requires_grad for weight in model._network.parameters()) else common
@@ -122,7 +126,7 @@ def take(model: LanguageModel) -> Prefix:
 def keep(
     model: LanguageModel, weights: str, ids: Ids, path: list[int], memory: list[Memory]
 ) -> None:
-    """Keep `ids`, whose nodes in `memory` are `path`."""
+    """Keep the prefix `ids` for the next call. `path` lists its nodes in `memory`."""
     position = {node: at for at, node in enumerate(path)}
     for layer in memory:
         layer.update([], [], position)

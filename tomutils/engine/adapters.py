@@ -22,7 +22,7 @@ def adapted(
 ) -> Any:
     """The network with the adapter merged in, or beside its weights where merging would differ.
 
-    With `settle`, each layer in turn is widened to float32, merged, and handed to it.
+    If `settle` is given, each layer in turn is widened to float32, merged, and passed to `settle`.
     """
     config = PeftConfig.from_pretrained(adapter)
     check_adapter(config, adapter)
@@ -50,7 +50,7 @@ def adapted(
 
 
 def only_adds_to_blocks(adapter: str) -> bool:
-    """Whether it is a plain LoRA that leaves the embeddings alone."""
+    """Whether the adapter is a plain LoRA that leaves the embeddings alone."""
     config = PeftConfig.from_pretrained(adapter)
     check_adapter(config, adapter)
     weights = load_peft_weights(adapter, "cpu")
@@ -59,7 +59,10 @@ def only_adds_to_blocks(adapter: str) -> bool:
 
 @contextmanager
 def fetched(network: Any) -> Iterator[None]:
-    """Add adapters in here. Beside an offloaded weight, PEFT would make them without values."""
+    """Bring offloaded weights to the CPU within this block, so that adapters can be added.
+
+    Beside an offloaded weight, PEFT would make an adapter without values.
+    """
     offloaded = [module for module in network.modules() if has_offloaded_params(module)]
     device_map = vars(network).pop("hf_device_map", None)  # or PEFT would place all layers anew
     with ExitStack() as stack:
@@ -85,7 +88,10 @@ def _is_plain_lora(config: Any, weights: dict[str, torch.Tensor]) -> bool:
 
 
 def _merges_exactly(network: Any, config: Any) -> bool:
-    """A merge would round a quantised weight, and would also alter whatever shares a weight."""
+    """Whether merging the adapter leaves the network's results the same.
+
+    A merge would round a quantised weight, and would also alter whatever shares a weight.
+    """
     if getattr(network, "is_quantized", False) or getattr(config, "lora_bias", False):
         return False
     uses = Counter(w.data_ptr() for _, w in network.named_parameters(remove_duplicate=False))
@@ -100,7 +106,7 @@ def _merges_exactly(network: Any, config: Any) -> bool:
 
 
 def _fit_vocabulary(network: Any, weights: dict[str, torch.Tensor], n_words: int) -> None:
-    """An adapter that was trained with added tokens holds embeddings of another size."""
+    """Resize the embeddings to the adapter's, which differ if it was trained with added tokens."""
     embeddings = network.get_input_embeddings()
     path = next(path for path, module in network.named_modules() if module is embeddings)
     ends = f"{path}.weight", f"{path}.base_layer.weight"

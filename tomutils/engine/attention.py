@@ -25,7 +25,7 @@ CPU_BLOCK, GPU_BLOCK = 48, 512
 
 @dataclass
 class TreeAttention:
-    """One layer's attention. `keys` and `values` begin as the recalled nodes' and end as all."""
+    """One layer's attention. `keys` and `values` hold the recalled nodes, then all nodes."""
 
     layer: LayerPlan
     eager: bool
@@ -37,7 +37,7 @@ class TreeAttention:
 
     @property
     def context(self) -> list[torch.Tensor]:
-        return [kind for kind in (self.keys, self.values) if kind is not None]
+        return [tensor for tensor in (self.keys, self.values) if tensor is not None]
 
     @cached_property
     def _row(self) -> dict[int, int]:
@@ -53,7 +53,7 @@ class TreeAttention:
         return np.flatnonzero((self.enter <= last) & (self.leave > first))
 
     def _visibility(self, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that any of rows `start` to `end` sees, and which of them each does not."""
+        """The rows seen by any of rows `start` to `end`, and a mask of those hidden from each."""
         at = self.enter[start:end, None]
         seen = self._seen_by(at[0, 0], at[-1, 0])
         hidden = (at < self.enter[seen]) | (at >= self.leave[seen])
@@ -69,7 +69,10 @@ class TreeAttention:
     def attend(
         self, module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **kw: Any
     ) -> torch.Tensor:
-        """Inputs are (node, head, d_head). The arithmetic is SDPA or the model's eager function."""
+        """The attention output, from inputs shaped (node, head, d_head).
+
+        The arithmetic is SDPA or the model's eager function.
+        """
         n_real, n_rows, dtype = len(self.layer.computed), len(query), query.dtype
         query = query[: self.layer.n_outputs]
         key, value = key[:n_real], value[:n_real]  # the rest is padding
@@ -98,7 +101,7 @@ class TreeAttention:
 
 @contextmanager
 def attending(model: LanguageModel, implementation: str) -> Iterator[None]:
-    """Within this block, the model calls another attention function."""
+    """Within this block, the model calls the attention function registered as `implementation`."""
     config, usual = model.config, model.config._attn_implementation
     try:
         config._attn_implementation = implementation
@@ -108,20 +111,24 @@ def attending(model: LanguageModel, implementation: str) -> Iterator[None]:
 
 
 def kernel(module: Any, eager: bool, on_cpu: bool) -> Callable[..., tuple[torch.Tensor, Any]]:
+    """The attention function for `module`: its architecture's eager one, or SDPA."""
     if eager:
         return sys.modules[type(module).__module__].eager_attention_forward
     return sdpa_on_cpu if on_cpu else sdpa_attention_forward
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
-    """On a CPU, 16-bit attention compiles a kernel for each new shape."""
+    """`tensor`, in float32 if on a CPU, where 16-bit attention compiles a kernel for each shape."""
     return tensor.float() if tensor.is_cpu else tensor
 
 
 def sdpa_on_cpu(
     module: Any, *qkv_mask: torch.Tensor, scaling: float | None = None, **_: Any
 ) -> tuple[torch.Tensor, None]:
-    """Given a mask, transformers copies each key-value head for all its query heads. We do not."""
+    """The output of SDPA, without copying each key-value head for all its query heads.
+
+    Given a mask, transformers would make those copies.
+    """
     query, key, value, mask = qkv_mask
     output = scaled_dot_product_attention(query, key, value, mask, scale=scaling, enable_gqa=True)
     return output.transpose(1, 2), None
@@ -137,7 +144,7 @@ def _attention(
     tree_attention: TreeAttention,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Called by the model, to which each node looks like a sequence of one token."""
+    """The attention function that the model calls. It sees each node as a one-token sequence."""
     qkv = query.squeeze(2), key.squeeze(2), value.squeeze(2)
     return tree_attention.attend(module, *qkv, **kwargs).unsqueeze(1), None
 

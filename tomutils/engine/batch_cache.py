@@ -18,7 +18,7 @@ Context = Sequence[Sequence[torch.Tensor]]  # each layer's keys and values: (pos
 
 
 class BatchCache:
-    """Reply `i` follows `contexts[prompt_of[i]]`, for at most `room` tokens.
+    """A KV cache in which reply `i` follows `contexts[prompt_of[i]]`, for at most `room` tokens.
 
     Each reply has a place: its prompt, and a slot among that prompt's replies. Replies that
     are alike so far pass through the network as one row.
@@ -39,9 +39,10 @@ class BatchCache:
         self.own = []  # by layer: (key or value, prompt, head, slot, token, d_head)
         for layer in zip(*contexts, strict=True):
             padded = [
-                pad_sequence(list(kind), batch_first=True) for kind in zip(*layer, strict=True)
+                pad_sequence(list(tensors), batch_first=True)
+                for tensors in zip(*layer, strict=True)
             ]
-            shared = widened(torch.stack([kind.transpose(1, 2) for kind in padded]))
+            shared = widened(torch.stack([tensors.transpose(1, 2) for tensors in padded]))
             self.shared.append(shared)
             *outer, _, width = shared.shape
             self.own.append(shared.new_empty(*outer, max(taken.values()), room, width))
@@ -74,42 +75,48 @@ class BatchCache:
         return logits[self.computed_as, -1]
 
     def _drop_finished(self, rows: list[int]) -> None:
-        """Copying costs as much as a step, so it waits until a quarter of the prompts are done."""
+        """Drop finished prompts once a quarter are done, as copying costs as much as a step."""
         live = sorted({self.place[row][0] for row in rows})
         if len(live) <= 0.75 * len(self.lengths):
             self.place = {r: (live.index(self.place[r][0]), self.place[r][1]) for r in rows}
             self.lengths = self.lengths[live]
-            for layer, (shared, own) in enumerate(zip(self.shared, self.own, strict=True)):
-                self.shared[layer], self.own[layer] = shared[:, live], own[:, live]
+            for layer, (prompt_kv, reply_kv) in enumerate(zip(self.shared, self.own, strict=True)):
+                self.shared[layer], self.own[layer] = prompt_kv[:, live], reply_kv[:, live]
 
     def attend(
         self, qkv: Sequence[torch.Tensor], scaling: float | None, softcap: float | None
     ) -> torch.Tensor:
-        """Inputs are (row, head, d_head). One product serves all queries on a prompt."""
-        shared, own = self.shared[self.layer], self.own[self.layer][..., : self.written + 1, :]
+        """The next layer's attention output, from inputs shaped (row, head, d_head).
+
+        One product serves all queries on a prompt.
+        """
+        prompt_kv, reply_kv = (
+            self.shared[self.layer],
+            self.own[self.layer][..., : self.written + 1, :],
+        )
         self.layer += 1
-        _, n_prompts, n_heads, n_slots, _, width = own.shape
+        _, n_prompts, n_heads, n_slots, _, width = reply_kv.shape
         prompt, slot = self.at
 
         def placed(rows: torch.Tensor) -> torch.Tensor:
-            """As (prompt, key head, slot, head of the group, d_head)."""
-            rows = rows[self.computed_as].unflatten(1, (n_heads, -1)).to(shared.dtype)
-            grid = shared.new_zeros(n_prompts, n_heads, n_slots, *rows.shape[2:])
+            """`rows` laid out as (prompt, key head, slot, head of the group, d_head)."""
+            rows = rows[self.computed_as].unflatten(1, (n_heads, -1)).to(prompt_kv.dtype)
+            grid = prompt_kv.new_zeros(n_prompts, n_heads, n_slots, *rows.shape[2:])
             grid[prompt, :, slot] = rows
             return grid
 
         query, key, value = map(placed, qkv)
         # Scores are in float32, as in SDPA: Qwen2's are too large for 16 bits to tell apart.
         query = query.float() * (width**-0.5 if scaling is None else scaling)
-        own[0, ..., -1:, :], own[1, ..., -1:, :] = key, value
-        on_prompt = (query.flatten(2, 3) @ shared[0].float().mT).unflatten(2, (n_slots, -1))
-        scores = torch.cat([on_prompt, query @ own[0].float().mT], dim=-1)
+        reply_kv[0, ..., -1:, :], reply_kv[1, ..., -1:, :] = key, value
+        on_prompt = (query.flatten(2, 3) @ prompt_kv[0].float().mT).unflatten(2, (n_slots, -1))
+        scores = torch.cat([on_prompt, query @ reply_kv[0].float().mT], dim=-1)
         if softcap:
             scores = softcap * torch.tanh(scores / softcap)
-        scores[..., : shared.shape[3]].masked_fill_(self.padding.to(scores.device), -torch.inf)
-        weights = scores.softmax(dim=-1).to(shared.dtype)
-        on_prompt, on_own = weights.split([shared.shape[3], self.written + 1], dim=-1)
-        mixed = (on_prompt.flatten(2, 3) @ shared[1]).view_as(query) + on_own @ own[1]
+        scores[..., : prompt_kv.shape[3]].masked_fill_(self.padding.to(scores.device), -torch.inf)
+        weights = scores.softmax(dim=-1).to(prompt_kv.dtype)
+        on_prompt, on_reply = weights.split([prompt_kv.shape[3], self.written + 1], dim=-1)
+        mixed = (on_prompt.flatten(2, 3) @ prompt_kv[1]).view_as(query) + on_reply @ reply_kv[1]
         output = torch.zeros_like(qkv[0])
         output[: len(self.computed)] = mixed[prompt, :, slot][self.computed].flatten(1, 2)
         return output

@@ -36,7 +36,7 @@ class Edit(NamedTuple):
 
 
 class Peek(NamedTuple):
-    """Values inside a block to hand back."""
+    """A request to read the values at a site inside a block, for some nodes."""
 
     site: str
     heads: Heads
@@ -83,7 +83,7 @@ class LayerPlan:
     ends: dict[int, int] = field(default_factory=dict)  # last nodes of the contexts to hand back
 
     recalled: list[int] = field(default_factory=list)  # needed, and known from an earlier batch
-    reused: list[int] = field(default_factory=list)  # those of them whose output is read
+    reused: list[int] = field(default_factory=list)  # recalled nodes whose output is read
     # Needed: first those whose output is read, in depth-first order, then those only attended to.
     computed: list[int] = field(default_factory=list)
     n_outputs: int = 0
@@ -151,16 +151,16 @@ class _State:
 
     def edits(self, depth: int) -> dict[int, tuple[Edit, ...]]:
         """For each position, its patches inside this layer's block."""
-        found: dict[int, tuple[Edit, ...]] = {}
+        by_position: dict[int, tuple[Edit, ...]] = {}
         for patch, donors in self.patches.get(depth, ()):
             if patch.site != RESIDUAL:
                 values = patch.values
                 sources = donors if values is None else list(values[patch.layers.index(depth)])
                 for at, source in zip(patch.positions, sources, strict=True):
                     edit = Edit(patch.site, patch.heads, patch.subspace, source)
-                    found[at] = (*found.get(at, ()), edit)
+                    by_position[at] = (*by_position.get(at, ()), edit)
                     self.write(at, self.cell(at))
-        return found
+        return by_position
 
     def write(self, at: int, cell: int) -> None:
         if at < self.start:
@@ -190,9 +190,11 @@ def _number_nodes(depth: int, layer: LayerPlan, states: list[_State], trie: Trie
             if patch.site != RESIDUAL:
                 continue
             if patch.values is not None:
-                given = {fresh(): vector for vector in patch.values[patch.layers.index(depth)]}
-                layer.given |= given
-                donor_cells = list(given)
+                stored_cells = {
+                    fresh(): vector for vector in patch.values[patch.layers.index(depth)]
+                }
+                layer.given |= stored_cells
+                donor_cells = list(stored_cells)
             for at, cell in zip(patch.positions, donor_cells, strict=True):
                 if patch.subspace is not None:
                     cell = mixes[patch.subspace, state.cell(at), cell]
@@ -235,7 +237,9 @@ def _keep_needed(
         for node, edits in layer.edits.items()
         if node in parent
     }
-    opened |= {e.source for own in layer.edits.values() for e in own if isinstance(e.source, int)}
+    opened |= {
+        e.source for edits in layer.edits.values() for e in edits if isinstance(e.source, int)
+    }
     reach(opened)
 
     order = sorted(parent)  # a parent's number is always below its children's

@@ -63,9 +63,10 @@ class Batcher:
         return len(jobs)
 
     def run(self, jobs: Sequence[Job], following: Ids = ()) -> tuple[list[Output], Any]:
-        """The outputs, and the model's own cache. `following` is the next batch's first prompt.
+        """The jobs' outputs and the model's own cache.
 
-        Shorter prompts are padded at their ends, which no earlier token can see.
+        `following` is the next batch's first prompt. Shorter prompts are padded at their ends,
+        which no earlier token can see.
         """
         if len(jobs) == 1:
             start = max(self._shared(other, jobs[0]) for other in (self.context.ids, following))
@@ -87,8 +88,8 @@ class Batcher:
         use_cache = bool(start) or jobs[0].keep_context
         with hooked(self.model, places, len(jobs) * (end - start), note):
             logits, past = forward_rows(self.model, rows, read, start, past, use_cache=use_cache)
-        for own, job, output in zip(logits, jobs, outputs, strict=True):
-            output.logits = own[list(map(read.index, _read_at(job)))]
+        for job_logits, job, output in zip(logits, jobs, outputs, strict=True):
+            output.logits = job_logits[list(map(read.index, _read_at(job)))]
         return outputs, past
 
     def _shared(self, other: Ids, job: Job) -> int:
@@ -109,4 +110,5 @@ class Batcher:
 
 
 def _read_at(job: Job) -> range:
+    """The positions at which the job wants logits."""
     return range(len(job.ids) - job.n_logits, len(job.ids))

@@ -26,10 +26,12 @@ def ablate(
     layers, positions, heads = layers_of(model, layers), as_indices(positions), as_heads(heads)
     values = torch.zeros(len(layers), len(positions), *shape_of(model, site, layers, heads))
     if mean_over is not None:
-        seen = capture(model, mean_over, layers=layers, positions=positions, site=site, heads=heads)
-        if not seen:
+        activations = capture(
+            model, mean_over, layers=layers, positions=positions, site=site, heads=heads
+        )
+        if not activations:
             raise TomutilsError("mean_over is empty. Give it prompts, or leave it out for zeros.")
-        values = torch.stack(seen).float().mean(dim=0)
+        values = torch.stack(activations).float().mean(dim=0)
     return Patch(layers, positions, values, site=site, heads=heads)
 
 
@@ -44,7 +46,7 @@ def steer(
 ) -> Patch:
     """A patch that adds `vector` at each of `layers` and `positions`.
 
-    It may also be shaped as `capture` returns it, with a vector for each layer or position.
+    `vector` may also be shaped like `capture`'s result, with one for each layer or position.
     """
     layers, positions, heads = layers_of(model, layers), as_indices(positions), as_heads(heads)
     shape = len(layers), len(positions), *shape_of(model, site, layers, heads)

@@ -15,7 +15,7 @@ from tomutils.errors import TomutilsError
 
 
 class Constraint:
-    """Follows one reply through a Lark grammar."""
+    """Tracks one reply through a Lark grammar, to say which tokens may come next."""
 
     def __init__(self, model: LanguageModel, lark: str) -> None:
         self._matcher, self._read = _compiled(model.tokenizer, end_ids(model), lark).deep_copy(), 0

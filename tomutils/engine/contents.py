@@ -19,7 +19,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from tomutils.storage.cache import key_of
 
-# A module of one of these does only what its weights and attributes say.
+# A module from one of these libraries does only what its weights and attributes say.
 LIBRARIES = ("accelerate", "peft", "tomutils", "torch", "transformers")
 # Config entries that say where a model came from or how it was last called.
 _INCIDENTAL = ("_name_or_path", "transformers_version", "architectures", "use_cache")
@@ -32,7 +32,7 @@ _PLAIN = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device, E
 
 
 class _OpaqueError(Exception):
-    """Nothing that we can read says what this part does."""
+    """Raised for a part of a network whose behaviour cannot be read from its contents."""
 
 
 def tensor_digest(tensor: torch.Tensor) -> str:
@@ -41,7 +41,7 @@ def tensor_digest(tensor: torch.Tensor) -> str:
 
 
 def weight_digests(network: nn.Module) -> dict[str, str]:
-    """Of every value of every parameter and buffer, by name."""
+    """A digest of all the values of each parameter and buffer, by name."""
     digests: dict[str, str] = {}
     for path, module in network.named_modules():
         with align_module_device(module):  # fetches weights that accelerate has offloaded
@@ -51,13 +51,15 @@ def weight_digests(network: nn.Module) -> dict[str, str]:
 
 
 def config_text(config: Any) -> str:
+    """The config's entries as text, without those that change no result."""
     return repr(sorted((k, v) for k, v in config.to_dict().items() if k not in _INCIDENTAL))
 
 
 def attributes_digest(network: Any) -> str | None:
-    """Of each module's class, children and attributes.
+    """A digest of each module's class, children and attributes.
 
-    None if they do not tell what it computes, as when it holds a function or a class of the user's.
+    Returns None if these do not determine what the network computes, as when it holds a function
+    or a class of the user's.
     """
     paths = {module: path for path, module in network.named_modules()}
     named = {id(module): f"module {path}" for module, path in paths.items()}
@@ -69,7 +71,7 @@ def attributes_digest(network: Any) -> str | None:
 
 
 def is_hooked(modules: Iterable[nn.Module]) -> bool:
-    """Whether any of them has a hook, other than those with which transformers records outputs."""
+    """Whether any module has a hook, other than those with which transformers records outputs."""
     hooks = [torch_modules._global_forward_hooks, torch_modules._global_forward_pre_hooks]
     for m in modules:
         hooks += m._forward_hooks, m._forward_pre_hooks, m._backward_hooks, m._backward_pre_hooks
@@ -87,20 +89,22 @@ def is_monkeypatched(classes: set[type], attention: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_installed(function: FunctionType) -> bool:
-    """Whether it is a library's, and so is any function that it decorates."""
+    """Whether `function`, and any function that it decorates, comes from a library."""
     inner = inspect.unwrap(function)
-    return all(is_library(getattr(own, "__globals__", vars(sys))) for own in (function, inner))
+    return all(
+        is_library(getattr(candidate, "__globals__", vars(sys))) for candidate in (function, inner)
+    )
 
 
 def is_library(namespace: dict[str, Any]) -> bool:
-    """Whether these are the globals of an installed module, and not of the user's own."""
+    """Whether `namespace` holds the globals of an installed module, and not of the user's code."""
     package, file = namespace.get("__name__", "").partition(".")[0], namespace.get("__file__") or ""
     in_site_folder = "site-packages" in file or "dist-packages" in file
     return package in LIBRARIES or package in sys.stdlib_module_names or in_site_folder
 
 
 def runs_own_forward(module: Any) -> bool:
-    """Whether it runs its class's `forward`, which accelerate may wrap to move tensors."""
+    """Whether `module` runs its class's `forward`, which accelerate may wrap to move tensors."""
     forward = vars(module).get("forward")
     if isinstance(forward, partial) and type(vars(module).get("_hf_hook")) is AlignDevicesHook:
         forward = module._old_forward if _package(forward.func) == "accelerate" else forward
@@ -142,8 +146,8 @@ def _described(value: Any, named: dict[int, str]) -> object:
         return [value.__module__, value.__qualname__]
     inner = named | {id(value): f"object {len(named)}"}  # in case it refers to itself
     if isinstance(value, FunctionType) and is_installed(value):
-        held = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [value.__module__, value.__qualname__, _described(held, inner)]
+        closed_over = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__module__, value.__qualname__, _described(closed_over, inner)]
     if callable(value) or not hasattr(value, "__dict__"):
         raise _OpaqueError
     return [repr(type(value)), _described(vars(value), inner)]

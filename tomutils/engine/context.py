@@ -1,4 +1,4 @@
-"""One text in the model's own cache: the way to go on from it in any architecture."""
+"""Hold one text in the model's own cache, and continue from it in any architecture."""
 
 import copy
 import inspect
@@ -60,7 +60,10 @@ def forward_rows(
 
 
 def switches_rope(model: LanguageModel, shorter: int, longer: int) -> bool:
-    """Past a certain length, long rope changes every position's angles, so cached keys are void."""
+    """Whether long rope switches on between the lengths `shorter` and `longer`.
+
+    The switch changes every position's angles, so cached keys are void.
+    """
     rope = getattr(model.config, "rope_parameters", None) or {}
     return any(
         shorter <= kind["original_max_position_embeddings"] < longer
@@ -78,7 +81,7 @@ class Context:
     """Reads one text after another, and computes only the tokens that it does not hold.
 
     Keys and values are cut back to where the texts part. A recurrent state cannot be, so it is
-    copied at the last few places where they did.
+    copied at the last few places where texts parted.
     """
 
     def __init__(self, model: LanguageModel) -> None:
@@ -91,7 +94,7 @@ class Context:
         return copy.deepcopy(self, {id(self.model): self.model})
 
     def logits(self, ids: Ids, n_logits: int) -> torch.Tensor:
-        """At the last `n_logits` positions of `ids`."""
+        """The logits at the last `n_logits` positions of `ids`."""
         held, past = self.ids, self.past
         self.ids, self.past = (), None  # a pass that fails leaves the cache half written
         if switches_rope(self.model, *sorted([len(held), len(ids)])) or not held:
@@ -109,7 +112,7 @@ class Context:
         return logits
 
     def _restored(self, ids: Ids) -> tuple[int, Any]:
-        """The state after `ids`, of which a snapshot is kept."""
+        """How many tokens of `ids` can be skipped, and the state after them. Keeps a snapshot."""
         earlier = [(known, past) for known, past in self._snapshots if ids[: len(known)] == known]
         known, past = earlier[-1] if earlier else ((), None)
         # A state made with short rope is of no use to a text that needs long rope.

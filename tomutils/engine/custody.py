@@ -12,8 +12,9 @@ from tomutils.storage.cache import key_of
 
 
 class Custody:
-    """A network that we loaded is private until it is handed out, and is examined only once.
+    """Tracks whether a network may have changed since it was loaded.
 
+    A network that we loaded is private until it is handed out, and is examined only once.
     Any other may change between two calls in any way, so it is examined whole each time.
     """
 
@@ -26,18 +27,19 @@ class Custody:
         self._modules: list[nn.Module] = []
 
     def __del__(self) -> None:
-        """accelerate's hooks make cycles, so a network that is spread out would outlive us."""
+        """Free a network that is spread over devices, which accelerate's hooks hold in cycles."""
         if hasattr(vars(self).get("network"), "_hf_hook"):
             vars(self).clear()
             gc.collect()
 
     def take(self) -> None:
-        """Call this on a network to which nobody else has a reference, after each change to it."""
+        """Mark the network as private. Call this after each change, if nobody else holds it."""
         self.is_private, self.stamp, self._weights = True, uuid4().hex, ""
         self._settings_as_loaded = self.settings()
         self._modules, self.blocks = list(self.network.modules()), None
 
     def hand_out(self) -> Any:
+        """The network, which from now on is no longer private."""
         if self.is_private:
             for layer in self._modules:
                 if isinstance(layer, PackedLinear) and layer.tied:
@@ -50,7 +52,7 @@ class Custody:
         return self._modules if self.is_private else list(self.network.modules())
 
     def has_foreign_code(self) -> bool:
-        """Whether it runs code that we cannot judge, or is in training mode."""
+        """Whether the network runs code that we cannot judge, or is in training mode."""
         return (
             contents.is_hooked(self.modules())
             or self.is_monkeypatched()
@@ -61,7 +63,7 @@ class Custody:
         return contents.is_monkeypatched(set(map(type, self.modules())), self._attention())
 
     def settings(self) -> str:
-        """The config, and the kind of attention, which it does not list."""
+        """The config as text, with the kind of attention, which the config does not list."""
         return f"{contents.config_text(self.network.config)} {self._attention()}"
 
     def _attention(self) -> str:
@@ -71,18 +73,18 @@ class Custody:
         return self.settings() == self._settings_as_loaded
 
     def weights(self) -> str:
-        """A digest of all their values."""
+        """A digest of all the values of the network's weights."""
         if not self.is_private:
             return key_of(contents.weight_digests(self.network))
         if not self._weights:
-            found = contents.weight_digests(self.network)
+            digests = contents.weight_digests(self.network)
             # Long rope overwrites its frequencies to suit the last text.
-            originals = {name: name.replace(".inv_freq", ".original_inv_freq") for name in found}
-            self._weights = key_of({n: found.get(originals[n], found[n]) for n in found})
+            originals = {name: name.replace(".inv_freq", ".original_inv_freq") for name in digests}
+            self._weights = key_of({n: digests.get(originals[n], digests[n]) for n in digests})
         return self._weights
 
     def edits(self) -> list[str | None]:
-        """What sets it apart from a network that was loaded with its weights and its config."""
+        """Key parts that set the network apart from one loaded with its weights and config."""
         if self.is_private:
             return [] if self.has_settings_as_loaded() else [self._settings_as_loaded]
         attributes = contents.attributes_digest(self.network)

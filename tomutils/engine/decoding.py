@@ -25,6 +25,8 @@ CACHED_ROWS = 16  # this many rows of logits stay in a processor's cache
 
 @dataclass(frozen=True)
 class Decoding:
+    """The settings by which replies are written."""
+
     max_new_tokens: int
     until: str | None  # a regular expression that ends a reply once it matches
     end_ids: tuple[int, ...]
@@ -49,7 +51,7 @@ class Continuation:
 def decode(
     model: LanguageModel, jobs: list[Job], seeds: Sequence[int], how: Decoding, start: Start
 ) -> list[Continuation]:
-    """Read the prompts by one of the `start` functions below, and write their replies."""
+    """A finished reply for each job. `start`, one of the functions below, reads the prompts."""
     outputs, step = start(jobs)
     replies = [
         Continuation(how, seed, residuals=output.residuals)
@@ -62,7 +64,10 @@ def decode(
 def extend(
     model: LanguageModel, replies: Sequence[Continuation], logits: torch.Tensor, step: Step
 ) -> None:
-    """Write each reply to its end, from its row of `logits`. All are measured like the first."""
+    """Write each reply to its end, from its row of `logits`.
+
+    Top probabilities are noted at the first reply's `measured_at` temperatures.
+    """
     generators = [torch.Generator().manual_seed(reply.seed) for reply in replies]
     rows = list(range(len(replies)))
     while True:
@@ -70,25 +75,25 @@ def extend(
         best, tops = logits.argmax(dim=-1).tolist(), _top_logp(logits, replies[0].how.measured_at)
         going_on = {}
         for row, scores, token, top in zip(rows, logits, best, tops, strict=True):
-            reply, how = replies[row], replies[row].how
+            reply, decoding = replies[row], replies[row].how
             if reply.constraint:
                 scores = reply.constraint(scores, reply.tokens)
                 token = int(scores.argmax())
             deciding = scores
             if ties.is_favouring():
-                deciding = ties.favoured(model.tokenizer, scores, reply.tokens, how.end_ids)
+                deciding = ties.favoured(model.tokenizer, scores, reply.tokens, decoding.end_ids)
                 token = int(deciding.argmax())
-            if how.temperature:
-                weights = (deciding.float().cpu() / how.temperature).softmax(dim=-1)
+            if decoding.temperature:
+                weights = (deciding.float().cpu() / decoding.temperature).softmax(dim=-1)
                 token = int(torch.multinomial(weights, 1, generator=generators[row]))
-            if token in how.end_ids:
+            if token in decoding.end_ids:
                 continue
             reply.tokens.append(token)
             reply.top_logp.append(top)
             if reply.logp is not None:
                 reply.logp.append(float(scores[token].float() - scores.float().logsumexp(dim=-1)))
-            if len(reply.tokens) < how.max_new_tokens and not (
-                how.until and re.search(how.until, model.tokenizer.decode(reply.tokens))
+            if len(reply.tokens) < decoding.max_new_tokens and not (
+                decoding.until and re.search(decoding.until, model.tokenizer.decode(reply.tokens))
             ):
                 going_on[row] = token
         if not going_on:
@@ -99,9 +104,9 @@ def extend(
 def _top_logp(logits: torch.Tensor, temperatures: Sequence[float]) -> list[list[float]]:
     """Each row's highest log-probability at each temperature."""
     tops = logits.new_empty(len(logits), len(temperatures), dtype=torch.float32)
-    for rows, found in zip(logits.split(CACHED_ROWS), tops.split(CACHED_ROWS), strict=True):
+    for rows, row_tops in zip(logits.split(CACHED_ROWS), tops.split(CACHED_ROWS), strict=True):
         for column, temperature in enumerate(temperatures):
-            found[:, column] = (rows.float() / temperature).log_softmax(-1).amax(-1)
+            row_tops[:, column] = (rows.float() / temperature).log_softmax(-1).amax(-1)
     return tops.tolist()
 
 
@@ -110,17 +115,17 @@ def start_fast(model: LanguageModel, how: Decoding, jobs: list[Job]) -> tuple[li
     distinct = list({id(job): job for job in jobs}.values())
     number = {id(job): i for i, job in enumerate(distinct)}
     prompt_of = [number[id(job)] for job in jobs]
-    found = {i: out for batch in execute(model, distinct, "Reading") for i, out in batch.items()}
+    outputs = {i: out for batch in execute(model, distinct, "Reading") for i, out in batch.items()}
 
     @cache
     def batch() -> BatchCache:
-        contexts = [found[i].context for i in range(len(distinct))]
-        made = BatchCache(model, contexts, prompt_of, how.max_new_tokens - 1)
+        contexts = [outputs[i].context for i in range(len(distinct))]
+        batch_cache = BatchCache(model, contexts, prompt_of, how.max_new_tokens - 1)
         for context in contexts:
             context.clear()
-        return made
+        return batch_cache
 
-    return [found[i] for i in prompt_of], lambda tokens: batch().step(tokens)
+    return [outputs[i] for i in prompt_of], lambda tokens: batch().step(tokens)
 
 
 def start_in_step(batcher: Batcher, following: Ids, jobs: list[Job]) -> tuple[list[Output], Step]:

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 
 class Source:
-    """Something that measurements rest on, and that is costly to get."""
+    """A model, tensor or trained folder that measurements depend on, and that is costly to get."""
 
     request: object  # what determines it: JSON, which may hold tensors and other sources
     is_exact = True  # False if it has to be trained again, which never repeats exactly
@@ -49,6 +49,7 @@ class Deferred(torch.Tensor, Source):
 def deferred(
     shape: Sequence[int], request: object, compute: Callable[[], torch.Tensor], exact: bool = True
 ) -> Deferred:
+    """A tensor that calls `compute` when first needed. `request` identifies it in stored keys."""
     tensor = torch.empty(0).as_subclass(Deferred)
     vars(tensor).update(_shape=torch.Size(shape), request=request, _compute=compute, is_exact=exact)
     return tensor
@@ -61,7 +62,7 @@ def derived(
     compute: Callable[[], torch.Tensor],
     exact: bool = True,
 ) -> torch.Tensor:
-    """A tensor that is computed from `source` by `recipe`, and that is deferred if that is."""
+    """A tensor computed from `source` by `recipe`. It is deferred if `source` is deferred."""
     if isinstance(source, Deferred):
         return deferred(shape, [source, recipe], compute, exact)
     return compute()

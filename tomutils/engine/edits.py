@@ -44,7 +44,7 @@ UNREADABLE = pickle.PicklingError, TypeError, AttributeError, ValueError, Import
 
 
 def edit_key(name: str, *functions: Callable) -> list[str]:
-    """What a key needs beside the `name` of a method: nothing if `functions` are as measured.
+    """The parts that a key needs beside a method's `name`: none if `functions` are as measured.
 
     The digest covers their code, what they close over, and what they call. Functions that cannot be
     read get a key that never recurs.
@@ -130,13 +130,15 @@ class _Reader(pickle.Pickler):
         if is_function:
             defaults = value.__defaults__, value.__kwdefaults__
             read, closed_over = _read_by(value), _closed_over(value)
-            given = [
+            inputs = [
                 *read.values(),
                 *closed_over,
                 *(defaults[0] or ()),
                 *(defaults[1] or {}).values(),
             ]
-            self._constants += [repr(each) for each in given if isinstance(each, PLAIN)]
+            self._constants += [
+                repr(constant) for constant in inputs if isinstance(constant, PLAIN)
+            ]
             return [_bytecode(value.__code__), read, closed_over, defaults]
         members = {k: v for k, v in vars(value).items() if _is_member(k, v)}
         return [members, getattr(value, "__bases__", ())]
@@ -159,7 +161,7 @@ def _is_editable(value: Any) -> bool:
 
 
 def _is_member(name: str, value: object) -> bool:
-    """Of a class or a module, leaving out Python's own records."""
+    """Whether a member of a class or module counts in a digest. Python's own records do not."""
     return isinstance(value, FunctionType) or not name.startswith(("__", "_abc_"))
 
 
@@ -168,7 +170,7 @@ def _closed_over(function: FunctionType) -> list:
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
-    """With those of the functions and comprehensions in it."""
+    """Yield `code`, then the code of the functions and comprehensions in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -176,35 +178,35 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _bytecode(code: CodeType) -> str:
-    """Without its file and its lines, which differ each time that a notebook's cell is run."""
+    """A digest of `code` without its file and lines, which differ each time that a cell is run."""
 
     def shown(constant: object) -> object:
         return sorted(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
 
     return key_of(
         [
-            [own.co_code.hex(), own.co_exceptiontable.hex(), own.co_names, own.co_varnames]
-            + [shown(constant) for constant in own.co_consts if not isinstance(constant, CodeType)]
-            for own in _codes(code)
+            [part.co_code.hex(), part.co_exceptiontable.hex(), part.co_names, part.co_varnames]
+            + [shown(constant) for constant in part.co_consts if not isinstance(constant, CodeType)]
+            for part in _codes(code)
         ]
     )
 
 
 def _read_by(function: FunctionType) -> dict[str, Any]:
-    """The globals that it uses, and the modules that it imports."""
-    found, namespace = {}, function.__globals__
+    """The globals that `function` uses and the modules that it imports, by name."""
+    used, namespace = {}, function.__globals__
     for code in _codes(function.__code__):
         for step in dis.get_instructions(code):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in namespace:
-                found[step.argval] = namespace[step.argval]
+                used[step.argval] = namespace[step.argval]
             elif step.opname == "IMPORT_NAME":
-                found[f"import {step.argval}"] = importlib.import_module(step.argval)
+                used[f"import {step.argval}"] = importlib.import_module(step.argval)
     names = {name for code in _codes(function.__code__) for name in code.co_names}
-    return {name: _used_part(found[name], names) for name in sorted(found)}
+    return {name: _used_part(used[name], names) for name in sorted(used)}
 
 
 def _used_part(value: Any, names: set[str]) -> Any:
-    """Of an editable module, only the members that a function names."""
+    """`value` itself or, for an editable module, only its members that are in `names`."""
     if not (isinstance(value, ModuleType) and _is_editable(value)):
         return value
     used = sorted(names & {*vars(value), *dir(value)})  # our packages list theirs before importing

@@ -29,6 +29,7 @@ from tomutils.engine.sites import replaced, select, taps
 def opened(
     model: LanguageModel, depth: int, layer: LayerPlan, outputs: Sequence[Output]
 ) -> Iterator[None]:
+    """Within this block, the plan's edits and peeks apply inside the block at `depth`."""
     sites = {edit.site for edits in layer.edits.values() for edit in edits}
     sites |= {peek.site for peek in layer.peeks.values()}
 
@@ -48,7 +49,10 @@ def opened(
 
 
 def _edited(layer: LayerPlan, site: str, values: torch.Tensor, row: dict[int, int]) -> torch.Tensor:
-    """Donors are unpatched nodes, so no edit changes what another one reads."""
+    """`values` after the layer's edits at `site`.
+
+    Donors are unpatched nodes, so no edit changes what another one reads.
+    """
     groups = defaultdict(list)
     for node, edits in layer.edits.items():
         for edit in edits:
@@ -72,14 +76,18 @@ ARCHITECTURES = (
     "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama", "mistral", "olmo2", "phi3",
     "qwen2", "qwen3", "smollm3",
 )  # fmt: skip
-_told: WeakSet[torch.nn.Module] = WeakSet()
+_warned_about: WeakSet[torch.nn.Module] = WeakSet()
 
 
 def exact_up_to(model: LanguageModel) -> float:
-    """The longest sequence for which this path gives the plain path's results."""
+    """The length of the longest sequence for which the fast path gives the plain path's results."""
     config = model._network.config
-    if model.fast and config.model_type not in ARCHITECTURES and model._network not in _told:
-        _told.add(model._network)
+    if (
+        model.fast
+        and config.model_type not in ARCHITECTURES
+        and model._network not in _warned_about
+    ):
+        _warned_about.add(model._network)
         warnings.warn(
             f"{model.name} ({config.model_type}) runs on plain hooks, one patched prompt at a "
             f"time. The results are the same, but these are faster: {', '.join(ARCHITECTURES)}.",
@@ -109,7 +117,7 @@ def run_batch(
     memory: Sequence[Memory],
     keep: Container[int],
 ) -> list[Output]:
-    """One forward pass for all `jobs`. Afterwards `memory` holds the nodes in `keep`."""
+    """The outputs of one forward pass for all `jobs`. Then `memory` holds the nodes in `keep`."""
     layers, finals = plan(jobs, trie, [layer.known() for layer in memory], keep)
     top = list(dict.fromkeys(cell for cells in finals for cell in cells))
     state = _Pass(model, layers, top, memory, keep, [Output() for _ in jobs])
@@ -154,7 +162,7 @@ class _Pass:
         self.row = dict(zip(layers[0].inputs, count()))
 
     def padded(self, rows: list[int]) -> list[int]:
-        """16-bit products on a CPU compile a kernel for each new shape, so round the count up."""
+        """`rows`, padded if on a CPU in 16 bits, where each new shape compiles a kernel."""
         if self.cells.is_cpu and self.cells.dtype != torch.float32:
             return rows + rows[:1] * (-len(rows) % (16 if len(rows) < 256 else 64))
         return rows
@@ -182,15 +190,17 @@ class _Pass:
             with opened(self.model, depth, layer, self.outputs):
                 new = forward(inputs, *args, **kw, tree_attention=attention)[: len(layer.inputs)]
             cells = new if cells is None else torch.cat([cells, new])
-            learnt = [new, *(kind[len(layer.recalled) :] for kind in attention.context)]
+            learnt = [new, *(tensor[len(layer.recalled) :] for tensor in attention.context)]
 
         self.row = dict(zip([*layer.reused, *layer.computed, *layer.given], count()))
         if cells is not None:
             memory.update(layer.computed, learnt, self.keep)
         if layer.given:
             like = hidden if cells is None else cells  # which may be on another device
-            given = torch.stack([vector.to(like) for vector in layer.given.values()])[:, None]
-            cells = given if cells is None else torch.cat([cells, given])
+            stored_cells = torch.stack([vector.to(like) for vector in layer.given.values()])[
+                :, None
+            ]
+            cells = stored_cells if cells is None else torch.cat([cells, stored_cells])
         if cells is None:
             return hidden[:1]  # nothing is needed from this layer
         self.cells = cells
@@ -199,7 +209,7 @@ class _Pass:
             self.outputs[job].residuals[depth] = self.take(read)[:, 0]
         for job, end in layer.ends.items():
             rows = attention.ancestors(end).tolist()
-            self.outputs[job].context.append([take(kind, rows) for kind in attention.context])
+            self.outputs[job].context.append([take(tensor, rows) for tensor in attention.context])
         at_top = self.top and layer is self.layers[-1]
         return self.take(self.padded(self.top)) if at_top else hidden[:1]
 
@@ -236,14 +246,14 @@ class _Pass:
 
 @contextmanager
 def _intercepted(model: LanguageModel, state: _Pass) -> Iterator[None]:
+    """Within this block, the model's blocks and MLPs run through `state`."""
     stand_ins: dict[Any, Callable[..., torch.Tensor]] = {}
     for depth, block in enumerate(model._blocks):
         mlp = block.get_submodule("mlp")
         stand_ins[block] = partial(state.block, depth, block.forward)
         stand_ins[mlp] = partial(state.mlp, depth, mlp.forward)
-    originals = {
-        module: vars(module).get("forward") for module in stand_ins
-    }  # accelerate sets these
+    # accelerate sets `forward` on the modules themselves.
+    originals = {module: vars(module).get("forward") for module in stand_ins}
     try:
         for module, stand_in in stand_ins.items():
             vars(module)["forward"] = stand_in

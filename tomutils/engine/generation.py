@@ -39,15 +39,16 @@ T = TypeVar("T")
 
 
 def seal(keys: Iterable[str]) -> None:
-    """Vouch for the replies that were just cached under these keys."""
+    """Mark the replies just cached under `keys` as written with padding masked. See `trusted`."""
     cache.write(dict.fromkeys(map(_seal_key, keys), True))
 
 
 def trusted(cached: dict[int, T], keys: Sequence[str], lengths: Mapping[int, int]) -> dict[int, T]:
-    """`cached` without its doubtful replies. `lengths` are of the prompts that share batches.
+    """The replies in `cached` that cannot have attended to padding.
 
-    A reply that was written beside a longer prompt's is served only with a seal. Without one it may
-    have attended to padding, once the other replies of its batch had ended.
+    `lengths` are of the prompts that share batches. A reply that was written beside a longer
+    prompt's is served only with a seal. Without one it may have attended to padding, once the
+    other replies of its batch had ended.
     """
     longest = max(lengths.values(), default=0)
     padded = [index for index in cached if lengths.get(index, longest) < longest]
@@ -60,7 +61,7 @@ def _seal_key(key: str) -> str:
     return cache.key_of("padding masked", key)
 
 
-TOGETHER = 16
+TOGETHER = 16  # traces whose deferred residuals are computed in one call
 Draw = list[int] | None  # the seed, and which of a run's repeats this is
 
 
@@ -95,17 +96,19 @@ def generate(
         raise TomutilsError("The temperature must be at least 0.")
     stops = (stop,) if isinstance(stop, str) else tuple(stop)
     endings = "|".join(filter(None, [until, *map(re.escape, stops)]))
-    how = replace(_decoding(model, max_new_tokens, endings), temperature=temperature)
+    decoding = replace(_decoding(model, max_new_tokens, endings), temperature=temperature)
     checked, replay = checked_runs(model, runs, fetch=False), replay_of(model)
     draws = _draws(checked, model, seed) if temperature else [None] * len(checked)
     texts = measured(
         replay,
         "text",
         list(zip(checked, draws, strict=True)),
-        lambda some: _written(model, some, how),
-        common=[model, asdict(how)],
-        own=lambda both: [described(both[0]), both[1]],
-        in_words=lambda both, text: run_in_words(model, both[0]) | {"written": text},
+        lambda missing: _written(model, missing, decoding),
+        common=[model, asdict(decoding)],
+        own=lambda run_and_draw: [described(run_and_draw[0]), run_and_draw[1]],
+        in_words=lambda run_and_draw, text: (
+            run_in_words(model, run_and_draw[0]) | {"written": text}
+        ),
     )
     return [t[: min((t.index(stop) for stop in stops if stop in t), default=None)] for t in texts]
 
@@ -118,14 +121,16 @@ def _draws(runs: list[Run], model: LanguageModel, seed: int) -> list[Draw]:
     return draws
 
 
-def _written(model: LanguageModel, asked: list[tuple[Run, Draw]], how: Decoding) -> list[str]:
+def _written(model: LanguageModel, asked: list[tuple[Run, Draw]], decoding: Decoding) -> list[str]:
+    """The reply to each run and draw, from the disk cache or newly generated."""
     jobs, streams, shared = [], [], dict[str, Job]()
     for (run, draw), key in zip(asked, run_keys([run for run, _ in asked], model), strict=True):
-        jobs.append(shared.setdefault(key, _job(run, how)))  # repeats share their prompt's cache
+        # Repeats of a run share their prompt's cache.
+        jobs.append(shared.setdefault(key, _job(run, decoding)))
         streams.append(cache.key_of(key, draw))
-    keys = _keys(model, "generate", jobs, streams, how)
+    keys = _keys(model, "generate", jobs, streams, decoding)
     done = _trusted(cache.read(keys), keys, jobs) if keys else {}
-    for batch in _continuations(model, jobs, streams, how, done):
+    for batch in _continuations(model, jobs, streams, decoding, done):
         done.update({i: new.tokens for i, new in batch.items()})
         if keys:
             cache.write({keys[i]: done[i] for i in batch})
@@ -144,66 +149,70 @@ def trace(
     max_new_tokens: int = 32,
     until: str | None = None,
 ) -> list[Trace]:
-    """Generate greedily and capture in one pass. Each run has its own `positions`. Cached."""
+    """A `Trace` of each run's greedy reply, with residuals at that run's `positions`. Cached."""
     checked, depths = checked_runs(model, runs), as_indices(layers, model.n_layers, "Layer")
     if len(positions) != len(checked) or min(temperatures, default=0) <= 0:
         raise TomutilsError("Give positions for each run, and temperatures above 0.")
-    how = replace(_decoding(model, max_new_tokens, until), measured_at=tuple(temperatures))
+    decoding = replace(_decoding(model, max_new_tokens, until), measured_at=tuple(temperatures))
     asked = [
         (run, as_indices(at, len(run.prompt.ids)))
         for run, at in zip(checked, positions, strict=True)
     ]
-    traced = partial(_traced, model, depths, how)
+    traced = partial(_traced, model, depths, decoding)
     if (replay := replay_of(model)) is None:
         return traced(asked)
-    found = measured(
+    replies = measured(
         replay,
         "trace",
         asked,
-        lambda some: [[own.text, own.ends, own.top_logp.tolist()] for own in traced(some)],
-        common=[model, asdict(how)],
-        own=lambda both: described(both[0]),
-        in_words=lambda both, value: run_in_words(model, both[0]) | {"written": value[0]},
+        lambda missing: [
+            [result.text, result.ends, result.top_logp.tolist()] for result in traced(missing)
+        ],
+        common=[model, asdict(decoding)],
+        own=lambda run_and_positions: described(run_and_positions[0]),
+        in_words=lambda run_and_positions, value: (
+            run_in_words(model, run_and_positions[0]) | {"written": value[0]}
+        ),
     )
 
-    # Residuals need no reply. A recording has them in its cache, though, under the whole request.
-    briefly = how if replay.aim == "record" else replace(how, max_new_tokens=1)
+    # Residuals need only one new token, but a recording has them cached under the whole request.
+    briefly = decoding if replay.aim == "record" else replace(decoding, max_new_tokens=1)
 
     @functools.cache
-    def again(start: int) -> list[Trace]:
+    def traces_from(start: int) -> list[Trace]:
         return _traced(as_measured(model), depths, briefly, asked[start : start + TOGETHER])
 
     traces = []
-    for i, ((run, at), (text, ends, top_logp)) in enumerate(zip(asked, found, strict=True)):
+    for i, ((run, at), (text, ends, top_logp)) in enumerate(zip(asked, replies, strict=True)):
         shape, request = (len(depths), len(at), model.config.hidden_size), [described(run), at]
-        residuals = deferred(shape, [model, depths, request], partial(_residuals, again, i))
+        residuals = deferred(shape, [model, depths, request], partial(_residuals, traces_from, i))
         top_logp = torch.tensor(top_logp).reshape(-1, len(temperatures))
         traces.append(Trace(text, tuple(ends), top_logp, residuals))
     return traces
 
 
 def _residuals(traces: Callable[[int], list[Trace]], index: int) -> torch.Tensor:
-    """Residuals are too large to store. One that is needed is computed with its neighbours."""
+    """The residuals of trace `index`, computed with its neighbours', being too large to store."""
     return traces(index - index % TOGETHER)[index % TOGETHER].residuals
 
 
 @torch.no_grad()
 def _traced(
-    model: LanguageModel, depths: Ids, how: Decoding, asked: list[tuple[Run, Ids]]
+    model: LanguageModel, depths: Ids, decoding: Decoding, asked: list[tuple[Run, Ids]]
 ) -> list[Trace]:
     checked = [run for run, _ in asked]
-    jobs = [replace(_job(run, how), layers=depths, positions=at) for run, at in asked]
+    jobs = [replace(_job(run, decoding), layers=depths, positions=at) for run, at in asked]
     streams = [
         cache.key_of(run, depths, job.positions, *hooks_key(model))
         for run, job in zip(run_keys(checked), jobs, strict=True)
     ]
-    keys = _keys(model, "trace", jobs, streams, how)
+    keys = _keys(model, "trace", jobs, streams, decoding)
     done = _trusted(cache.read_tensors(keys), keys, jobs) if keys else {}
-    for batch in _continuations(model, jobs, streams, how, done):
+    for batch in _continuations(model, jobs, streams, decoding, done):
         for i, new in batch.items():
             done[i] = {
                 "tokens": torch.tensor(new.tokens, dtype=torch.long),
-                "top_logp": torch.tensor(new.top_logp).reshape(-1, len(how.measured_at)),
+                "top_logp": torch.tensor(new.top_logp).reshape(-1, len(decoding.measured_at)),
                 "residuals": torch.stack([new.residuals[layer].cpu() for layer in depths]),
             }
         if keys:
@@ -242,21 +251,24 @@ def end_ids(model: LanguageModel) -> tuple[int, ...]:
     return tuple(sorted({i for i in ids if i is not None}))
 
 
-def _job(run: Run, how: Decoding) -> Job:
-    goes_on = how.max_new_tokens > 1
+def _job(run: Run, decoding: Decoding) -> Job:
+    goes_on = decoding.max_new_tokens > 1
     return Job(run.prompt.ids, run.patches, run.knockouts, n_logits=1, keep_context=goes_on)
 
 
 def _keys(
-    model: LanguageModel, kind: str, jobs: list[Job], streams: list[str], how: Decoding
+    model: LanguageModel, kind: str, jobs: list[Job], streams: list[str], decoding: Decoding
 ) -> list[str]:
+    """Each job's key in the disk cache, or an empty list if the model is not cacheable."""
     if not is_cacheable(model):
         return []
-    common = cache.key_of(kind, model_key(model), asdict(how), *decoding_key(model))
-    ends = [(len(job.ids), len(job.ids) + how.max_new_tokens - 1) for job in jobs]
+    common = cache.key_of(kind, model_key(model), asdict(decoding), *decoding_key(model))
+    ends = [(len(job.ids), len(job.ids) + decoding.max_new_tokens - 1) for job in jobs]
     # Replies stored without this addition kept their keys and values across the switch.
     marks = [["rope switch"] * switches_rope(model, *lengths) for lengths in ends]
-    return [cache.key_of(common, own, *mark) for own, mark in zip(streams, marks, strict=True)]
+    return [
+        cache.key_of(common, stream, *mark) for stream, mark in zip(streams, marks, strict=True)
+    ]
 
 
 def _trusted(cached: dict, keys: list[str], jobs: list[Job]) -> dict:
@@ -264,10 +276,12 @@ def _trusted(cached: dict, keys: list[str], jobs: list[Job]) -> dict:
 
 
 def _continuations(
-    model: LanguageModel, jobs: list[Job], streams: list[str], how: Decoding, done: dict
+    model: LanguageModel, jobs: list[Job], streams: list[str], decoding: Decoding, done: dict
 ) -> Iterator[dict[int, Continuation]]:
-    """Yield the jobs that are not `done`, batch by batch, keyed by their index."""
-    lengths = [max(len(job.ids) + how.max_new_tokens, *map(len, sequences_of(job))) for job in jobs]
+    """Yield the replies to the jobs that are not `done`, batch by batch, keyed by job index."""
+    lengths = [
+        max(len(job.ids) + decoding.max_new_tokens, *map(len, sequences_of(job))) for job in jobs
+    ]
     check_length(model, max(lengths, default=0))
     missing = (i for i in range(len(jobs)) if i not in done)
     queue = sorted(missing, key=lambda i: (-lengths[i], jobs[i].ids))
@@ -277,47 +291,51 @@ def _continuations(
         while queue:
             waiting = [jobs[i] for i in queue]
             if batcher is None or lengths[queue[0]] <= limit:
-                n, start = _fitting(waiting, how, budget), partial(start_fast, model, how)
-            elif n := _in_step(batcher, waiting, how, budget):
+                n = _n_fitting(waiting, decoding, budget)
+                start = partial(start_fast, model, decoding)
+            elif n := _n_in_step(batcher, waiting, decoding, budget):
                 following = waiting[n].ids if n < len(waiting) else ()
                 start = partial(start_in_step, batcher, following)
             else:
                 n, start = 1, partial(start_plain, model)
             seeds = [int(streams[i][:15], 16) for i in queue[:n]]
             try:
-                found = decode(model, waiting[:n], seeds, how, start)
+                replies = decode(model, waiting[:n], seeds, decoding, start)
             except (RuntimeError, MemoryError) as error:
                 budget = halved(model, waiting[:n], budget, error)
                 continue
-            yield dict(zip(queue[:n], found, strict=True))
+            yield dict(zip(queue[:n], replies, strict=True))
             queue = queue[n:]
             bar.update(n)
 
 
-def _in_step(batcher: Batcher, jobs: list[Job], how: Decoding, budget: int) -> int:
+def _n_in_step(batcher: Batcher, jobs: list[Job], decoding: Decoding, budget: int) -> int:
     """How many of the first jobs can be written side by side in the model's own cache."""
     length = len(jobs[0].ids)
 
     def is_alike(job: Job) -> bool:
-        return len(job.ids) == length and batcher.takes(job, how.max_new_tokens)
+        return len(job.ids) == length and batcher.takes(job, decoding.max_new_tokens)
 
-    most = max(1, budget // (length + how.max_new_tokens)) if batcher.shares else 0
+    most = max(1, budget // (length + decoding.max_new_tokens)) if batcher.shares else 0
     return len(list(takewhile(is_alike, jobs[:most])))
 
 
-def _fitting(jobs: Iterable[Job], how: Decoding, budget: int) -> int:
+def _n_fitting(jobs: Iterable[Job], decoding: Decoding, budget: int) -> int:
     """How many jobs a `BatchCache` of `budget` tokens holds, and at least one."""
     replies, longest, most = Counter[int](), 0, 0
     for job in jobs:
         replies[id(job)] += 1
         longest, most = max(longest, len(job.ids)), max(most, replies[id(job)])
-        if len(replies) * (longest + most * how.max_new_tokens) > budget:
+        if len(replies) * (longest + most * decoding.max_new_tokens) > budget:
             return max(1, replies.total() - 1)
     return replies.total()
 
 
 def text_after(model: LanguageModel, prompt: Sequence[int], tokens: list[int]) -> str:
-    """Decoding after the prompt's end keeps the leading space that SentencePiece would drop."""
+    """The text of `tokens` as they follow `prompt`.
+
+    Decoding after the prompt's end keeps the leading space that SentencePiece would drop.
+    """
     leads = [list(prompt[-n:]) for n in range(8, 12)]  # one of these starts between characters
     lead = next((ids for ids in leads if model.tokenizer.decode(ids)[:1] != "\ufffd"), leads[0])
     return model.tokenizer.decode(lead + tokens)[len(model.tokenizer.decode(lead)) :]

@@ -20,7 +20,7 @@ LARGE = 1e9  # weights: below this, packing saves too little memory to be worth 
 HEADROOM = 1.1  # for activations
 _MADV_PAGEOUT = 21
 GPU_SHARE = 0.85  # of a GPU's free memory that weights may take
-FLOAT32_SHARE = 0.6  # of it that they may take in float32, as activations are then wider too
+FLOAT32_SHARE = 0.6  # the same share for float32, in which activations are wider too
 SPILL = 0.25  # the share of a model that may wait in main memory when the GPUs are too small
 ROOT = Path("/")
 # By cgroup version: its folder, its limit, and the entries of memory.stat that cannot be evicted.
@@ -45,7 +45,7 @@ def pick_device(device: str) -> str:
 
 
 def pick_dtype(dtype: str, device: str) -> torch.dtype:
-    """For "auto", 16 bits where the hardware computes in them natively, and float32 elsewhere."""
+    """The torch dtype for a name. "auto" is 16 bits on hardware that has them natively, else 32."""
     if dtype in NARROW:
         if device != "cpu" or not _can_pack():
             raise TomutilsError(
@@ -68,7 +68,7 @@ def pick_dtype(dtype: str, device: str) -> torch.dtype:
 
 
 def pick_precision(dtype: str, device: str, n_weights: float, free: float | None = None) -> str:
-    """For "auto", only a precision whose answers are those of float32.
+    """The name of the precision to load in. "auto" picks one whose answers are those of float32.
 
     docs/precision.md has the evidence. `free` is the device's free bytes, by default now.
     """
@@ -90,7 +90,10 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what each thread has freed, which adds up to gigabytes over several models."""
+    """Return freed memory to the system.
+
+    glibc keeps what each thread has freed, which adds up to gigabytes over several models.
+    """
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(ctypes.c_size_t(0))
 
@@ -117,15 +120,15 @@ def free_bytes(device: str) -> int:
 
 
 def _room_in_cgroups() -> Iterator[int]:
-    """What is left of each limit on this process, such as a container's or a Slurm job's."""
+    """Yield the bytes left under each limit on this process, such as a container's or Slurm's."""
     listing = ROOT / "proc/self/cgroup"
     for line in listing.read_text().splitlines() if listing.exists() else []:
         _, controllers, path = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
         mount, limit, held = CGROUP_V1 if controllers else CGROUP_V2
-        own = Path(path.lstrip("/"))
-        for folder in (ROOT / mount / group for group in (own, *own.parents)):
+        process_group = Path(path.lstrip("/"))
+        for folder in (ROOT / mount / group for group in (process_group, *process_group.parents)):
             with suppress(OSError, ValueError):  # a group that is hidden, or has no limit
                 room = int((folder / limit).read_text())
                 with suppress(OSError):  # some sandboxes give the limit alone
@@ -161,5 +164,5 @@ def placement(name: str, n_bytes: int, device: str) -> dict[str, object]:
         )
     if verdict == "whole" and len(parts) == 1:
         return {"device_map": parts[0]}
-    limits = {index: int(GPU_SHARE * own) for index, own in enumerate(free)}
+    limits = {index: int(GPU_SHARE * room) for index, room in enumerate(free)}
     return {"device_map": "auto", "max_memory": limits | {"cpu": free_bytes("cpu")}}

@@ -19,11 +19,12 @@ def is_knowable(model: LanguageModel) -> bool:
 
 
 def is_cacheable(model: LanguageModel) -> bool:
+    """Whether the model's results may be read from and written to the disk cache."""
     return model.use_cache and is_knowable(model)
 
 
 def model_key(model: LanguageModel) -> str:
-    """Depends on the model itself, never on the name or path that it was loaded from.
+    """A digest of the model itself, never of the name or path that it was loaded from.
 
     A model that is not knowable never gets the same key twice.
     """
@@ -56,13 +57,13 @@ def memory_key(model: LanguageModel) -> str:
 
 
 def hooks_key(model: LanguageModel) -> list[str]:
-    """Sets apart results from hooks on unusual blocks. Those stored without it may be wrong."""
+    """A key part for results from hooks on unusual blocks. Those stored without it may be wrong."""
     signs = "num_kv_shared_layers", "altup_num_inputs", "hc_mult"
     return ["checked hooks"] * any(getattr(model.config, sign, None) for sign in signs)
 
 
 def decoding_key(model: LanguageModel) -> list[str]:
-    """Sets apart replies written in 16 bits on a GPU. Those stored without it may be wrong."""
+    """A key part for replies written in 16 bits on a GPU. Those stored without it may be wrong."""
     places = {model.device.type, *getattr(model._network, "hf_device_map", {}).values()}
     is_affected = model._network.dtype.itemsize == 2 and not places <= {"cpu", "disk"}
     return ["float32 scores"] * is_affected

@@ -34,6 +34,8 @@ class Job:
 
 @dataclass
 class Output:
+    """The logits, activations and context that a job asked for."""
+
     logits: torch.Tensor = field(default_factory=torch.Tensor)  # (n_logits, vocabulary)
     residuals: dict[int, torch.Tensor] = field(default_factory=dict)  # layer: (position, d_model)
     # A layer's keys and values, each (position, head, d_head).

@@ -16,35 +16,38 @@ def take(tensor: torch.Tensor, rows: list[int]) -> torch.Tensor:
 
 @dataclass
 class Memory:
-    """One layer's nodes. Those in `held` have the lowest numbers, and are never copied or lost."""
+    """One layer's kept nodes. Those in `held` are numbered first, and are never copied or lost."""
 
     row: dict[int, int] = field(default_factory=dict)
     tensors: Sequence[torch.Tensor] = ()  # outputs, keys and values
     held: "Memory | None" = None
 
     def known(self) -> Container[int]:
+        """The nodes that need no computing, including those in `held`."""
         if self.held is None:
             return self.row
         return self.held.row | self.row if self.row else self.held.row
 
     def recall(self, nodes: list[int], kinds: slice) -> list[torch.Tensor]:
-        """Some kinds of tensor for `nodes`, which are in rising order."""
+        """The tensors of `kinds` (OUTPUTS or CONTEXT) for `nodes`, which are in rising order."""
         if self.held is None:
-            return self._own(nodes, kinds)
+            return self._tensors_of(nodes, kinds)
         cut = bisect_left(nodes, len(self.held.row))
-        return _joined(self.held.recall(nodes[:cut], kinds), self._own(nodes[cut:], kinds))
+        return _joined(self.held.recall(nodes[:cut], kinds), self._tensors_of(nodes[cut:], kinds))
 
     def update(self, nodes: list[int], tensors: list[torch.Tensor], keep: Container[int]) -> None:
-        """Of the nodes here and those given, retain the ones in `keep`."""
+        """Add `nodes` with their `tensors`, and retain only the nodes in `keep`."""
         first = len(self.held.row) if self.held else 0
         old = [node for node in self.row if node in keep]
         new = [i for i, n in enumerate(nodes) if n >= first and n not in self.row and n in keep]
         if not new and len(old) == len(self.row):
             return
-        self.tensors = _joined(self._own(old), [take(kind, new) for kind in tensors] if new else [])
+        self.tensors = _joined(
+            self._tensors_of(old), [take(kind, new) for kind in tensors] if new else []
+        )
         self.row = dict(zip(old + [nodes[row] for row in new], count()))
 
-    def _own(self, nodes: list[int], kinds: slice = slice(None)) -> list[torch.Tensor]:
+    def _tensors_of(self, nodes: list[int], kinds: slice = slice(None)) -> list[torch.Tensor]:
         rows = [self.row[node] for node in nodes]
         return [take(tensor, rows) for tensor in self.tensors[kinds]] if nodes else []
 

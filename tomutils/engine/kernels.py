@@ -32,7 +32,10 @@ class Kernel:
         return torch.ops.quantized.linear_unpack_fp16(self.packed)[0]
 
     def backward(self, gradient: torch.Tensor) -> torch.Tensor:
-        """Unpacking is slow, so the first layers that need their transposes keep them."""
+        """The gradient with respect to the input rows.
+
+        Unpacking is slow, so the first layers that need their transposes keep them.
+        """
         if self not in _transposes:
             weight = self.weight()
             if 2 * weight.numel() + sum(n for _, n in _transposes.values()) > TRANSPOSE_BYTES:
@@ -73,7 +76,7 @@ class Int8Kernel(Kernel):
 
 
 def _rotated(rows: torch.Tensor) -> torch.Tensor:
-    """Doing this twice undoes it."""
+    """`rows` after a Hadamard rotation of each block of inputs. Doing this twice undoes it."""
     size = min(BLOCK, rows.shape[1] & -rows.shape[1])
     return (rows.reshape(-1, size) @ _hadamard(size)).view(rows.shape)
 
@@ -98,7 +101,7 @@ class _Product(torch.autograd.Function):
 
 
 class PackedLinear(nn.Linear):
-    """Holds its weight only in a kernel's layout.
+    """A linear layer that holds its weight only in a kernel's layout.
 
     Whatever needs the weight itself, to read, write, save, move or train it, turns the layer back
     into an ordinary one. So no change to a weight can be lost.
@@ -109,6 +112,7 @@ class PackedLinear(nn.Linear):
 
     @classmethod
     def adopt(cls, layer: Any, kind: type[Kernel], is_tied: bool) -> None:
+        """Turn an ordinary linear layer into a packed one, in place."""
         weight = layer.weight
         del layer.weight
         layer.kernel, layer.tied = kind(weight.detach().float()), [weight] * is_tied
@@ -124,6 +128,7 @@ class PackedLinear(nn.Linear):
         return output if self.bias is None else output + self.bias
 
     def unpacked(self) -> nn.Linear:
+        """This layer, turned back into an ordinary `nn.Linear` in place."""
         (weight,) = self.tied or [nn.Parameter(self.kernel.weight(), requires_grad=False)]
         del self.kernel, self.tied, self.digest
         self.__class__ = nn.Linear  # type: ignore[assignment]
@@ -156,7 +161,7 @@ class PackedLinear(nn.Linear):
 
 
 class BFloat16Linear(nn.Linear):
-    """Holds an ordinary bfloat16 weight, and rounds its input to match."""
+    """A linear layer that holds an ordinary bfloat16 weight, and rounds its input to match."""
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         rows = hidden.reshape(-1, self.in_features).to(self.weight.dtype)
@@ -182,7 +187,7 @@ class _WidenedProduct(torch.autograd.Function):
 
 
 class WideningLinear(nn.Linear):
-    """Holds a frozen 16-bit weight, and multiplies in float32."""
+    """A linear layer that holds a frozen 16-bit weight, and multiplies in float32."""
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         rows = hidden.reshape(-1, self.in_features)
@@ -191,7 +196,10 @@ class WideningLinear(nn.Linear):
 
 
 def _onednn_product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """oneDNN lays its second operand out anew in each call, so a few rows take that place."""
+    """`rows @ weight.T`, by oneDNN.
+
+    oneDNN lays its second operand out anew in each call, so a few rows take that place.
+    """
     product = torch.ops.mkldnn._linear_pointwise
     if len(rows) <= FEW_ROWS and weight.is_contiguous():
         return product(weight, rows.contiguous(), None, "none", [], "").T.contiguous()
@@ -212,7 +220,7 @@ class _OneDNNProduct(torch.autograd.Function):
 
 
 class OneDNNLinear(nn.Linear):
-    """An ordinary float32 layer that spares an AMD processor MKL, which is slow there."""
+    """A float32 linear layer that multiplies with oneDNN, as MKL is slow on AMD processors."""
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         weight, rows = self.weight, hidden.reshape(-1, hidden.shape[-1])

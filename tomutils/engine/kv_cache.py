@@ -26,6 +26,8 @@ WORTH_SHARING = 32  # a new thread with more unseen tokens runs at once, for oth
 
 @dataclass
 class _Thread:
+    """One growing text, with each layer's keys and values for it."""
+
     ids: Ids = ()
     layers: dict[int, torch.Tensor] = field(default_factory=dict)  # (2, head, room, d_head)
 
@@ -76,8 +78,9 @@ class _Branching:
 
 
 class KVCache:
-    """Each job names a thread, and only the tokens that differ from its last text are computed.
+    """Keys and values of named texts, or threads, that grow from call to call.
 
+    Each job names a thread, and only the tokens that differ from its last text are computed.
     The weights must not change meanwhile. Beyond `executor.exact_up_to`, each thread runs alone,
     in the model's own cache.
     """
@@ -95,11 +98,11 @@ class KVCache:
     def logits(self, jobs: Sequence[tuple[Hashable, Job]]) -> list[torch.Tensor]:
         """For each job, the logits at its last `n_logits` positions."""
         check_length(self.model, max((len(job.ids) for _, job in jobs), default=0))
-        found: list[torch.Tensor] = []
+        logits: list[torch.Tensor] = []
         size = len(jobs)
-        while batch := jobs[len(found) : len(found) + size]:
+        while batch := jobs[len(logits) : len(logits) + size]:
             try:
-                found += self._read(batch)
+                logits += self._read(batch)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -109,7 +112,7 @@ class KVCache:
                     self._threads, self._contexts = {}, {}  # the other threads make room
                 else:
                     raise too_long_for_memory(self.model, batch[0][1]) from error
-        return found
+        return logits
 
     @torch.no_grad()
     def shared(
@@ -117,7 +120,7 @@ class KVCache:
     ) -> tuple[torch.Tensor, BatchCache] | None:
         """Each prompt's next logits, and a cache in which replies to equal prompts share them.
 
-        None if that would save little, or if the prompts cannot be read on threads of their own.
+        Returns None if sharing would save little, or if the prompts cannot each have a thread.
         """
         thread_of = {ids: name for name, ids in reversed(prompts)}
         most = max(Counter(ids for _, ids in prompts).values(), default=0)
@@ -146,13 +149,13 @@ class KVCache:
         by_thread: dict[Hashable, dict[int, Job]] = {}
         for index, (name, job) in enumerate(jobs):
             by_thread.setdefault(name, {})[index] = job
-        found: dict[int, torch.Tensor] = {}
-        for name, own in list(by_thread.items()):
-            if any(len(job.ids) > self.limit for job in own.values()):
-                found |= {i: self._alone(name, job) for i, job in by_thread.pop(name).items()}
+        logits: dict[int, torch.Tensor] = {}
+        for name, thread_jobs in list(by_thread.items()):
+            if any(len(job.ids) > self.limit for job in thread_jobs.values()):
+                logits |= {i: self._alone(name, job) for i, job in by_thread.pop(name).items()}
         for trees in self._passes(by_thread):
-            found |= self._run(trees)
-        return [found[index] for index in range(len(jobs))]
+            logits |= self._run(trees)
+        return [logits[index] for index in range(len(jobs))]
 
     def _alone(self, name: Hashable, job: Job) -> torch.Tensor:
         if name not in self._contexts:
@@ -181,7 +184,10 @@ class KVCache:
             yield waiting
 
     def _nearest_copy(self, ids: Ids) -> _Thread:
-        """Threads usually begin alike, with the same rules or examples."""
+        """A new thread that copies the longest prefix of `ids` that any thread holds.
+
+        Threads usually begin alike, with the same rules or examples.
+        """
         nearest = max(
             self._threads.values(), key=lambda t: shared_length(t.ids, ids), default=_Thread()
         )
@@ -214,7 +220,7 @@ class KVCache:
         return {i: logits[[bisect_left(wanted, r) for r in rows]] for i, rows in reads.items()}
 
     def _padded(self, values: list[int]) -> list[int]:
-        """16-bit products on a CPU compile a kernel for each new shape, so round the count up."""
+        """`values`, padded if on a CPU in 16 bits, where each new shape compiles a kernel."""
         is_32_bit = self.model.dtype_name in ("float32", "fp16-weights")
         rounds_up = self.model.device.type == "cpu" and not is_32_bit
         spare = -len(values) % (8 if len(values) < 128 else 32) if rounds_up else 0
@@ -223,7 +229,7 @@ class KVCache:
 
 @dataclass
 class _Attention:
-    """The model sees one sequence. Here each thread's part of it attends to that thread alone."""
+    """Attention over threads joined in one sequence, each attending only to itself."""
 
     trees: list[_Branching]
     eager: bool
@@ -239,8 +245,10 @@ class _Attention:
             span = slice(first, first := first + len(tree.tokens))
             known = tree.thread.store(self.layer, tree.start, memory[:, :, span])
             rows = query[:, :, span].unflatten(1, (-1, fold)).flatten(2, 3)
-            found, _ = attend(module, rows, known[:1], known[1:], tree.mask(query, fold), **kwargs)
-            output[:, span] = found.unflatten(1, (fold, -1)).permute(0, 2, 3, 1, 4).flatten(2, 3)
+            attended, _ = attend(
+                module, rows, known[:1], known[1:], tree.mask(query, fold), **kwargs
+            )
+            output[:, span] = attended.unflatten(1, (fold, -1)).permute(0, 2, 3, 1, 4).flatten(2, 3)
         self.layer += 1
         return output.to(qkv[0].dtype)
 

@@ -34,7 +34,7 @@ from tomutils.errors import TomutilsError
 from tomutils.progress import QUIET
 from tomutils.storage.files import is_disk_full
 
-# Loading these in 16 bits and widening them gives the float32 model. Gemma would round a scale.
+# These architectures, loaded in 16 bits and widened, give the float32 model. Gemma rounds a scale.
 WIDEN_EXACTLY = {kind for kind in ARCHITECTURES if not kind.startswith("gemma")}
 ADAPTER = "a PEFT adapter for this model"
 _VERBATIM: Any = {"clean_up_tokenization_spaces": False}  # decoding drops no space
@@ -72,7 +72,9 @@ def load_model(
         size = int(n_weights * (0.5 if quantised else precision.itemsize))
         as_stored = dtype in NARROW and config.model_type in WIDEN_EXACTLY
         as_stored = as_stored and (adapter is None or _merges_by_layer(adapter))
-        where = placement(short_name, n_bytes(outline, dtype) if as_stored else size, device)
+        placement_options = placement(
+            short_name, n_bytes(outline, dtype) if as_stored else size, device
+        )
         tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, **_VERBATIM)
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
             raise OSError("it has no tokenizer files")
@@ -84,7 +86,7 @@ def load_model(
             dtype="auto" if as_stored else precision,
             attn_implementation="eager" if capped else None,
             output_loading_info=True,
-            **where,
+            **placement_options,
         )
     if missing := sorted(report["missing_keys"]):
         raise TomutilsError(
@@ -95,7 +97,7 @@ def load_model(
         from tomutils.engine.adapters import adapted  # peft is slow to import
 
         with _explained(location := _source(adapter), ADAPTER):
-            tokenizer = _own_tokenizer(location) or tokenizer
+            tokenizer = _adapter_tokenizer(location) or tokenizer
             settle = partial(narrow_layer, precision=dtype) if as_stored else None
             network = adapted(network, location, len(tokenizer), settle)
     network.requires_grad_(False)
@@ -114,8 +116,8 @@ def load_outline(name: str, revision: str | None = None) -> LanguageModel:
     folder = Path(name).expanduser()
     with _explained(source := _source(name)):
         network = _outline(source, revision)[1]
-        where = {"revision": revision, "local_files_only": _has_tokenizer(source, revision)}
-        tokenizer = AutoTokenizer.from_pretrained(source, **where, **_VERBATIM)
+        hub_options = {"revision": revision, "local_files_only": _has_tokenizer(source, revision)}
+        tokenizer = AutoTokenizer.from_pretrained(source, **hub_options, **_VERBATIM)
         with suppress(OSError):  # not every model has this file
             network.generation_config = GenerationConfig.from_pretrained(source, revision=revision)
     if folder.is_dir():
@@ -127,16 +129,16 @@ def load_outline(name: str, revision: str | None = None) -> LanguageModel:
 
 
 def _has_tokenizer(source: str, revision: str | None) -> bool:
-    """Whether the Hub need not be asked: the commit is fixed, and its files have been fetched."""
+    """Whether the tokenizer's files are downloaded for a fixed commit, so the Hub is not needed."""
     if not re.fullmatch("[0-9a-f]{40}", revision or "") or Path(source).is_dir():
         return False
     files = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
-    found = [try_to_load_from_cache(source, file, revision=revision) for file in files]
-    return isinstance(found[0], str) and None not in found  # a known absence is not None
+    cached = [try_to_load_from_cache(source, file, revision=revision) for file in files]
+    return isinstance(cached[0], str) and None not in cached  # a known absence is not None
 
 
 def count_parameters(name: str) -> int:
-    """From the model's configuration alone. No weights are downloaded."""
+    """The model's number of parameters, from its configuration. No weights are downloaded."""
     with _explained(source := _source(name)):
         return _outline(source, None)[1].num_parameters()
 
@@ -154,6 +156,7 @@ def _merges_by_layer(adapter: str | os.PathLike[str]) -> bool:
 
 
 def _outline(source: str, revision: str | None) -> tuple[Any, Any]:
+    """The model's config, and its modules without weights."""
     config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
     check_causal(config, source)
     with torch.device("meta"):
@@ -162,7 +165,10 @@ def _outline(source: str, revision: str | None) -> tuple[Any, Any]:
 
 
 def _check_unadapted(source: str, revision: str | None) -> None:
-    """transformers adds any adapter that lies beside the weights, even if they already hold it."""
+    """Refuse a checkpoint that has an adapter beside its weights.
+
+    transformers would add that adapter even if the weights already hold it.
+    """
     if find_adapter_config_file(source, revision=revision):
         raise TomutilsError(
             f"{source} holds both a whole model and an adapter, and nothing says whether the two "
@@ -181,7 +187,7 @@ def _is_quantised(config: Any, name: str) -> bool:
     return bool(recipe)
 
 
-def _own_tokenizer(adapter: str) -> Any:
+def _adapter_tokenizer(adapter: str) -> Any:
     """The tokenizer that was saved with an adapter, if any. It may have added tokens."""
     try:
         cached_file(adapter, "tokenizer.json")
@@ -209,6 +215,7 @@ def text_bars() -> Iterator[None]:
 def _explained(
     name: str, kind: str = "a causal language model and its tokenizer"
 ) -> Iterator[None]:
+    """Turn a failure to load `name` into a `TomutilsError` that suggests a remedy."""
     try:
         yield
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:

@@ -39,8 +39,8 @@ def attribute(
     nudges = torch.zeros(old.shape, requires_grad=True)
 
     def nudged(index: int, values: torch.Tensor) -> torch.Tensor:
-        own = select(values, patch.positions, site, heads)
-        return replaced(values, patch.positions, heads, own + nudges[index].to(own))
+        selected = select(values, patch.positions, site, heads)
+        return replaced(values, patch.positions, heads, selected + nudges[index].to(selected))
 
     with ExitStack() as hooks, torch.enable_grad():
         for index, layer in enumerate(patch.layers):
@@ -51,7 +51,8 @@ def attribute(
 
 
 def check_two(answers: Sequence[str]) -> None:
-    is_pair = not isinstance(answers, str) and all(isinstance(one, str) for one in answers)
+    """Refuse `answers` unless they are two different strings."""
+    is_pair = not isinstance(answers, str) and all(isinstance(answer, str) for answer in answers)
     if not is_pair or len(answers) != 2 or answers[0] == answers[1]:
         raise TomutilsError(
             f"Give two different answers, the prompt's and then the donor's, not {answers!r}."
@@ -63,11 +64,14 @@ Words = str | tuple[str, str]  # in both texts, or in the prompt and in the dono
 
 
 class Span(NamedTuple):
+    """Positions in the prompt (`own`), and the donor's positions that patch them."""
+
     own: list[int]
     donors: list[int]
 
     @classmethod
     def of_ends(cls, own: list[int], donors: list[int]) -> "Span":
+        """The span that pairs the last tokens of both sides, as many as the shorter has."""
         n = min(len(own), len(donors))
         return cls(own[-n:], donors[-n:])
 
@@ -85,8 +89,8 @@ def patch_map(
 ) -> pd.DataFrame:
     """A row for each span and layer, and head if the `site` has heads, each patched alone.
 
-    `answers` are the prompt's and the donor's. `logit_difference` is log p(donor's) − log p(own).
-    `effect` scales it, so that the unpatched prompt has 0 and the donor 1.
+    `answers` are the prompt's and the donor's. `logit_difference` is log p(donor's) −
+    log p(prompt's). `effect` scales it, so that the unpatched prompt has 0 and the donor 1.
 
     The last token is always a span. Without `spans`, so is every other token, unless the site
     has heads. Of two spans with unequal numbers of tokens, the ends are paired.
@@ -100,14 +104,14 @@ def patch_map(
     if spans is None and not by_head:
         paired = _every_token(prompt, donor)
     else:
-        paired = _named(prompt, donor, [spans] if isinstance(spans, str) else spans or [])
+        paired = _named_spans(prompt, donor, [spans] if isinstance(spans, str) else spans or [])
     cells = list(product(paired, depths, heads))
 
     def differences(runs: Sequence[Run | Prompt]) -> list[float]:
         return [s.logp[answers[1]] - s.logp[answers[0]] for s in score(model, runs, answers)]
 
-    plain, donors = differences([prompt, donor])
-    if abs(donors - plain) < 1e-4:
+    on_prompt, on_donor = differences([prompt, donor])
+    if abs(on_donor - on_prompt) < 1e-4:
         raise TomutilsError(
             f"{model.name} weighs {answers[0]!r} against {answers[1]!r} alike after both texts, so "
             "there is no effect to locate. Choose texts whose answers differ."
@@ -117,19 +121,21 @@ def patch_map(
             Patch(layer, span.own, donor, span.donors, site=site, heads=head)
             for span, layer, head in cells
         ]
-        found = differences([Run(prompt, [patch]) for patch in patches])
+        logit_differences = differences([Run(prompt, [patch]) for patch in patches])
     else:
-        found = []
+        logit_differences = []
         for group in _disjoint(paired):
-            own, theirs = ([at for span in group for at in span[side]] for side in (0, 1))
-            each = attribute(model, prompt, Patch(depths, own, donor, theirs, site=site), answers)
-            for part in each.split([len(span.own) for span in group], dim=1):
-                found += (plain + part.sum(dim=1)).flatten().tolist()
+            targets, sources = ([at for span in group for at in span[side]] for side in (0, 1))
+            effects = attribute(
+                model, prompt, Patch(depths, targets, donor, sources, site=site), answers
+            )
+            for part in effects.split([len(span.own) for span in group], dim=1):
+                logit_differences += (on_prompt + part.sum(dim=1)).flatten().tolist()
 
     rows = [(_label(prompt, donor, span), span.own[0], layer, head) for span, layer, head in cells]
     table = pd.DataFrame(rows, columns=["tokens", "position", "layer", "head"])
-    table = table.assign(logit_difference=found)
-    table["effect"] = (table.logit_difference - plain) / (donors - plain)
+    table = table.assign(logit_difference=logit_differences)
+    table["effect"] = (table.logit_difference - on_prompt) / (on_donor - on_prompt)
     return table if by_head else table.drop(columns="head")
 
 
@@ -142,25 +148,25 @@ def _every_token(prompt: Prompt, donor: Prompt) -> list[Span]:
     return [Span([at], [at]) for at in range(len(prompt.ids))]
 
 
-def _named(prompt: Prompt, donor: Prompt, spans: Sequence[Words]) -> list[Span]:
-    """Words that recur give a span for each occurrence."""
-    found = [Span([prompt.last], [donor.last])]
+def _named_spans(prompt: Prompt, donor: Prompt, spans: Sequence[Words]) -> list[Span]:
+    """The spans of the named words and the last token. Each occurrence of a word has its own."""
+    paired = [Span([prompt.last], [donor.last])]
     for words in spans:
-        ours, theirs = (words, words) if isinstance(words, str) else words
-        sides = prompt.find_all(ours), donor.find_all(theirs)
+        prompt_words, donor_words = (words, words) if isinstance(words, str) else words
+        sides = prompt.find_all(prompt_words), donor.find_all(donor_words)
         if len(sides[0]) != len(sides[1]) or not sides[0]:
             raise TomutilsError(
-                f"{ours!r} occurs {len(sides[0])} times in the prompt, and {theirs!r} "
+                f"{prompt_words!r} occurs {len(sides[0])} times in the prompt, and {donor_words!r} "
                 f"{len(sides[1])} times in the donor. Name words that occur equally often."
             )
-        for own, donors in zip(*sides, strict=True):
-            if (span := Span.of_ends(own, donors)) not in found:
-                found.append(span)
-    return sorted(found)
+        for targets, sources in zip(*sides, strict=True):
+            if (span := Span.of_ends(targets, sources)) not in paired:
+                paired.append(span)
+    return sorted(paired)
 
 
 def _disjoint(spans: list[Span]) -> list[list[Span]]:
-    """In order, and in groups that patch no token twice."""
+    """The spans in order, split into groups that patch no token twice."""
     groups: list[list[Span]] = []
     for span in spans:
         if not groups or span.own[0] <= groups[-1][-1].own[-1]:
@@ -170,8 +176,8 @@ def _disjoint(spans: list[Span]) -> list[list[Span]]:
 
 
 def _label(prompt: Prompt, donor: Prompt, span: Span) -> str:
-    own, theirs = (
+    prompt_text, donor_text = (
         "".join(text.pieces[at] for at in side).strip(" ").replace("\n", "↵") or "·"
         for text, side in zip((prompt, donor), span, strict=True)
     )
-    return f"{span.own[0]}: {own}" + f" ← {theirs}" * (own != theirs)
+    return f"{span.own[0]}: {prompt_text}" + f" ← {donor_text}" * (prompt_text != donor_text)

@@ -54,13 +54,13 @@ class _Keys:
                 return _GAP
             if id(part) not in self._known:
                 if isinstance(part, Source):
-                    own = self.of(part.request)
-                    own.sources[id(part)] = part
+                    digested = self.of(part.request)
+                    digested.sources[id(part)] = part
                 elif isinstance(part, _Request):
-                    own = part
+                    digested = part
                 else:
-                    own = _Request(tensor_digest(torch.as_tensor(part)))
-                self._known[id(part)] = part, own
+                    digested = _Request(tensor_digest(torch.as_tensor(part)))
+                self._known[id(part)] = part, digested
             sources.update(self._known[id(part)][1].sources)
             return self._known[id(part)][1].key
 
@@ -87,8 +87,8 @@ def measured(
     `common` and `own(item)` must cover all that determines a value, with the models and tensors
     that it rests on. Whatever `measure` asks of a model is measured, and is not stored.
     For `verify`, `settle(item, stored, margin)` measures with near-ties going the stored way.
-    A value that is a written text, or begins with one, needs none. `in_words(item, value)` gives
-    the columns of a row of `stored_trials`.
+    A value that is a written text, or begins with one, needs no `settle`. `in_words(item, value)`
+    gives the columns of a row of `stored_trials`.
     """
     if not len(items):
         return []
@@ -102,11 +102,11 @@ def measured(
 
     asked = requests()
     if lacking := [request for request in asked if request.key not in replay.rows]:
-        _tell_of_lack(replay, kind, lacking)
+        _report_missing(replay, kind, lacking)
         _fetch(replay, lacking)
         asked = requests()  # what was trained again has other weights
         missing = {r.key: (r, item) for r, item in zip(asked, items, strict=True)}
-        missing = {key: both for key, both in missing.items() if key not in replay.rows}
+        missing = {key: entry for key, entry in missing.items() if key not in replay.rows}
         with replay.paused():
             values = measure([item for _, item in missing.values()])
         pairs = zip(missing.values(), values, strict=True)
@@ -127,8 +127,9 @@ def measured(
 def measured_once(
     replay: Replay | None, kind: str, request: object, measure: Callable[[], Any], check: Check
 ) -> Any:
+    """The stored value for one `request`, or else the result of `measure`."""
     return measured(
-        replay, kind, [None], lambda some: [measure() for _ in some], common=request, check=check
+        replay, kind, [None], lambda items: [measure() for _ in items], common=request, check=check
     )[0]
 
 
@@ -139,7 +140,7 @@ def overwrite(replay: Replay, kind: str, request: object, value: object) -> None
 
 
 def described(run: Run) -> list:
-    """A checked run as a request."""
+    """The parts of a checked run that determine its result, for use in a request."""
     patches = [
         [
             p.layers,
@@ -175,14 +176,14 @@ def run_in_words(model: LanguageModel, run: Run) -> dict[str, Any]:
 
 
 def model_in_words(model: LanguageModel) -> str:
-    """Its name, and the digest of any weights that were trained, which tells tuning runs apart."""
+    """The model's name, with the digest of any trained weights, which tells tuning runs apart."""
     parts = getattr(model, "request", ())
     digests = [str(part.request) for part in parts if isinstance(part, Source)]
     return " + ".join([model.name, *digests]) + " (altered)" * bool(getattr(model, "_changes", ()))
 
 
 def difference(stored: Any, found: Any) -> float:
-    """The largest between two values' numbers. It is infinite if anything else differs."""
+    """The largest gap between two values' numbers, or infinity if anything else differs."""
     if isinstance(stored, list) and isinstance(found, list) and len(stored) == len(found):
         return max(map(difference, stored, found), default=0.0)
     if isinstance(stored, float) and isinstance(found, float) and math.isfinite(stored - found):
@@ -201,7 +202,8 @@ def _fetch(replay: Replay, requests: Sequence[_Request]) -> None:
             source.fetch()
 
 
-def _tell_of_lack(replay: Replay, kind: str, lacking: list[_Request]) -> None:
+def _report_missing(replay: Replay, kind: str, lacking: list[_Request]) -> None:
+    """Warn that measurements are not stored or, when verifying, raise an error."""
     names = " and ".join(dict.fromkeys(model.name for model in _models(lacking)))
     problem = f"{len(lacking)} measurements of the kind {kind!r}{f' on {names}' * bool(names)}"
     if replay.aim == "verify":
@@ -238,6 +240,7 @@ def _verify(
     measure: Callable[[list[T]], Sequence[Any]],
     settle: Callable[[T, Any, float], Any],
 ) -> None:
+    """Measure again those of `asked` that were chosen for checking, and note the verdicts."""
     assert replay.order
     if not (keys := [key for key in asked if key in replay.order.chosen]):
         return
@@ -266,6 +269,7 @@ def _is_wide(precision: str) -> bool:
 def _written_again(
     measure: Callable[[list[T]], Sequence[Any]], item: T, stored: Any, margin: float
 ) -> Any:
+    """The value of `item` measured again, with near-ties going the way of the stored text."""
     text = stored[0] if isinstance(stored, list) and stored else stored
     with ties.favouring(text, margin) if isinstance(text, str) else nullcontext():
         return measure([item])[0]

@@ -12,7 +12,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 from tomutils.engine.custody import Custody
 from tomutils.errors import TomutilsError
 
-# These attend in both directions unless their configuration makes them decoders.
+# These architectures attend in both directions unless their configuration makes them decoders.
 ENCODERS = {*MODEL_FOR_MASKED_LM_MAPPING_NAMES, "bert-generation", "cpmant", "xlnet"}
 OTHER_HEAD = re.compile(r"For(MaskedLM|\w+Classification|QuestionAnswering|MultipleChoice)$")
 # Adapters that add tokens, or that treat a token according to the whole text.
@@ -63,10 +63,10 @@ class _HandedOut:
 
 @dataclass(eq=False, repr=False)
 class LanguageModel:
-    """Made by `load_model`, or directly from a model that is already in memory.
+    """A network and its tokenizer, made by `load_model` or from a model already in memory.
 
     After any use of `network` or `blocks`, each cached call checks the whole network for changes.
-    Our own code spares it that by reading `_network` and `_blocks`, and changes it through `alter`.
+    To avoid that, our code reads `_network` and `_blocks`, and changes the network through `alter`.
     """
 
     network: Any = _HandedOut()
@@ -97,7 +97,7 @@ class LanguageModel:
 
     @property
     def is_untouched(self) -> bool:
-        """Whether it is known to be as it was loaded, without a look at its weights."""
+        """Whether the model is known to be as it was loaded, without a look at its weights."""
         custody = self._custody
         return (
             custody.is_private
@@ -139,14 +139,14 @@ class LanguageModel:
 
     @property
     def n_weights(self) -> int:
-        """Packed weights too, which `parameters()` does not list."""
+        """The number of weights, including packed ones, which `parameters()` does not list."""
         network = self.outline._network
         packed = [layer for layer in network.modules() if vars(layer).get("tied") == []]
         return network.num_parameters() + sum(m.in_features * m.out_features for m in packed)
 
     @property
     def device(self) -> torch.device:
-        """Where token ids go."""
+        """The device to which token ids are sent."""
         device = self._network.get_input_embeddings().weight.device
         return torch.device("cpu") if device.type == "meta" else device  # meta: offloaded
 
@@ -158,7 +158,7 @@ class LanguageModel:
 
 
 def is_offloaded(module: nn.Module) -> bool:
-    """Whether accelerate fetches some of its weights only while they are in use."""
+    """Whether accelerate fetches some of the module's weights only while they are in use."""
     return any(weight.is_meta for weight in module.parameters())
 
 

@@ -27,7 +27,7 @@ def map_pairs(
     site: str = RESIDUAL,
     layers: Indices | None = None,
 ) -> pd.DataFrame:
-    """Like `patch_map`, with a row for each pair too. A pair may be a tuple of its fields.
+    """The table of `patch_map` for each pair, stacked. A pair may be a tuple of its fields.
 
     `solved` says whether each text favours its own answer. Other pairs are not patched.
     """
@@ -35,29 +35,33 @@ def map_pairs(
     heads = range(shape_of(model, site, depths)[0]) if (by_head := site in PER_HEAD) else [None]
     texts = [(encode(model, pair.prompt), encode(model, pair.donor)) for pair in checked]
     if by_head or any(pair.spans for pair in checked):
-        spans = [_named(n, pair, *texts[n - 1]) for n, pair in enumerate(checked, 1)]
+        spans = [_named_spans(n, pair, *texts[n - 1]) for n, pair in enumerate(checked, 1)]
     else:
-        spans = _by_word(texts)
+        spans = _spans_by_word(texts)
 
     def differences(runs: Sequence[Run | Prompt], answers: list[str]) -> list[float]:
         return [s.logp[answers[1]] - s.logp[answers[0]] for s in score(model, runs, answers)]
 
     rows: list[tuple] = []
-    for number, (pair, (prompt, donor), own) in enumerate(zip(checked, texts, spans, strict=True)):
+    for number, (pair, (prompt, donor), pair_spans) in enumerate(
+        zip(checked, texts, spans, strict=True)
+    ):
         answers = [pair.answer, pair.donor_answer]
-        plain, donors = differences([prompt, donor], answers)
-        if not plain < 0 < donors:
+        on_prompt, on_donor = differences([prompt, donor], answers)
+        if not on_prompt < 0 < on_donor:
             rows.append((number, False, *[None] * 5))
             continue
-        cells = list(product(own, depths, heads))
+        cells = list(product(pair_spans, depths, heads))
         patches = [
-            Patch(layer, own[name].own, donor, own[name].donors, site=site, heads=head)
+            Patch(
+                layer, pair_spans[name].own, donor, pair_spans[name].donors, site=site, heads=head
+            )
             for name, layer, head in cells
         ]
-        found = differences([Run(prompt, [patch]) for patch in patches], answers)
+        logit_differences = differences([Run(prompt, [patch]) for patch in patches], answers)
         rows += [
-            (number, True, *cell, value, (value - plain) / (donors - plain))
-            for cell, value in zip(cells, found, strict=True)
+            (number, True, *cell, value, (value - on_prompt) / (on_donor - on_prompt))
+            for cell, value in zip(cells, logit_differences, strict=True)
         ]
     columns = ["pair", "solved", "tokens", "layer", "head", "logit_difference", "effect"]
     table = pd.DataFrame(rows, columns=columns).astype({"layer": "Int64", "head": "Int64"})
@@ -68,7 +72,7 @@ def map_pairs(
 def _checked(pairs: Iterable[TextPair | Sequence]) -> list[TextPair]:
     if isinstance(pairs, pd.DataFrame):
         pairs = pairs.itertuples(index=False)
-    found = []
+    checked = []
     for number, pair in enumerate([pairs] if isinstance(pairs, TextPair) else pairs, 1):
         is_row = isinstance(pair, list | tuple) and len(pair) in (4, 5)
         if not (is_row or isinstance(pair, TextPair)):
@@ -76,53 +80,56 @@ def _checked(pairs: Iterable[TextPair | Sequence]) -> list[TextPair]:
                 f"Pair {number} must be (prompt, donor, answer, donor's answer), not {shown(pair)}."
             )
         try:
-            found.append(pair if isinstance(pair, TextPair) else TextPair(*pair))
+            checked.append(pair if isinstance(pair, TextPair) else TextPair(*pair))
         except TomutilsError as error:
             raise TomutilsError(f"Pair {number}: {error}") from None
-    if not found:
+    if not checked:
         raise TomutilsError("Give at least one pair.")
-    return found
+    return checked
 
 
-def _named(number: int, pair: TextPair, prompt: Prompt, donor: Prompt) -> dict[str, Span]:
-    """Words that recur are patched in every place at once."""
-    found = {}
+def _named_spans(number: int, pair: TextPair, prompt: Prompt, donor: Prompt) -> dict[str, Span]:
+    """A pair's spans by name, with the last token. A word's occurrences are patched together."""
+    spans = {}
     for name, words in pair.spans.items():
-        ours, theirs = (words, words) if isinstance(words, str) else words
-        sides = prompt.find_all(ours), donor.find_all(theirs)
+        prompt_words, donor_words = (words, words) if isinstance(words, str) else words
+        sides = prompt.find_all(prompt_words), donor.find_all(donor_words)
         if len(sides[0]) != len(sides[1]) or not sides[0]:
             raise TomutilsError(
-                f"Pair {number}, span {name!r}: {ours!r} occurs {len(sides[0])} times in the "
-                f"prompt, and {theirs!r} {len(sides[1])} times in the donor. Name words that occur "
-                "equally often."
+                f"Pair {number}, span {name!r}: {prompt_words!r} occurs {len(sides[0])} times in "
+                f"the prompt, and {donor_words!r} {len(sides[1])} times in the donor. Name words "
+                "that occur equally often."
             )
         paired = {
             at: source
             for span in map(Span.of_ends, *sides)
             for at, source in zip(span.own, span.donors, strict=True)
         }
-        found[name] = Span(list(paired), list(paired.values()))
-    return found | {LAST: Span([prompt.last], [donor.last])}
+        spans[name] = Span(list(paired), list(paired.values()))
+    return spans | {LAST: Span([prompt.last], [donor.last])}
 
 
-def _by_word(texts: list[tuple[Prompt, Prompt]]) -> list[dict[str, Span]]:
-    """Word by word if all texts have as many. Otherwise only their shared ending is."""
-    prompts = [prompt for both in texts for prompt in both]
+def _spans_by_word(texts: list[tuple[Prompt, Prompt]]) -> list[dict[str, Span]]:
+    """Each pair's spans by name: one a word, if all texts have equally many words.
+
+    Otherwise only their shared ending is split into words, and the rest is one span.
+    """
+    prompts = [prompt for pair in texts for prompt in pair]
     words = [list(re.finditer(r"\w+|[^\w\s]", prompt.text)) for prompt in prompts]
-    columns = list(zip(*(own[::-1] for own in words), strict=False))
+    columns = list(zip(*(prompt_words[::-1] for prompt_words in words), strict=False))
     if is_ragged := len(set(map(len, words))) > 1:
         shared = takewhile(lambda column: len({word[0] for word in column}) == 1, columns[:-1])
         columns = list(shared)
-    found: list[dict[str, list[int]]] = [{} for _ in prompts]
-    for places, prompt, own in zip(found, prompts, words, strict=True):
+    positions: list[dict[str, list[int]]] = [{} for _ in prompts]
+    for places, prompt, prompt_words in zip(positions, prompts, words, strict=True):
         if is_ragged:
-            places[DIFFERING] = prompt.span(0, own[-1 - len(columns)].end())
+            places[DIFFERING] = prompt.span(0, prompt_words[-1 - len(columns)].end())
     for number, column in enumerate(columns[::-1], 1):
-        seen = list(dict.fromkeys(word[0] for word in column))
-        name = f"{number}: {' / '.join(seen[:2])}" + " / …" * (len(seen) > 2)
-        for places, prompt, word in zip(found, prompts, column, strict=True):
+        variants = list(dict.fromkeys(word[0] for word in column))
+        name = f"{number}: {' / '.join(variants[:2])}" + " / …" * (len(variants) > 2)
+        for places, prompt, word in zip(positions, prompts, column, strict=True):
             places[name] = prompt.span(*word.span())
     return [
-        {name: Span.of_ends(own[name], donors[name]) for name in own}
-        for own, donors in zip(found[::2], found[1::2], strict=True)
+        {name: Span.of_ends(targets[name], sources[name]) for name in targets}
+        for targets, sources in zip(positions[::2], positions[1::2], strict=True)
     ]

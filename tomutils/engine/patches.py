@@ -25,18 +25,18 @@ def as_indices(
     indices: Indices, size: int | None = None, what: str = "Position"
 ) -> tuple[int, ...]:
     """One index or several as a tuple. Given a `size`, negative ones count from the end."""
-    given: tuple = tuple(indices) if hasattr(indices, "__iter__") else (indices,)
-    kinds = set(map(type, given))
+    numbers: tuple = tuple(indices) if hasattr(indices, "__iter__") else (indices,)
+    kinds = set(map(type, numbers))
     if kinds != {int}:
         if not kinds or not all(issubclass(kind, Integral) for kind in kinds):
             raise TomutilsError(f"{what}s must be one or more whole numbers, not {indices!r}.")
-        given = tuple(map(int, given))
-    if size is None or 0 <= min(given) <= max(given) < size:
-        return given
-    for index in given:
+        numbers = tuple(map(int, numbers))
+    if size is None or 0 <= min(numbers) <= max(numbers) < size:
+        return numbers
+    for index in numbers:
         if not -size <= index < size:
             raise TomutilsError(f"{what} {index} does not exist: choose from 0 to {size - 1}.")
-    return tuple(index % size for index in given)
+    return tuple(index % size for index in numbers)
 
 
 def as_heads(heads: Indices | None) -> Heads:
@@ -87,7 +87,7 @@ class Subspace:
 
 
 class Addition(Subspace):
-    """Makes a patch add its values to what is there. Its basis gives only their width."""
+    """A subspace that makes a patch add its values, not write them. Its basis gives their width."""
 
     def mix(self, original: torch.Tensor, donor: torch.Tensor) -> torch.Tensor:
         return (original.float() + donor.float()).to(original.dtype)
@@ -140,10 +140,13 @@ class Patch:
             raise TomutilsError("A patch's donor must be a Prompt; pass it through `encode`.")
         depths, values = as_indices(layers, what="Layer"), None
         if isinstance(donor, torch.Tensor):
-            each = ("head", "d_head") if site in PER_HEAD else ("d_model",)
-            values = donor[(None,) * (len(each) + 1)] if donor.ndim == 1 else donor
-            if values.shape[: -len(each)] != (len(depths), len(targets)) or sources != targets:
-                shape = ", ".join(map(str, (len(depths), len(targets), *each)))
+            value_axes = ("head", "d_head") if site in PER_HEAD else ("d_model",)
+            values = donor[(None,) * (len(value_axes) + 1)] if donor.ndim == 1 else donor
+            if (
+                values.shape[: -len(value_axes)] != (len(depths), len(targets))
+                or sources != targets
+            ):
+                shape = ", ".join(map(str, (len(depths), len(targets), *value_axes)))
                 raise TomutilsError(
                     f"Stored values must be shaped ({shape}), not "
                     f"{tuple(values.shape)}, and take no donor positions."
@@ -163,7 +166,7 @@ class Patch:
 def freeze(
     layers: Indices, positions: Indices, *, site: str = RESIDUAL, heads: Indices | None = None
 ) -> Patch:
-    """Hold tokens at the values that they have in the unpatched run."""
+    """A patch that holds tokens at the values that they have in the unpatched run."""
     return Patch(layers, positions, None, site=site, heads=heads)
 
 
@@ -191,7 +194,7 @@ Runs = Iterable[Run | Prompt | str]
 def checked_runs(model: LanguageModel, runs: Runs, *, fetch: bool = True) -> list[Run]:
     """Runs whose patches all have a donor or values, and indices in range and not negative.
 
-    With `fetch`, a deferred tensor is computed now, since it cannot be during a forward pass.
+    With `fetch`, a deferred tensor is computed now, since a forward pass cannot compute it.
     """
     if isinstance(runs, str | Prompt | Run):
         raise TomutilsError("Expected a list of prompts or runs; put a single one in a list.")
@@ -238,7 +241,7 @@ def _checked_patch(
     model: LanguageModel, prompt: Prompt, patch: Patch, shapes: Callable[..., tuple[int, ...]]
 ) -> Patch:
     donor, layers = patch.donor or prompt, as_indices(patch.layers, model.n_layers, "Layer")
-    *n_heads, width = each = shapes(patch.site, layers, patch.heads)
+    *n_heads, width = site_shape = shapes(patch.site, layers, patch.heads)
     if patch.subspace is not None and (shape := tuple(patch.subspace.basis.shape))[1:] != (width,):
         raise TomutilsError(f"A subspace's basis must be shaped (rank, {width}), not {shape}.")
     positions = as_indices(patch.positions, len(prompt.ids))
@@ -247,7 +250,7 @@ def _checked_patch(
     if patch.values is None:
         sources = as_indices(patch.donor_positions, len(donor.ids), "Donor position")
         return checked(layers, positions, donor, sources)
-    if (found := patch.values.shape[2:]) != each:
-        wanted, given = (" by ".join(map(str, shape)) for shape in (each, found))
-        raise TomutilsError(f"Stored values must be {wanted} wide, not {given}.")
+    if (stored_shape := patch.values.shape[2:]) != site_shape:
+        wanted, actual = (" by ".join(map(str, shape)) for shape in (site_shape, stored_shape))
+        raise TomutilsError(f"Stored values must be {wanted} wide, not {actual}.")
     return checked(layers, positions, patch.values)

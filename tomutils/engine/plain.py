@@ -56,19 +56,21 @@ class PlainRunner:
         if patch.values is not None:
             return dict(zip(patch.layers, patch.values, strict=True))
         assert patch.donor is not None, "checked_runs gives every patch a donor or values"
-        found = self.donor_values(patch.donor.ids, patch.site)
+        by_layer = self.donor_values(patch.donor.ids, patch.site)
         return {
-            layer: select(found[layer], patch.donor_positions, patch.site, patch.heads)
+            layer: select(by_layer[layer], patch.donor_positions, patch.site, patch.heads)
             for layer in patch.layers
         }
 
 
 def _all_values(model: LanguageModel, ids: Ids, site: str) -> dict[int, torch.Tensor]:
-    """By layer, as its tap gives them."""
+    """The unpatched values of `ids` at `site`, by layer, each shaped (token, head, width)."""
     layers = [layer for layer in range(model.n_layers) if site in taps(model, layer)]
     job = Job(ids, layers=layers, positions=range(len(ids)), site=site)
-    found = PlainRunner(model).run(job)[0].residuals
-    return {layer: own.view(len(ids), -1, own.shape[-1]) for layer, own in found.items()}
+    by_layer = PlainRunner(model).run(job)[0].residuals
+    return {
+        layer: values.view(len(ids), -1, values.shape[-1]) for layer, values in by_layer.items()
+    }
 
 
 @contextmanager

@@ -14,6 +14,8 @@ from tomutils.engine.precision import WEIGHT_BYTES
 
 @dataclass(frozen=True)
 class Plan:
+    """The precision, placement and memory with which a model would be loaded."""
+
     precision: str  # as `load_model` names it
     placement: Fit
     weight_bytes: int
@@ -28,8 +30,9 @@ def plan(
     free: float | None = None,
     main: float | None = None,
 ) -> Plan:
-    """What `load_model` chooses for an unquantised model. `device` is as `pick_device` gives it.
+    """The plan by which `load_model` would load an unquantised model.
 
+    `device` is as `pick_device` gives it.
     `free` and `main` are the bytes that are free on the device and in main memory, by default now.
     For a second model, give the first one's `room` as `free`.
     """

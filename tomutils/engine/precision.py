@@ -23,7 +23,7 @@ LEAST_WEIGHTS = 100_000  # in a smaller layer, oneDNN's set-up for each new shap
 
 
 def n_bytes(outline: Any, precision: str) -> int:
-    """What a network will take after `narrow`."""
+    """The bytes that a network will take after `narrow`."""
     total, uses = 4 * outline.num_parameters(), _uses(outline)
     for layer in _linear_layers(outline):
         if layer is not outline.get_output_embeddings():
@@ -35,8 +35,9 @@ def n_bytes(outline: Any, precision: str) -> int:
 
 @torch.no_grad()
 def narrow(network: Any, precision: str) -> None:
-    """In place, a layer to each core at a time, so the network is never whole in float32.
+    """Convert the network's linear layers to `precision`, in place.
 
+    Each core takes one layer at a time, so the network is never whole in float32.
     The unembedding gives the logits, so its products are always summed and kept in float32.
     """
     head, uses, layers = network.get_output_embeddings(), _uses(network), _linear_layers(network)
@@ -63,6 +64,7 @@ def narrow(network: Any, precision: str) -> None:
 
 
 def narrow_layer(layer: nn.Module, precision: str, is_tied: bool = False) -> None:
+    """Convert one ordinary linear layer to `precision`, in place. Other layers are left alone."""
     if type(layer) is not nn.Linear:
         return
     if precision == BF16_MIXED:
@@ -82,7 +84,10 @@ def widen_on_use(network: nn.Module) -> None:
 
 
 def prefer_onednn(network: nn.Module) -> None:
-    """The precision stays as it is, so results differ only by the order of sums."""
+    """On an AMD processor, make large float32 linear layers multiply with oneDNN.
+
+    The precision stays as it is, so results differ only by the order of sums.
+    """
     abilities = getattr(torch.cpu, "get_capabilities", dict[str, str])()
     if "AMD" in abilities.get("cpu_name", "") and torch.backends.mkldnn.is_available():
         for layer in _linear_layers(network):
@@ -91,11 +96,12 @@ def prefer_onednn(network: nn.Module) -> None:
 
 
 def _uses(network: nn.Module) -> Counter[int]:
+    """How many modules hold each weight, by the weight's id."""
     return Counter(id(weight) for _, weight in network.named_parameters(remove_duplicate=False))
 
 
 def _linear_layers(network: nn.Module) -> list[nn.Linear]:
-    """Those of an adapter that was not merged stay as they are."""
+    """The network's ordinary linear layers, except those of an adapter that was not merged."""
     adapted = [module for module in network.modules() if hasattr(module, "base_layer")]
     inside = {part for module in adapted for part in module.modules()}
     return [m for m in network.modules() if type(m) is nn.Linear and m not in inside]

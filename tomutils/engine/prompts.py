@@ -18,7 +18,7 @@ from tomutils.errors import TomutilsError
 if TYPE_CHECKING:
     from tomutils.engine.model import LanguageModel
 
-# What chat templates are told, so that prompts never change. Llama 3's own default.
+# The date that chat templates are told, so that prompts never change. Llama 3's own default.
 TODAY = datetime(2024, 7, 26)
 _FIELDS = {f"%{code}": TODAY.strftime(f"%{code}") for code in "aAbBcdDeFHIjmMpRSTuUwWxXyYzZ"}
 _FIELDS |= {f"%-{code}": str(int(_FIELDS[f"%{code}"])) for code in "dHIjmMS"}
@@ -72,10 +72,10 @@ class Prompt:
         """Positions of the tokens that overlap `text[start:end]`."""
         first = bisect_right(self.offsets, start, key=itemgetter(1))
         near = enumerate(self.offsets[first : bisect_left(self.offsets, end, key=itemgetter(0))])
-        found = [first + i for i, (a, b) in near if max(a, start) < min(b, end)]
-        if not found:
+        positions = [first + i for i, (a, b) in near if max(a, start) < min(b, end)]
+        if not positions:
             raise TomutilsError(f"No token covers characters {start} to {end} of the prompt.")
-        return found
+        return positions
 
     def find(self, words: str, occurrence: int | None = None) -> list[int]:
         """Positions of `words` as whole words, so that "Ann" never matches "Anna".
@@ -145,7 +145,10 @@ def chat_text(
         messages = [{"role": role, "content": content} for role, content in turns.items()]
         messages[-1:-1] = messages_of(earlier)
         forms = _content_forms(model.tokenizer, template)
-        shaped = [_shaped(own["role"], own["content"], forms[own["role"]]) for own in messages]
+        shaped = [
+            _shaped(message["role"], message["content"], forms[message["role"]])
+            for message in messages
+        ]
         return _rendered(model.tokenizer, template, shaped, thinking)
 
     try:
@@ -174,8 +177,10 @@ def _content_forms(tokenizer: Any, template: str) -> dict[str, str]:
 
     def arrives(role: str, form: str, chat: Sequence[str]) -> bool:
         messages = [
-            _shaped(own, _MARK, form) if own == role else _shaped(own, "Hello", forms["user"])
-            for own in chat
+            _shaped(speaker, _MARK, form)
+            if speaker == role
+            else _shaped(speaker, "Hello", forms["user"])
+            for speaker in chat
         ]
         with suppress(TemplateError, TypeError):
             return _MARK in _rendered(tokenizer, template, messages, False)
@@ -201,6 +206,7 @@ def _rendered(tokenizer: Any, template: str, messages: list[dict], thinking: boo
 
 
 def messages_of(exchanges: Sequence[tuple[str, str]]) -> list[dict[str, str]]:
+    """Chat messages for `exchanges`, each of which is a user's message and its reply."""
     return [
         {"role": role, "content": content}
         for exchange in exchanges
@@ -215,19 +221,19 @@ def token_ids(
 
     Texts from `chat_text` need their `formats`.
     """
-    found = model.tokenizer([text.rstrip(" ") for text in texts], **_BARE)["input_ids"]
-    return _opened(model, found, formats or [RAW] * len(texts))
+    rows = model.tokenizer([text.rstrip(" ") for text in texts], **_BARE)["input_ids"]
+    return _opened(model, rows, formats or [RAW] * len(texts))
 
 
 def key_ids(model: "LanguageModel", texts: Sequence[str]) -> list:
-    """Texts as the model reads them, for a cache key."""
-    found, opening = model.tokenizer(list(texts), verbose=False)["input_ids"], _opening(model)
+    """The token ids of `texts` as the model reads them, for a cache key."""
+    rows, opening = model.tokenizer(list(texts), verbose=False)["input_ids"], _opening(model)
     # Results stored without this addition were computed with a BOS at most.
-    return found if opening in ((), (model.tokenizer.bos_token_id,)) else [*found, opening]
+    return rows if opening in ((), (model.tokenizer.bos_token_id,)) else [*rows, opening]
 
 
 def plain_vocabulary(tokenizer: Any) -> dict[str, int]:
-    """Without added tokens, in which a base model and its chat model may differ."""
+    """The vocabulary without added tokens, in which a base model and its chat model may differ."""
     added_ids = tokenizer.added_tokens_decoder
     return {word: i for word, i in tokenizer.get_vocab().items() if i not in added_ids}
 
@@ -250,7 +256,10 @@ def _opening(model: "LanguageModel") -> tuple[int, ...]:
 def _opened(
     model: "LanguageModel", rows: list[list[int]], formats: Sequence[str]
 ) -> list[tuple[int, ...]]:
-    """Each row of ids after the opening, unless it has its own. A chat template writes its own."""
+    """Each row of ids with the opening tokens put first, unless it has them or is a chat.
+
+    A chat template writes its own opening.
+    """
     n_known = len(model.outline._network.get_input_embeddings().weight)
     if (highest := max(map(max, filter(None, rows)), default=0)) >= n_known:
         raise TomutilsError(
@@ -291,14 +300,14 @@ def encode_all(model: "LanguageModel", texts: Sequence[str], form: str = RAW) ->
         return []
     if not all(texts):
         raise TomutilsError("A prompt is empty. Give it some text.")
-    found = model.tokenizer(texts, return_offsets_mapping=True, **_BARE)
-    if "offset_mapping" not in found:
+    encoding = model.tokenizer(texts, return_offsets_mapping=True, **_BARE)
+    if "offset_mapping" not in encoding:
         raise TomutilsError(
             f"The tokenizer of {model.name} gives no character offsets. "
             "Use a checkpoint that has a tokenizer.json."
         )
-    opened = _opened(model, found["input_ids"], [form] * len(texts))
+    opened = _opened(model, encoding["input_ids"], [form] * len(texts))
     return [
         Prompt(text, ids, (*[(0, 0)] * (len(ids) - len(offsets)), *offsets), form)
-        for text, ids, offsets in zip(texts, opened, found["offset_mapping"], strict=True)
+        for text, ids, offsets in zip(texts, opened, encoding["offset_mapping"], strict=True)
     ]

@@ -24,7 +24,7 @@ Weights = dict[int, torch.Tensor]  # by layer: (1, head, query, key)
 
 @contextmanager
 def watching(model: LanguageModel, layers: tuple[int, ...]) -> Iterator[tuple[Weights, dict]]:
-    """Each layer's latest attention weights, and the options with which to call the network."""
+    """Yield each layer's latest attention weights, and the options for calling the network."""
     seen, sdpa = Weights(), _LastSDPA()
     uses_sdpa = model.config._attn_implementation == "sdpa"
 
@@ -64,7 +64,10 @@ def _weights(
     *others: Any,
     **options: Any,
 ) -> torch.Tensor:
-    """In float32, as within SDPA. With one-hot values, its output is the weights themselves."""
+    """The attention weights of an SDPA call, in float32 as within SDPA.
+
+    With one-hot values, SDPA's output is the weights themselves.
+    """
     one_hot = torch.eye(key.shape[-2], device=key.device).expand(*key.shape[:-1], -1)
     if attn_mask is not None and attn_mask.is_floating_point():
         attn_mask = attn_mask.float()
@@ -113,12 +116,12 @@ def capture(
         jobs.append(
             Job(run.prompt.ids, run.patches, run.knockouts, 0, depths, at, site=site, heads=heads)
         )
-    found = {
+    activations = {
         index: torch.stack([output.residuals[layer].cpu() for layer in depths])
         for batch in execute(model, jobs, "Capturing")
         for index, output in batch.items()
     }
-    return [found[index] for index in range(len(jobs))]
+    return [activations[index] for index in range(len(jobs))]
 
 
 def logit_lens(
@@ -128,32 +131,33 @@ def logit_lens(
 
     Each residual takes the place of the last block's, so the final norm and any cap apply.
     """
-    found, blank = [], Prompt("", (0,), ((0, 0),))
+    lens_logits, blank = [], Prompt("", (0,), ((0, 0),))
     for residuals in capture(model, runs, layers=layers, positions=positions):
         on_top = [Run(blank, [Patch(-1, 0, vector)]) for vector in residuals.flatten(0, 1)]
-        found.append(logits(model, on_top).unflatten(0, residuals.shape[:2]))
-    return found
+        lens_logits.append(logits(model, on_top).unflatten(0, residuals.shape[:2]))
+    return lens_logits
 
 
 def attention_patterns(
     model: LanguageModel, runs: Runs, *, layers: Indices | None = None, heads: Indices | None = None
 ) -> list[torch.Tensor]:
-    """How much each token attends to each: float32 on the CPU, (layer, head, query, key) a run."""
+    """Attention weights: float32 on the CPU, one (layer, head, query, key) tensor a run."""
     depths, heads = layers_of(model, layers), as_heads(heads)
     for layer in depths:
         shape_of(model, "head", [layer], heads)
-    runner, found = PlainRunner(model), []
+    runner, patterns = PlainRunner(model), []
     with watching(model, depths) as (seen, options):
         for run in checked_runs(model, runs):
             check_length(model, len(run.prompt.ids))
             runner.run(Job(run.prompt.ids, run.patches, run.knockouts), **options)
             if any(getattr(seen.get(layer), "ndim", 0) != 4 for layer in depths):
                 raise TomutilsError(f"{model.name} does not give its attention patterns.")
-            every = torch.stack([seen[layer][0].float().cpu() for layer in depths])
-            check_finite(model, every)
-            found.append(every if heads is None else every[:, list(heads)])
-    return found
+            all_heads = torch.stack([seen[layer][0].float().cpu() for layer in depths])
+            check_finite(model, all_heads)
+            patterns.append(all_heads if heads is None else all_heads[:, list(heads)])
+    return patterns
 
 
 def layers_of(model: LanguageModel, layers: Indices | None) -> tuple[int, ...]:
+    """`layers` as a tuple of non-negative indices. None means all of the model's layers."""
     return as_indices(range(model.n_layers) if layers is None else layers, model.n_layers, "Layer")

@@ -58,7 +58,7 @@ def execute(model: LanguageModel, jobs: Sequence[Job], label: str) -> Iterator[d
 
 
 def _other_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[int, Output]]:
-    """Unpatched jobs side by side, and then the others one at a time."""
+    """Yield outputs off the fast path: unpatched jobs side by side, then the rest one at a time."""
     batcher, runner, budget = Batcher(model), PlainRunner(model), model.batch_tokens
     together = {index: job for index, job in jobs.items() if batcher.takes(job)}
     indices = deque([*together, *(index for index in jobs if index not in together)])
@@ -133,7 +133,7 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
 
 
 def _next_batch(queue: list[Job], start: int, trie: Trie, budget: int, n_held: int) -> list[Job]:
-    """As many jobs as the budget of tokens allows, and at least one."""
+    """The jobs from `start` on that fit the budget of tokens, and at least one."""
     nodes: set[int] = set()
     extra = 0
     for end in range(start, len(queue)):

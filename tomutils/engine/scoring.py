@@ -25,7 +25,7 @@ Candidate = tuple[Ids, int]  # the ids of prompt and answer, and where the answe
 
 @dataclass(frozen=True)
 class Scores:
-    """One run's view of its candidate answers."""
+    """How likely one run finds each of its candidate answers."""
 
     logp: dict[str, float]  # summed over the answer's tokens
     greedy: tuple[str, ...]  # the answers that greedy decoding would begin with
@@ -47,27 +47,30 @@ def score(
     """Score each run's answers. Results are stored on disk as they finish, and reused."""
     checked = checked_runs(model, runs, fetch=False)
     asked = list(zip(checked, _listed(answers, len(checked)), strict=True))
-    found = measured(
+    values = measured(
         replay_of(model),
         "score",
         asked,
-        lambda some: _scored(model, [run for run, _ in some], [own for _, own in some], label),
+        lambda missing: _scored(
+            model, [run for run, _ in missing], [texts for _, texts in missing], label
+        ),
         common=model,
-        own=lambda both: [described(both[0]), both[1]],
+        own=lambda question: [described(question[0]), question[1]],
         settle=functools.partial(_settled, model),
-        in_words=lambda both, value: (
-            run_in_words(model, both[0])
-            | {"option": both[1], "logp": value[0], "top_token": value[2]}
+        in_words=lambda question, value: (
+            run_in_words(model, question[0])
+            | {"option": question[1], "logp": value[0], "top_token": value[2]}
         ),
     )
     scores = []
-    for (_, choices), (logp, greedy, top) in zip(asked, found, strict=True):
+    for (_, choices), (logp, greedy, top) in zip(asked, values, strict=True):
         said = tuple(text for text, hit in zip(choices, greedy, strict=True) if hit)
         scores.append(Scores(dict(zip(choices, logp, strict=True)), said, top))
     return scores
 
 
 def _scored(model: LanguageModel, runs: list[Run], texts: list[list[str]], label: str) -> list:
+    """For each run: its answers' log-probabilities, their greedy flags, and its top token."""
     checked, candidates = _prepare(model, runs, texts)
     keys = []
     if is_cacheable(model):
@@ -109,18 +112,19 @@ def _settled(
 
 
 def answer_logp(model: LanguageModel, runs: Runs, answers: Answers) -> list[torch.Tensor]:
-    """Like `score`, but as one tensor a run, with gradients and without the disk cache."""
+    """The answers' log-probabilities, one tensor a run, with gradients and no disk cache."""
     checked, candidates = _prepare(model, runs, answers)
     items = dict(enumerate(zip(checked, candidates, strict=True)))
-    found = {
+    logp_by_run = {
         index: logp
         for batch in _score_batches(model, items, "Scoring")
         for index, (logp, _, _) in batch.items()
     }
-    return [found[index] for index in items]
+    return [logp_by_run[index] for index in items]
 
 
 def _listed(answers: Answers, n_runs: int) -> list[list[str]]:
+    """A list of answers for each run."""
     if isinstance(answers, str):
         raise TomutilsError("Expected a list of answers; put a single one in a list.")
     shared = [answer for answer in answers if isinstance(answer, str)]
@@ -135,6 +139,7 @@ def _listed(answers: Answers, n_runs: int) -> list[list[str]]:
 def _prepare(
     model: LanguageModel, runs: Runs, answers: Answers
 ) -> tuple[list[Run], list[list[Candidate]]]:
+    """The checked runs, and each one's tokenised candidates."""
     checked = checked_runs(model, runs)
     texts = _listed(answers, len(checked))
     tokenise = functools.cache(functools.partial(with_answer, model))

@@ -41,35 +41,36 @@ class Tap:
             return self.module.register_forward_pre_hook(lambda _, args: self._edited(args, edit))
         return self.module.register_forward_hook(lambda _, args, out: self._edited(out, edit))
 
-    def _edited(self, given: Any, edit: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-        if not isinstance(given, torch.Tensor):
-            return (self._edited(given[0], edit), *given[1:])
-        rows = given.reshape(-1, given.shape[-1])
+    def _edited(self, activations: Any, edit: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+        if not isinstance(activations, torch.Tensor):
+            return (self._edited(activations[0], edit), *activations[1:])
+        rows = activations.reshape(-1, activations.shape[-1])
         if self.columns is None:
-            return edit(rows.unflatten(1, (self.shape[0], -1))).reshape(given.shape)
+            return edit(rows.unflatten(1, (self.shape[0], -1))).reshape(activations.shape)
         columns = self.columns.to(rows.device)
         new = edit(rows[:, columns]).flatten(1)
-        return rows.index_copy(1, columns.flatten(), new).reshape(given.shape)
+        return rows.index_copy(1, columns.flatten(), new).reshape(activations.shape)
 
 
 def taps(model: LanguageModel, layer: int) -> dict[str, Tap]:
-    """The sites that one block has."""
+    """The tap of each site that one block has, by site name."""
     block, whole = model._blocks[layer], (1, model.config.hidden_size)
-    found = {RESIDUAL: Tap(block, whole)}
+    by_site = {RESIDUAL: Tap(block, whole)}
     if len(parts := _children(block, _MLP)) == 1:  # several would each be a part of the output
         # Some MLPs add the residual themselves, so their last projection is used if there is one.
-        found["mlp"] = Tap([*_children(parts[0], _MLP_OUT), *parts][0], whole)
+        by_site["mlp"] = Tap([*_children(parts[0], _MLP_OUT), *parts][0], whole)
     if (attention := attention_of(block)) is not None:
         (out,) = _children(attention, _ATTENTION_OUT)
         n_heads = model.config.num_attention_heads
         width = _widths(out)[0] // n_heads
-        found["attention"] = Tap(out, whole)
-        found |= _projections(attention, model.config.model_type, n_heads, width)
-        found["head"] = Tap(out, (n_heads, width), is_input=True)
-    return {site: found[site] for site in SITES if site in found}
+        by_site["attention"] = Tap(out, whole)
+        by_site |= _projections(attention, model.config.model_type, n_heads, width)
+        by_site["head"] = Tap(out, (n_heads, width), is_input=True)
+    return {site: by_site[site] for site in SITES if site in by_site}
 
 
 def attention_of(block: nn.Module) -> nn.Module | None:
+    """The block's softmax attention module, or None if it has none."""
     for module in block.modules():
         kind = type(module).__name__
         is_softmax = "Attention" in kind and not any(k in kind for k in ("Linear", "Lightning"))
@@ -79,7 +80,7 @@ def attention_of(block: nn.Module) -> nn.Module | None:
 
 
 def _projections(attention: nn.Module, kind: str, n_heads: int, width: int) -> dict[str, Tap]:
-    """Queries, keys and values as they are projected: before any norm or rotation."""
+    """Taps for queries, keys and values as they are projected: before any norm or rotation."""
     names = PER_HEAD[:3]
     if fused := _children(attention, [(_STACKED | _INTERLEAVED).get(kind, "")]):
         heads = torch.arange(_widths(fused[0])[1]).view(-1, width)
@@ -90,18 +91,18 @@ def _projections(attention: nn.Module, kind: str, n_heads: int, width: int) -> d
             groups = heads.view(n_keys, -1, width)
             columns = groups[:, :-2].flatten(0, 1), groups[:, -2], groups[:, -1]
         return {
-            site: Tap(fused[0], (len(own), width), columns=own)
-            for site, own in zip(names, columns, strict=True)
+            site: Tap(fused[0], (len(site_columns), width), columns=site_columns)
+            for site, site_columns in zip(names, columns, strict=True)
         }
-    found = {}
+    by_site = {}
     for query in _children(attention, ["q_proj"]):
         if _widths(query)[1] == n_heads * width:  # a wider one also holds gates or positions
-            found["query"] = Tap(query, (n_heads, width))
+            by_site["query"] = Tap(query, (n_heads, width))
     if len(pair := _children(attention, ["k_proj", "v_proj"])) == 2:
         n_keys = _widths(pair[1])[1] // width
         for site, module in zip(names[1:], pair, strict=True):
-            found[site] = Tap(module, (n_keys, _widths(module)[1] // n_keys))
-    return found
+            by_site[site] = Tap(module, (n_keys, _widths(module)[1] // n_keys))
+    return by_site
 
 
 def _children(module: nn.Module, names: Iterable[str]) -> list[nn.Module]:
@@ -117,18 +118,19 @@ def _widths(projection: Any) -> tuple[int, int]:
 def shape_of(
     model: LanguageModel, site: str, layers: Sequence[int], heads: Heads = None
 ) -> tuple[int, ...]:
-    """Of one token's values: (head, width), or (width,). Refuses what the model lacks."""
+    """The shape of one token's values: (head, width), or (width,). Refuses what the model lacks."""
     if heads is not None and site in SITES and site not in PER_HEAD:
         raise TomutilsError(f"The site {site!r} has no heads. These do: {', '.join(PER_HEAD)}.")
     if site == RESIDUAL:
         return (model.config.hidden_size,)
     shapes = set()
     for layer in layers:
-        if site not in (found := taps(model.outline, layer)):
+        if site not in (layer_taps := taps(model.outline, layer)):
             raise TomutilsError(
-                f"Layer {layer} of {model.name} has no site {site!r}. It has: {', '.join(found)}."
+                f"Layer {layer} of {model.name} has no site {site!r}. "
+                f"It has: {', '.join(layer_taps)}."
             )
-        n_heads, width = found[site].shape
+        n_heads, width = layer_taps[site].shape
         if lacking := [head for head in heads or () if not 0 <= head < n_heads]:
             total = model.config.num_attention_heads
             shared = f" Each serves {total // n_heads} query heads." * (n_heads < total)
@@ -143,7 +145,7 @@ def shape_of(
 
 
 def select(values: torch.Tensor, rows: Sequence[int], site: str, heads: Heads) -> torch.Tensor:
-    """Some tokens of a tap's values, each shaped as `shape_of` says."""
+    """A tap's values at `rows` and `heads`, each token shaped as `shape_of` says."""
     chosen = values[list(rows)]
     if site not in PER_HEAD:
         return chosen[:, 0]

@@ -15,7 +15,7 @@ from tomutils.storage.replay import Replay
 
 
 class StoredModel(LanguageModel, Source):
-    """Knows its tokenizer and its shape. The first use of `network` loads the weights."""
+    """A model with only its tokenizer and shape, until the first use of `network` loads weights."""
 
     def __init__(
         self,
@@ -87,14 +87,14 @@ class StoredModel(LanguageModel, Source):
 
     @property
     def is_as_measured(self) -> bool:
-        """False while it differs in any way from the model whose measurements are stored."""
+        """Whether the model is in every way the one whose measurements are stored."""
         if self._is_altered or self.tokenizer is not self._outline.tokenizer:
             return False
         return model_key(self) == self._handed_out_as if self._handed_out_as else self.is_untouched
 
 
 def replay_of(*models: LanguageModel) -> Replay | None:
-    """The stored measurements that may stand for these models' answers now."""
+    """The stored measurements that may stand for these models' answers now, or None."""
     stored = [model for model in models if isinstance(model, StoredModel)]
     if len(stored) < len(models) or stored[0].replay.is_paused:
         return None

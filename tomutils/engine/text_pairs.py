@@ -16,7 +16,10 @@ Spans = Annotated[
 
 @dataclass(frozen=True)
 class TextPair:
-    """A span is words in both texts, or the prompt's and the donor's."""
+    """A prompt and a donor, their answers, and named spans to patch.
+
+    A span is words in both texts, or a pair: the prompt's words and the donor's.
+    """
 
     prompt: Name
     donor: Name

@@ -56,13 +56,13 @@ def has_ended(written: str) -> bool:
 
 
 def opened(prompt: str) -> str:
-    """The mark with which a chat template has itself begun a thought, if it has."""
-    found = re.search(rf"({_any_of(MARKUP)})(?:<\|message\|>)?\s*\Z", prompt[-100:])
-    return found[1] if found and found[1] in MARKUP else ""
+    """The mark with which a chat template has itself begun a thought, or "" if it has not."""
+    match = re.search(rf"({_any_of(MARKUP)})(?:<\|message\|>)?\s*\Z", prompt[-100:])
+    return match[1] if match and match[1] in MARKUP else ""
 
 
 def skipping(prompt: str) -> str:
-    """What must follow a chat prompt for the model to answer at once, and not to think."""
+    """The text that must follow a chat prompt for the model to answer at once, without thinking."""
     if prompt.endswith(HARMONY_TURN):
         return HARMONY_ANSWER
     ending = MARKUP.get(opened(prompt), "")
@@ -70,7 +70,7 @@ def skipping(prompt: str) -> str:
 
 
 def closing(written: str) -> str:
-    """What must follow a thought, finished or not, for the answer to come next."""
+    """The text that must follow a thought, finished or not, for the answer to come next."""
     if written.endswith("<|channel|>final"):
         return "<|message|>"
     begun = None if has_ended(written) else re.search(_any_of(MARKUP), written)

@@ -1,4 +1,4 @@
-"""Rounding may turn a near-tie the other way. To check a stored text, turn each one back."""
+"""Check a stored text by breaking near-ties its way, as rounding may turn them the other way."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,10 @@ def is_favouring() -> bool:
 def favoured(
     tokenizer: Any, logits: torch.Tensor, written: Sequence[int], end_ids: Sequence[int]
 ) -> torch.Tensor:
-    """The logits of the token that follows `written`. Once the text is whole, its end gains."""
+    """`logits` with the margin added to each token that continues the favoured text.
+
+    Once `written` is the whole text, the `end_ids` gain the margin.
+    """
     text, margin = _FAVOURED.get() or ("", 0.0)
     (so_far,) = _texts(tokenizer, [written])
     if not text.startswith(so_far):
@@ -43,14 +46,14 @@ def favoured(
 
 @lru_cache(maxsize=1)
 def _tokens_by_text(tokenizer: Any) -> dict[str, list[int]]:
-    found = defaultdict(list)
+    tokens_of = defaultdict(list)
     for token, text in enumerate(_texts(tokenizer, [[token] for token in range(len(tokenizer))])):
-        found[text].append(token)
-    return found
+        tokens_of[text].append(token)
+    return tokens_of
 
 
 def _texts(tokenizer: Any, replies: Sequence[Sequence[int]]) -> list[str]:
-    """Decoded after a word, which keeps the leading space that SentencePiece would drop."""
+    """The text of each reply, decoded after a word so that SentencePiece keeps a leading space."""
     lead = tokenizer.encode("a", add_special_tokens=False)
     start = len(tokenizer.decode(lead))
     return [tokenizer.decode([*lead, *reply])[start:] for reply in replies]

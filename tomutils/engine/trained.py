@@ -15,7 +15,7 @@ KIND = reference.TRAINED
 
 
 class Trained(Source):
-    """The folder that `train` gives. Measurements on it are keyed on its weights.
+    """A folder of weights that `train` makes when needed. Measurements are keyed on its weights.
 
     What is stored is the digest of those weights, and if it is `shipped`, the folder too.
     """
@@ -48,6 +48,7 @@ class Trained(Source):
         return self._folder
 
     def _trained(self) -> str:
+        """Train, and return the digest of the weights. A recording also saves a shipped folder."""
         self._folder = self._train()
         digest = digest_of(self._folder)
         if self.is_exact and self.replay.aim == "record":
@@ -58,6 +59,7 @@ class Trained(Source):
 
 
 def digest_of(folder: Path) -> str:
+    """A digest of the safetensors files in `folder`."""
     digest = xxhash.xxh3_64()
     for path in sorted(folder.glob("[!.]*.safetensors")):
         digest.update(path.read_bytes())

@@ -34,6 +34,8 @@ DEVELOPMENT, HELD_OUT = "development", "held out"
 
 @dataclass(frozen=True)
 class Item:
+    """A question with its right answer, its type code, its episode and its split."""
+
     number: int
     question: Question
     answer: str
@@ -60,7 +62,7 @@ def with_video(items: Sequence[Item]) -> list[Item]:
 
 
 def aligned(question: Question, frames: Mapping[str, Sequence[str]]) -> Question:
-    """Match visits to video frames.
+    """The question, with what the video shows near the person at the start of each visit.
 
     A walk to a container lasts until one of its kind is near, and opening and closing take a
     frame each. Frames name no rooms, so entering one takes a frame, and the next walk the rest.
@@ -98,7 +100,7 @@ def stratified(items: Sequence[Item], n: int, seed: int) -> list[Item]:
 
 
 MOST_QUESTIONS, MOST_TYPES = 10_000, 30
-HEADINGS = ("by question", "by type", "n", "policy", "split")  # that stand beside types in tables
+HEADINGS = ("by question", "by type", "n", "policy", "split")  # columns beside the types in tables
 
 
 class QuestionRow(BaseModel):
@@ -110,7 +112,7 @@ class QuestionRow(BaseModel):
 
 
 def read_questions(path: str | os.PathLike) -> list[Item]:
-    """The questions of a table, numbered from 1. All count as held out."""
+    """The questions in a user's table, numbered from 1. All count as held out."""
     items: list[Item] = []
     episodes: dict[str | int, int] = {}
 

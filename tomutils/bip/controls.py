@@ -10,17 +10,19 @@ from tomutils.bip.steps import Policy, Step
 
 
 def copying(wording: Wording) -> Policy:
-    """The one-line policy: prefer an action whose words are all in the prompt's belief."""
+    """A policy that prefers an action whose words are all in the prompt's belief line."""
 
-    def named(step: Step) -> list[bool]:
-        listed = set(re.findall(r"\w+", wording.prompt(step).splitlines()[2].partition("): ")[2]))
-        return [set(wording.answer(action).split()) <= listed for action in step.actions]
+    def named_in_belief(step: Step) -> list[bool]:
+        belief_words = set(
+            re.findall(r"\w+", wording.prompt(step).splitlines()[2].partition("): ")[2])
+        )
+        return [set(wording.answer(action).split()) <= belief_words for action in step.actions]
 
-    return _preferring(named)
+    return _preferring(named_in_belief)
 
 
 def unknowing() -> Policy:
-    """All that cues leave to one who cannot read them: "seen there", and the cabinets' letters."""
+    """A policy that cannot read cues, and uses only "seen there" and the cabinets' letters."""
 
     def is_possible(step: Step, action: str) -> bool:
         if step.seen or action == step.goal:
@@ -31,9 +33,11 @@ def unknowing() -> Policy:
 
 
 def _preferring(preferred: Callable[[Step], list[bool]]) -> Policy:
-    def one(step: Step) -> dict[str, float]:
+    """A policy that shares nearly all its probability among the `preferred` actions."""
+
+    def action_logp(step: Step) -> dict[str, float]:
         weights = {a: SLIP + liked for a, liked in zip(step.actions, preferred(step), strict=True)}
         total = sum(weights.values())
         return {action: math.log(weight / total) for action, weight in weights.items()}
 
-    return lambda steps: list(map(one, steps))
+    return lambda steps: list(map(action_logp, steps))

@@ -23,23 +23,29 @@ CONCEPTS = {"room": ROOMS, "furniture": FURNITURE, "item": ITEMS}
 
 
 def shifts(items: Sequence[Item], large: Policy, guided: Policy) -> pd.DataFrame:
-    """At each step, how far guidance moves the log-probabilities: their mean absolute change."""
-    places = [
+    """A row per step, with the mean absolute change that guidance makes to log-probabilities."""
+    numbered_steps = [
         (item.number, index, step)
         for item in items
         for hypothesis in item.question.hypotheses
         for index, step in enumerate(planner.track(item.question, hypothesis)[0], 1)
     ]
-    steps = [step for _, _, step in places]
-    moved = zip(places, logp_arrays(large, steps), logp_arrays(guided, steps), strict=True)
-    rows = [(number, index, np.abs(new - old).mean()) for (number, index, _), old, new in moved]
+    steps = [step for _, _, step in numbered_steps]
+    before_and_after = zip(
+        numbered_steps, logp_arrays(large, steps), logp_arrays(guided, steps), strict=True
+    )
+    rows = [
+        (number, index, np.abs(new - old).mean())
+        for (number, index, _), old, new in before_and_after
+    ]
     return pd.DataFrame(rows, columns=["question", "step", "change"])
 
 
 def trend(changes: pd.DataFrame, shuffled: bool = False) -> stats.Estimate:
-    """The mean over questions of the slope within each, so long stories count like short ones.
+    """The slope of change against step, fitted per question and then averaged.
 
-    `shuffled` gives a control, in which each story's steps are in random order.
+    Long stories thus count like short ones. `shuffled` gives a control, in which each story's
+    steps are in random order.
     """
     if shuffled:
         steps = changes.groupby("question").step.transform(np.random.default_rng(0).permutation)
@@ -63,7 +69,7 @@ def concept_shares(actor: Actor, steps: Sequence[Step]) -> pd.DataFrame:
 
 
 def action_loss(policy: Policy, steps: Sequence[Step]) -> stats.Estimate:
-    """The negative log-probability of the simulated person's actions."""
+    """The mean negative log-probability that `policy` gives the simulated person's actions."""
     return stats.mean(-logp for logp in planner.step_logp(steps, policy))
 
 

@@ -10,7 +10,7 @@ from tomutils.storage.fields import shown
 
 Fact = Sequence[str]  # its kind, and then its names
 MOST_FACTS = 2000
-# The names that each kind takes. The last may be repeated if it ends in dots.
+# The names that each kind of fact takes. A last name that ends in dots may be repeated.
 KINDS = {
     "containers": ("room", "container..."),
     "surfaces": ("room", "surface..."),
@@ -31,15 +31,18 @@ class _FaultError(Exception):
 
 
 def question_of(facts: Sequence[Fact], sources: Sequence[str] = ()) -> Question:
-    """The layout may come at any point. An error quotes the fact's source, or else the fact."""
+    """The question that `facts` describe. The layout may come at any point among them.
+
+    An error quotes the faulty fact's entry in `sources`, or else the fact itself.
+    """
     if len(facts) > MOST_FACTS:
         raise TomutilsError(f"A question has at most {MOST_FACTS:,} facts.")
     world, labels = _World(), sources or [f"the fact {shown(fact)}" for fact in facts]
-    for take in (world.lay_out, world.fill, world.act):
+    for read_fact in (world.lay_out, world.fill, world.act):
         world.room = ""
         for fact, label in zip(facts, labels, strict=True):
             try:
-                take(*_checked(fact))
+                read_fact(*_checked(fact))
             except _FaultError as fault:
                 raise TomutilsError(f"Cannot read {label}: {fault}.") from None
     if not world.start:
@@ -47,10 +50,13 @@ def question_of(facts: Sequence[Fact], sources: Sequence[str] = ()) -> Question:
     places, text = tuple(world.places.values()), "; ".join(map(written, facts))
     scene = " ".join(f"The {p.name} holds {', '.join(sorted(p.items))}." for p in places if p.items)
     apartment, visits = Apartment(tuple(world.rooms), places), tuple(world.visits)
-    return Question(text, scene, apartment, world.start, visits, _pair(world.options), world.stated)
+    return Question(
+        text, scene, apartment, world.start, visits, _option_pair(world.options), world.stated
+    )
 
 
 def written(fact: Fact) -> str:
+    """A fact as text, such as "holds(fridge, apple)"."""
     return f"{fact[0]}({', '.join(fact[1:])})"
 
 
@@ -65,7 +71,7 @@ def _checked(fact: Fact) -> list[str]:
     return [kind, *(" ".join(name.casefold().split()) for name in names)]
 
 
-def _pair(options: list[Option]) -> tuple[Option, Option]:
+def _option_pair(options: list[Option]) -> tuple[Option, Option]:
     if len(options) == 2:
         a, b = options
         two_goals = a.place is None and b.place is None and a.goal != b.goal
@@ -88,8 +94,8 @@ class _World:
         if kind in ("containers", "surfaces", "starts"):
             self.rooms[room] = None
             for name in names:
-                whole = name if room in name else f"{room} {name}"
-                self.places[whole] = Place(whole, room, kind == "containers")
+                full_name = name if room in name else f"{room} {name}"
+                self.places[full_name] = Place(full_name, room, kind == "containers")
 
     def fill(self, kind: str, name: str, *items: str) -> None:
         if name in self.rooms and kind != "holds":
@@ -122,14 +128,21 @@ class _World:
         return self.items.setdefault(singular(name), name)
 
     def _place(self, name: str, must_open: bool = False) -> Place:
-        """Some words of its name are enough, if only one place, or one in this room, has them."""
+        """The place that `name` means.
+
+        Part of a name is enough if only one place, or only one in this room, has those words.
+        """
         words = {*name.split()}
-        fitting = [place for whole, place in self.places.items() if words <= {*whole.split()}]
+        fitting = [
+            place for full_name, place in self.places.items() if words <= {*full_name.split()}
+        ]
         exact = [p for p in fitting if p.name in (name, f"{self.room} {name}")]
         fitting = exact or [place for place in fitting if place.room == self.room] or fitting
         if len(fitting) != 1:
-            either = " or the ".join(place.name for place in fitting)
-            raise _FaultError(f"it could mean the {either}" if either else f"there is no {name}")
+            candidates = " or the ".join(place.name for place in fitting)
+            raise _FaultError(
+                f"it could mean the {candidates}" if candidates else f"there is no {name}"
+            )
         if must_open and not fitting[0].is_container:
             raise _FaultError(f"the {name} is no container")
         return fitting[0]

@@ -17,10 +17,11 @@ from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
 
 _MARKERS = "os^Dv"
-FEWEST_STORIES = 4  # that must reach a step for it to be drawn
+FEWEST_STORIES = 4  # a step is drawn only if this many stories reach it
 
 
 def posterior(question: Question, goals: pd.DataFrame, beliefs: pd.DataFrame, goal: str) -> Figure:
+    """A figure of the search on a floor plan, and the posteriors of goals and beliefs by step."""
     names = [
         "The search (a schematic plan)",
         "P(goal)",
@@ -43,10 +44,13 @@ def posterior(question: Question, goals: pd.DataFrame, beliefs: pd.DataFrame, go
 
 
 def floor_plan(ax: Axes, question: Question) -> None:
-    """Rooms in a grid, their containers with the items inside, and the numbered walks."""
+    """Draw rooms in a grid, their containers with the items inside, and the numbered walks."""
     apartment, spots = question.apartment, {}
-    others = [room for room in apartment.rooms if room != "kitchen"]
-    frames = {room: (i / len(others), 0.68, 1 / len(others), 0.32) for i, room in enumerate(others)}
+    other_rooms = [room for room in apartment.rooms if room != "kitchen"]
+    frames = {
+        room: (i / len(other_rooms), 0.68, 1 / len(other_rooms), 0.32)
+        for i, room in enumerate(other_rooms)
+    }
     for room, (x, y, width, height) in (frames | {"kitchen": (0, 0, 1, 0.68)}).items():
         ax.add_patch(Rectangle((x, y), width, height, fill=False, color=plots.GREY, clip_on=False))
         ax.text(x + 0.01, y + height - 0.01, room, va="top", weight="bold", size=10)
@@ -87,6 +91,7 @@ def floor_plan(ax: Axes, question: Question) -> None:
 
 
 def by_length(table: pd.DataFrame) -> Figure:
+    """A figure of each policy's accuracy against the number of walks in the story."""
     figure, (ax,) = plots.panels("Accuracy against plan length", ["Generated goal questions"])
     groups = table.groupby("policy", sort=False)
     for i, ((label, curve), marker) in enumerate(zip(groups, cycle(_MARKERS))):
@@ -105,16 +110,18 @@ def by_length(table: pd.DataFrame) -> Figure:
 
 
 def forms(table: pd.DataFrame, title: str) -> Figure:
-    """Each policy's accuracy in each form of the prompt, with a point for each tuning run."""
+    """A figure of each policy's accuracy in each form of the prompt, a point per tuning run."""
     by_form, names = table.groupby("form", sort=False), list(table.policy.unique())
     figure, axes = plots.panels(title, [f"The belief lists {form}" for form, _ in by_form])
-    for ax, (_, own) in zip(axes, by_form, strict=True):
-        offset = own.run - own.groupby("policy").run.transform("mean")
-        own = own.assign(at=own.policy.map(names.index) + 0.5 * offset / max(own.run.max(), 1))
-        plots.points(ax, own, "at", "accuracy", "ours", marker="o", color=plots.BLUE)
-        if len(known := own.dropna(subset="published").drop_duplicates("policy")):
-            at, label = known.policy.map(names.index), "the paper's 8B and 405B, with video"
-            ax.plot(at, known.published, "D", mfc="none", color=plots.ORANGE, label=label)
+    for ax, (_, form_rows) in zip(axes, by_form, strict=True):
+        offset = form_rows.run - form_rows.groupby("policy").run.transform("mean")
+        form_rows = form_rows.assign(
+            at=form_rows.policy.map(names.index) + 0.5 * offset / max(form_rows.run.max(), 1)
+        )
+        plots.points(ax, form_rows, "at", "accuracy", "ours", marker="o", color=plots.BLUE)
+        if len(published := form_rows.dropna(subset="published").drop_duplicates("policy")):
+            at, label = published.policy.map(names.index), "the paper's 8B and 405B, with video"
+            ax.plot(at, published.published, "D", mfc="none", color=plots.ORANGE, label=label)
         ax.axhline(0.5, color=plots.GREY, ls=":", label="chance")
         ax.set_xticks(range(len(names)), [textwrap.fill(name, 10) for name in names], size=8)
         ax.set(ylabel="accuracy (95% interval)", ylim=(min(0.4, table.low.min()) - 0.02, 1.02))
@@ -123,6 +130,7 @@ def forms(table: pd.DataFrame, title: str) -> Figure:
 
 
 def shift(table: pd.DataFrame, title: str) -> Figure:
+    """A figure of how far guidance moves the large model's log-probabilities at each step."""
     table = table[table.n >= min(FEWEST_STORIES, table.n.max())]
     figure, (ax,) = plots.panels("How far guidance moves the large model", [title])
     plots.band(ax, table, "step", "change", "mean over questions and five themes", marker="o")
@@ -133,6 +141,7 @@ def shift(table: pd.DataFrame, title: str) -> Figure:
 
 
 def concepts(table: pd.DataFrame) -> Figure:
+    """A figure of each model's share of probability for rooms, furniture and items."""
     names = {False: "While the goal is unseen", True: "Once the goal has been seen"}
     figure, axes = plots.panels("What comes after 'walk to the'", list(names.values()))
     kinds, models = list(table.concept.unique()), table.model.unique()
@@ -153,6 +162,7 @@ def concepts(table: pd.DataFrame) -> Figure:
 
 
 def theorem(table: pd.DataFrame, title: str) -> Figure:
+    """A figure of the theorem's conclusion (a KL) and its assumption (a cosine) over tuning."""
     units = {"divergence": "KL from the directly tuned model (nats)", "cosine": "cosine"}
     figure, axes = plots.panels(title, ["The conclusion", "The assumption"])
     colours = iter(plots.PALETTE)

@@ -15,10 +15,12 @@ _MEASURES = {"chips": "bag of chips", "wine": "bottle of wine"}
 
 
 def one(item: str) -> str:
+    """The item with its article, such as "an apple" or "a bag of chips"."""
     return f"{'an' if item[0] in 'aeiou' else 'a'} {_MEASURES.get(item, item)}"
 
 
 def listed(phrases: Sequence[str]) -> str:
+    """The phrases joined as "x and y" or "x, y, and z"."""
     if len(phrases) <= 2:
         return " and ".join(phrases)
     return f"{', '.join(phrases[:-1])}, and {phrases[-1]}"
@@ -50,6 +52,8 @@ def story_text(name: str, start: str, visits: Sequence[Visit]) -> str:
 
 
 def asking_text(name: str, options: Sequence[Option], stated: Hypothesis | None) -> str:
+    """The question's last part: any condition, and then options (a) and (b)."""
+
     def statement(option: Option) -> str:
         if not option.place:
             return f"{name} has been trying to get {one(option.goal)}"
@@ -75,7 +79,7 @@ def _noun(place: Place) -> str:
 
 
 NAMES = ("Amara", "Bruno", "Chen", "Dalia", "Emil", "Farah", "Goran", "Hana")
-# Each of these gives the wording shortcut's cue, and the opposite answer.
+# Question types that have the wording shortcut's cue, but the opposite answer.
 COUNTER_TYPES = {
     "1.4": "heads for a room in which one container is left to try",
     "1.5": "has just looked in a container, and found nothing",
@@ -101,9 +105,9 @@ def _draw(rng: random.Random, number: int, code: str, steps: int | None) -> Item
         visits = list(episode.visits[: steps or rng.randrange(1, len(episode.visits))])
         if code not in ("1.5", "2.3"):  # the story stops before the last container is opened
             visits[-1] = Visit(visits[-1].target)
-        if asked := _ask(rng, code, replace(episode, visits=tuple(visits))):
+        if options_and_condition := _ask(rng, code, replace(episode, visits=tuple(visits))):
             break
-    right, wrong, stated = asked
+    right, wrong, stated = options_and_condition
     name, letter = rng.choice(NAMES), rng.choice("ab")
     options = (right, wrong) if letter == "a" else (wrong, right)
     text = (
@@ -115,12 +119,13 @@ def _draw(rng: random.Random, number: int, code: str, steps: int | None) -> Item
 
 
 def _ask(rng: random.Random, code: str, story: Episode) -> _Asked | None:
-    """The question of type `code` about a story, if the story suits it."""
+    """The options and condition of a question of type `code`, or None if the story is unsuited."""
     goal, ruled_out, last = story.truth.goal, story.truth.ruled_out, story.visits[-1]
     containers = story.apartment.containers
-    at, targets = containers.get(last.target), [story.start, *(v.target for v in story.visits)]
-    seen_before = _seen(story, story.visits[:-1])
-    if goal in _seen(story, story.visits):
+    container = containers.get(last.target)
+    targets = [story.start, *(v.target for v in story.visits)]
+    seen_before = _items_seen(story, story.visits[:-1])
+    if goal in _items_seen(story, story.visits):
         return None
 
     def belief(place: str, inside: bool) -> _Asked:
@@ -130,29 +135,32 @@ def _ask(rng: random.Random, code: str, story: Episode) -> _Asked | None:
         return (Option(goal), Option(rng.choice(sorted(items))), stated) if items else None
 
     match code:
-        case "1.1" | "1.2" if at and (goal in at.items) == (code == "1.1"):
-            return belief(at.name, True)
-        case "1.3" if at and ruled_out and at.room == containers[ruled_out].room:
+        case "1.1" | "1.2" if container and (goal in container.items) == (code == "1.1"):
+            return belief(container.name, True)
+        case "1.3" if container and ruled_out and container.room == containers[ruled_out].room:
             return belief(ruled_out, False)
-        case "1.4" if not at:
-            left = [c for c in containers if containers[c].room == last.target and c not in targets]
+        case "1.4" if not container:
+            untried = [
+                c for c in containers if containers[c].room == last.target and c not in targets
+            ]
             no_surprise = last.target in targets[:-1] or not story.apartment.surfaces(last.target)
-            return belief(left[0], True) if len(left) == 1 and no_surprise else None
-        case "1.5" if at:
-            return belief(at.name, False)
-        case "2.1" if at:
+            return belief(untried[0], True) if len(untried) == 1 and no_surprise else None
+        case "1.5" if container:
+            return belief(container.name, False)
+        case "2.1" if container:
             other = rng.choice([item for item in ITEMS if item != goal])
-            return rival({other}, Hypothesis(other, at.name))
-        case "2.2" | "2.4" if at and (goal in at.items) == (code == "2.2"):
+            return rival({other}, Hypothesis(other, container.name))
+        case "2.2" | "2.4" if container and (goal in container.items) == (code == "2.2"):
             return rival(seen_before)
-        case "2.3" if at:
-            return rival(set(at.items) - seen_before)
+        case "2.3" if container:
+            return rival(set(container.items) - seen_before)
         case "2.5":
             return rival(seen_before, story.truth)
     return None
 
 
-def _seen(story: Episode, visits: Sequence[Visit]) -> set[str]:
+def _items_seen(story: Episode, visits: Sequence[Visit]) -> set[str]:
+    """The items that the person has seen after `visits`."""
     rooms = {story.start, *(visit.target for visit in visits)}
     opened = {visit.target for visit in visits if visit.opened}
     shown = [

@@ -19,6 +19,8 @@ Likelihood = Callable[[Sequence[tuple[str, str]]], Sequence[float]]  # of (promp
 
 @dataclass(frozen=True)
 class Item:
+    """A MuMA-ToM question, with its story and the letter of its right answer."""
+
     episode: int
     number: int
     type: str
@@ -32,6 +34,7 @@ class Item:
 
     @property
     def wants_least(self) -> bool:
+        """Whether the question asks for the least likely option."""
         return "LEAST" in self.question
 
     @property
@@ -40,6 +43,7 @@ class Item:
 
     @property
     def asking(self) -> str:
+        """The question's first line, without the options."""
         return self.question.strip().splitlines()[0]
 
     @property
@@ -50,11 +54,14 @@ class Item:
         return [re.sub(r"^[ABC]\) *", "", line).strip(" .") for line in lines]
 
     def hypotheses(self) -> list[tuple[str, str]]:
-        """For each option: the rest of the story and the option, then the act to be explained."""
+        """A (prompt, act to be explained) pair for each option.
+
+        The prompt is the story without that act, followed by the option.
+        """
         asking, options = self.asking, self.options
-        given = re.search(r"interaction, (?:if|assuming that) (.+), which", asking)
-        premise = f"{given[1]}. " if given else ""
-        if reply := _reply(self.story) if given else None:
+        condition = re.search(r"interaction, (?:if|assuming that) (.+), which", asking)
+        premise = f"{condition[1]}. " if condition else ""
+        if reply := _reply(self.story) if condition else None:
             rest = f"{self.story[: reply.start()]}[...]{self.story[reply.end() :]}"
             lead, act = "So the reply was:", reply[0]
         else:
@@ -68,19 +75,20 @@ class Item:
 
 
 def _reply(story: str) -> re.Match[str] | None:
+    """The story's first quotation that is not a question, or None."""
     quotes = re.finditer(r'["“][^"“”]+["”]', story)
     return next((quote for quote in quotes if "?" not in quote[0]), None)
 
 
 def _split_at_second_person(story: str, name: str) -> tuple[str, str]:
-    """What comes before `name` acts, and the rest. Failing that, the last sentence is the act."""
+    """The story before `name` acts, and the rest. Failing that, the rest is the last sentence."""
     sentences = re.split(r"(?<=[.!?])\s+", story)
     cut = next((i for i, s in enumerate(sentences) if i and name in s), len(sentences) - 1)
     return " ".join(sentences[:cut]), " ".join(sentences[cut:])
 
 
 def load(episodes: int, seed: int) -> list[Item]:
-    """The four questions of each of some episodes, which give each type a third of them."""
+    """The four questions of each of `episodes` random episodes, a third of them of each type."""
     records, stories = (json.loads(fetch(n).read_bytes()) for n in ("muma_questions", "muma_texts"))
     order = random.Random(seed).sample(sorted(records), len(records))
     silent = [key for key in order if "belief_of_goal" in records[key]["labels"].values()]
@@ -113,7 +121,7 @@ def with_video(items: Sequence[Item]) -> list[Item]:
 
 
 def plan(items: Sequence[Item], likelihood: Likelihood) -> list[str]:
-    """The option under which the act is likeliest, or least likely if the question asks that."""
+    """The letter of each item's option under which the act is likeliest (least, if so asked)."""
     logp = np.reshape(
         likelihood([pair for i in items for pair in i.hypotheses()]), (len(items), -1)
     )
@@ -124,15 +132,18 @@ def plan(items: Sequence[Item], likelihood: Likelihood) -> list[str]:
 
 
 def trials(label: str, items: Sequence[Item], letters: Sequence[str]) -> pd.DataFrame:
-    """Letters that tie share the credit. An unreadable answer, which is "", scores chance."""
+    """A row per item, with the credit that its answer in `letters` earns.
+
+    Letters that tie share the credit. An unreadable answer, which is "", scores chance.
+    """
     rows = [
-        (label, i.number, i.episode, i.type, said, (i.answer in tied) / len(tied), i.answer)
-        for i, said in zip(items, letters, strict=True)
-        for tied in [said or LETTERS]
+        (label, i.number, i.episode, i.type, choice, (i.answer in tied) / len(tied), i.answer)
+        for i, choice in zip(items, letters, strict=True)
+        for tied in [choice or LETTERS]
     ]
     columns = ["policy", "question", "episode", "type", "choice", "correct", "answer"]
-    found = pd.DataFrame(rows, columns=columns)
-    return found.assign(unreadable=found.choice == "", split=found.episode.map(_split))
+    table = pd.DataFrame(rows, columns=columns)
+    return table.assign(unreadable=table.choice == "", split=table.episode.map(_split))
 
 
 def _split(episode: int) -> str:

@@ -48,6 +48,7 @@ _NO_ITEMS = {
 
 
 def checked_text(text: str) -> str:
+    """The text with its Unicode normalised. Anything too long, or not text, is an error."""
     if not isinstance(text, str):
         raise TomutilsError(f"A question is text, not {type(text).__name__}.")
     if len(text) > MOST_CHARACTERS:
@@ -56,7 +57,7 @@ def checked_text(text: str) -> str:
 
 
 def parse(text: str) -> Question:
-    """Every sentence is read, or named in the error."""
+    """The question that `text` states. Every sentence is either read or named in the error."""
     parts = _PARTS.fullmatch(" ".join(checked_text(text).split()))
     if not parts:
         raise TomutilsError(
@@ -72,9 +73,10 @@ def parse(text: str) -> Question:
 def _read_options(
     asking: str, name: str, apartment: Apartment
 ) -> tuple[tuple[Option, Option], Hypothesis | None]:
-    if further := _FURTHER.search(asking):
+    """The two options, and the belief that the question's condition states, if any."""
+    if extra_option := _FURTHER.search(asking):
         raise unreadable(
-            asking, f"it has an option {further[0]}, and only (a) and (b) can be weighed"
+            asking, f"it has an option {extra_option[0]}, and only (a) and (b) can be weighed"
         )
     parts = _ASKING.fullmatch(asking)
     if not parts:
@@ -89,10 +91,10 @@ def _read_options(
         return (a, b), None
     if not (_WANTS.fullmatch(parts["given"]) or _THINKS.fullmatch(parts["given"])):
         raise unreadable(asking, "its condition states neither a goal nor a belief")
-    given = _statement(parts["given"], name, apartment)
-    if two_goals and not given.inside:
-        return (a, b), Hypothesis(given.goal, given.place)
-    if two_beliefs and given == Option(a.goal):
+    condition = _statement(parts["given"], name, apartment)
+    if two_goals and not condition.inside:
+        return (a, b), Hypothesis(condition.goal, condition.place)
+    if two_beliefs and condition == Option(a.goal):
         return (a, b), None
     raise unreadable(
         asking,
@@ -102,18 +104,18 @@ def _read_options(
 
 
 def _statement(sentence: str, name: str, apartment: Apartment) -> Option:
-    """A goal or a belief of the person called `name`."""
-    if not (said := _WANTS.fullmatch(sentence) or _THINKS.fullmatch(sentence)):
+    """The goal or belief that `sentence` ascribes to the person called `name`."""
+    if not (match := _WANTS.fullmatch(sentence) or _THINKS.fullmatch(sentence)):
         raise unreadable(sentence, "it states neither a goal nor a belief")
-    if said["who"].casefold() not in (name.casefold(), *name.casefold().split(), *_ANYONE):
-        raise unreadable(sentence, f"it is about {said['who']!r}, but the actions are {name}'s")
-    if said.re is _WANTS:
-        return Option(_item(said["item"], sentence))
-    denials = [word for word in said.group("doubts", "no", "not") if word]
+    if match["who"].casefold() not in (name.casefold(), *name.casefold().split(), *_ANYONE):
+        raise unreadable(sentence, f"it is about {match['who']!r}, but the actions are {name}'s")
+    if match.re is _WANTS:
+        return Option(_item(match["item"], sentence))
+    denials = [word for word in match.group("doubts", "no", "not") if word]
     if len(denials) > 1:
         raise unreadable(sentence, "it has two negations")
-    item = _item(said["some"] or said["item"], sentence)
-    return Option(item, _container(said["place"], apartment, sentence), inside=not denials)
+    item = _item(match["some"] or match["item"], sentence)
+    return Option(item, _container(match["place"], apartment, sentence), inside=not denials)
 
 
 def _item(phrase: str, sentence: str) -> str:

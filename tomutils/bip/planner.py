@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Answer:
+    """The likelier option of a question, and the probability of each option."""
+
     choice: str  # "a" or "b"; a tie gives "a"
     posterior: dict[str, float]  # of both options
 
@@ -40,7 +42,7 @@ class Mind:
         self.update(Visit(start))
 
     def update(self, visit: Visit) -> None:
-        """Entering a room shows its surfaces, and opening a container shows its inside."""
+        """Update the belief: entering a room shows its surfaces, and opening shows the inside."""
         if visit.target in self.apartment.rooms:
             self.room, shown = visit.target, self.apartment.surfaces(visit.target)
         elif visit.opened:
@@ -52,7 +54,7 @@ class Mind:
         )
 
     def step(self, visit: Visit | None, scene: str = "") -> Step:
-        """The decision that led to `visit`. None means anything but going for the goal."""
+        """The decision that led to `visit`. A visit of None is any action but fetching the goal."""
         here = [name for name, place in self.containers.items() if place.room == self.room]
         onwards = (*here, *(room for room in self.apartment.rooms if room != self.room))
         taken = onwards if visit is None else (visit.target,)
@@ -87,36 +89,41 @@ def step_logp(steps: Sequence[Step], policy: Policy) -> list[float]:
     policies = list(policies) if isinstance(policies, Iterable) else []
     try:
         pairs = list(zip(steps, policies, strict=True))
-        found = [log_sum([logp[a] for a in step.taken]) for step, logp in pairs]
+        taken_logp = [log_sum([logp[a] for a in step.taken]) for step, logp in pairs]
     except (KeyError, TypeError, ValueError):
-        found = [math.nan]
-    if not all(map(math.isfinite, found)):
+        taken_logp = [math.nan]
+    if not all(map(math.isfinite, taken_logp)):
         raise TomutilsError(
             "A policy must return a dict for each step, with a finite log-probability for every "
             "action in step.taken."
         )
-    return found
+    return taken_logp
 
 
 def answers(
     questions: Sequence[Question], policy: Policy = lesson.rational, lesson: Any = lesson
 ) -> list[Answer]:
-    """Answer many questions with one call of the policy."""
+    """The answer to each question, from one call of the policy."""
     tracked = [[track(question, h, lesson) for h in question.hypotheses] for question in questions]
-    logp = iter(step_logp([s for both in tracked for steps, _ in both for s in steps], policy))
-    found = []
-    for question, both in zip(questions, tracked, strict=True):
+    logp = iter(step_logp([s for tracks in tracked for steps, _ in tracks for s in steps], policy))
+    results = []
+    for question, tracks in zip(questions, tracked, strict=True):
         priors = [lesson.prior(question, hypothesis) for hypothesis in question.hypotheses]
-        posterior = lesson.posterior(priors, [list(islice(logp, len(steps))) for steps, _ in both])
-        first = question.options[0]
+        posterior = lesson.posterior(
+            priors, [list(islice(logp, len(steps))) for steps, _ in tracks]
+        )
+        first_option = question.options[0]
         # An option is about the belief now, and looking may have changed it since the start.
         agrees = [
-            h.goal == first.goal and (not first.place or (first.place in belief) == first.inside)
-            for h, (_, belief) in zip(question.hypotheses, both, strict=True)
+            h.goal == first_option.goal
+            and (not first_option.place or (first_option.place in belief) == first_option.inside)
+            for h, (_, belief) in zip(question.hypotheses, tracks, strict=True)
         ]
-        a = sum(compress(posterior, agrees)) / sum(posterior)
-        found.append(Answer("a" if a >= 0.5 else "b", {"a": a, "b": 1 - a}))
-    return found
+        chance_of_a = sum(compress(posterior, agrees)) / sum(posterior)
+        results.append(
+            Answer("a" if chance_of_a >= 0.5 else "b", {"a": chance_of_a, "b": 1 - chance_of_a})
+        )
+    return results
 
 
 def answer(

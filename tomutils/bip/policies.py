@@ -39,27 +39,28 @@ class Actor:
     load: Callable[[], LanguageModel]
     wording: Wording = field(default_factory=Wording)
     scored: dict[tuple[str, ...], list[float]] = field(default_factory=dict, repr=False)
-    # The models that `load` has given. `scored` stands for them only while they are untouched.
+    # The models that `load` has returned. `scored` is valid only while they are all untouched.
     loaded: WeakSet[LanguageModel] = field(default_factory=WeakSet, repr=False)
 
     def __call__(self, steps: Sequence[Step]) -> list[dict[str, float]]:
-        asked = [_in_words(self.wording, step) for step in steps]
+        step_texts = [_in_words(self.wording, step) for step in steps]
         scored = self.scored if all(model.is_untouched for model in self.loaded) else {}
-        if new := [key for key in dict.fromkeys(asked) if key not in scored]:
+        if unscored := [key for key in dict.fromkeys(step_texts) if key not in scored]:
             self.loaded.add(model := self.load())
             if not model.is_untouched:
-                scored, new = {}, list(dict.fromkeys(asked))
-            prompts, answers = [key[0] for key in new], [key[1:] for key in new]
-            found = engine.score(model, prompts, answers, label=self.label)
-            for key, scores in zip(new, found, strict=True):
+                scored, unscored = {}, list(dict.fromkeys(step_texts))
+            prompts, answers = [key[0] for key in unscored], [key[1:] for key in unscored]
+            new_scores = engine.score(model, prompts, answers, label=self.label)
+            for key, scores in zip(unscored, new_scores, strict=True):
                 scored[key] = [scores.logp[answer] for answer in key[1:]]
-        return [_normalised(s, scored[key]) for s, key in zip(steps, asked, strict=True)]
+        return [_normalised(s, scored[key]) for s, key in zip(steps, step_texts, strict=True)]
 
     def themed(self, theme: str) -> "Actor":
+        """A copy of this actor whose prompts use the names of `theme`."""
         return replace(self, wording=replace(self.wording, theme=theme))
 
     def cued(self) -> "Actor":
-        """With a belief that names things kept in places, such as milk, and not the places."""
+        """A copy of this actor whose prompts give cues, such as milk, for the believed places."""
         return replace(self, wording=replace(self.wording, cues="tested"))
 
 
@@ -103,9 +104,10 @@ def guided(
     floor: float = 0.0,
     rule: Callable[..., np.ndarray] = lesson.weak_to_strong,
 ) -> Policy:
-    """Equation 7: large × expert / naive, normalised over actions. Vocabularies may differ.
+    """The policy of Equation 7: large × expert / naive, normalised over actions.
 
-    `floor` is added to both sides of the ratio, which then lies within a factor of 1 + 1 / floor.
+    Vocabularies may differ. `floor` is added to both sides of the ratio, which then lies within a
+    factor of 1 + 1 / floor.
     """
     if not 0 <= floor <= 1:
         raise TomutilsError(f"floor is a probability, from 0 to 1. It is {floor!r}.")
@@ -119,13 +121,13 @@ def guided(
 
 
 def guided_by_token(large: Actor, expert: Actor, naive: Actor) -> Policy:
-    """Equation 7 as the authors' code has it: normalised over the vocabulary at every token."""
+    """The policy of Equation 7 as in the authors' code: normalised over every token's logits."""
 
     def policy(steps: Sequence[Step]) -> list[dict[str, float]]:
-        words = large.wording
-        pairs = [(words.prompt(s), words.answer(action)) for s in steps for action in s.taken]
-        found = iter(token_guided_logp(large.load(), expert.load(), naive.load(), pairs))
-        return [{action: next(found) for action in step.taken} for step in steps]
+        wording = large.wording
+        pairs = [(wording.prompt(s), wording.answer(action)) for s in steps for action in s.taken]
+        logps = iter(token_guided_logp(large.load(), expert.load(), naive.load(), pairs))
+        return [{action: next(logps) for action in step.taken} for step in steps]
 
     return policy
 
@@ -140,19 +142,19 @@ def token_guided_logp(
     """The log-probability of each (prompt, answer) under softmax(large + expert − naive)."""
     models = large, expert, naive
     width = _shared_width(models)
-    distinct = sorted(set(pairs))  # so that like prompts run together
+    distinct = sorted(set(pairs))  # so that similar prompts run together
     measure = partial(_token_guided, models, width)
-    found = measured(replay_of(*models), "token guidance", distinct, measure, common=models)
-    return list(map(dict(zip(distinct, found, strict=True)).__getitem__, pairs))
+    logps = measured(replay_of(*models), "token guidance", distinct, measure, common=models)
+    return list(map(dict(zip(distinct, logps, strict=True)).__getitem__, pairs))
 
 
 def _token_guided(
     models: Sequence[LanguageModel], width: int, distinct: list[tuple[str, str]]
 ) -> list[float]:
     _, expert, naive = models
-    keys = _keys(models, width, distinct)
+    keys = _cache_keys(models, width, distinct)
     done = cache.read(keys) if keys else {}
-    # Whether each pair's correction is other than zero. Where that was not stored, the weights say.
+    # Whether each pair's correction is nonzero. If that was not stored, the weights are compared.
     flag_keys = [cache.key_of(key, "corrected") for key in keys]
     corrected = cache.read(flag_keys) if keys else {}
     corrected |= dict.fromkeys(
@@ -164,7 +166,7 @@ def _token_guided(
             batch = missing[start : start + PAIRS_AT_ONCE]
             parts = [_answer_logits(m, [distinct[i] for i in batch], width) for m in models]
             (strong, answers), (tuned, _), (untuned, _) = parts
-            if any(their_answers != answers for _, their_answers in parts):
+            if any(model_answers != answers for _, model_answers in parts):
                 raise VocabularyError("The models split the same answer into different tokens.")
             sizes = list(map(len, answers))
             shifts = (tuned != untuned).any(dim=-1).split(sizes)
@@ -182,9 +184,10 @@ def _token_guided(
     return [done[i] for i in range(len(distinct))]
 
 
-def _keys(
+def _cache_keys(
     models: Sequence[LanguageModel], width: int, pairs: Sequence[tuple[str, str]]
 ) -> list[str]:
+    """The cache key of each pair, or no keys if one of the models cannot be cached."""
     if not all(map(is_cacheable, models)):
         return []
     common = cache.key_of("token guidance", width, *map(model_key, models))

@@ -14,11 +14,11 @@ from tomutils.household.words import MOST_CABINETS, ordinal
 from tomutils.storage.files import DATA
 
 # Four columns come from Figure 7 of Zhang et al. (2025). Its castle repeats its wild west, so
-# the castle here is ours.
+# the castle here is this project's.
 with (DATA / "bip_themes.csv").open(encoding="utf-8", newline="") as _file:
     _ROWS = list(csv.DictReader(_file))
 APARTMENT, *THEMES = _ROWS[0]
-# Things that are kept in each place. A guide is taught some, and is tested on another.
+# Cues: things that are kept in each place. A guide is taught some cues, and tested on another.
 with (DATA / "bip_cues.csv").open(encoding="utf-8", newline="") as _file:
     _CUES = {row["place"]: row for row in csv.DictReader(_file)}
 _LETTERS = {
@@ -28,6 +28,7 @@ _LETTERS = {
 
 @cache
 def renaming(theme: str) -> dict[str, str]:
+    """A map from each apartment word to its name in `theme`."""
     if theme not in _ROWS[0]:
         raise unknown("theme", theme, _ROWS[0])
     return {row[APARTMENT]: row[theme] for row in _ROWS}
@@ -38,7 +39,10 @@ _NAMES = re.compile(rf"\b({'|'.join(sorted(renaming(APARTMENT), key=len, reverse
 
 @dataclass(frozen=True)
 class Wording:
-    """The paper's four lines. The compact form takes far fewer tokens."""
+    """How a step is written as the paper's four-line prompt.
+
+    The compact form, which is the default, takes far fewer tokens than `paper_format`.
+    """
 
     theme: str = APARTMENT
     paper_format: bool = False  # the whole scene as the state, and every name in full
@@ -53,8 +57,8 @@ class Wording:
         else:
             label, belief = "where it could be", _grouped(step.belief)
         if self.cues:
-            listed = ", ".join if self.paper_format else _grouped
-            label, belief = "it could be with the", listed(self._cued(step))
+            join_places = ", ".join if self.paper_format else _grouped
+            label, belief = "it could be with the", join_places(self._cued(step))
         return self.renamed(
             f"goal: {step.goal}\nstate: {state}\n"
             f"belief ({label}): {belief or 'nowhere'}{' (seen there)' * step.seen}\n"
@@ -74,9 +78,11 @@ class Wording:
         return cued
 
     def answer(self, action: str) -> str:
+        """The action in words, as it would continue the prompt."""
         return self.renamed(action if self.paper_format else _compact(action))
 
     def renamed(self, text: str) -> str:
+        """The text with its apartment words replaced by the theme's."""
         if self.theme == APARTMENT:
             return text
         names = renaming(self.theme)
@@ -89,7 +95,10 @@ def _compact(place: str) -> str:
 
 
 def _grouped(places: Sequence[str]) -> str:
-    """The first and third kitchen cabinets become "kitchen cabinet A C", at a token each."""
+    """The places as one list, with numbered cabinets grouped as letters, at a token each.
+
+    The first and third kitchen cabinets become "kitchen cabinet A C".
+    """
     groups: dict[str, list[str]] = {}
     for place in places:
         number, _, rest = place.partition(" ")

@@ -9,7 +9,7 @@ from tomutils.storage.files import DATA
 
 
 def load(n: int, split: str = HELD_OUT) -> pd.DataFrame:
-    """The first `n`. Those with an `unreadable` sentence take turns with the rest at first."""
+    """The first `n` retold questions, alternating at first between readable and `unreadable`."""
     table = pd.read_json(DATA / "bip_paraphrases.jsonl", lines=True, dtype=False)
     kinds = (rows.index for _, rows in table[table.split == split].groupby(table.unreadable != ""))
     order = [row for turn in zip_longest(*kinds) for row in turn if row is not None]

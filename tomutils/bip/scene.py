@@ -57,7 +57,7 @@ def read_scene(text: str) -> Apartment:
         if len(symbols) > MOST_SYMBOLS:
             raise unreadable(sentence, "it is too long")
         letters = "".join(letter for letter, _ in symbols)
-        spans = next(filter(None, (_split(letters, grammar) for grammar in _GRAMMARS)), None)
+        spans = next(filter(None, (_clause_spans(letters, grammar) for grammar in _GRAMMARS)), None)
         if spans is None:
             raise unreadable(sentence, "it does not say what a room or a place holds")
         for start, end in spans:
@@ -67,9 +67,10 @@ def read_scene(text: str) -> Apartment:
 
 
 def _symbols(sentence: str, scene: "_Scene") -> Iterator[tuple[str, object]]:
+    """Each symbol of the sentence: its letter in `LETTERS`, and the word or place it stands for."""
     tokens = [token for token in scan(sentence, "scene") if token.kind != "filler"]
     tokens += [Token("end", "")] * 2
-    at, count, last = 0, 0, scene.last_mention
+    at, count, last_mention = 0, 0, scene.last_mention
     while (token := tokens[at]).kind != "end":
         at += 1
         if token.kind == "count":
@@ -77,9 +78,13 @@ def _symbols(sentence: str, scene: "_Scene") -> Iterator[tuple[str, object]]:
             continue
         if token.kind == "ordinal" and tokens[at].kind == "surface":
             continue  # a room's tables are all in view, so they count as one
-        if token.kind == "ordinal" and tokens[at].kind == "count" and _is_table(last, tokens):
+        if (
+            token.kind == "ordinal"
+            and tokens[at].kind == "count"
+            and _is_table(last_mention, tokens)
+        ):
             at += 1
-            yield "P", last
+            yield "P", last_mention
         elif token.kind == "ordinal":
             numbers = [int(token.value)]
             if tokens[at].kind == "through" and tokens[at + 1].kind == "ordinal":
@@ -88,15 +93,15 @@ def _symbols(sentence: str, scene: "_Scene") -> Iterator[tuple[str, object]]:
             if tokens[at].value.endswith("cabinet") or tokens[at] == Token("count", "1"):
                 noun, at = noun if tokens[at].kind == "count" else tokens[at].value, at + 1
             for number in numbers:
-                yield "P", (last := _Mention("container", noun, number))
+                yield "P", (last_mention := _Mention("container", noun, number))
         elif token.kind == "room" and tokens[at].kind in ("container", "surface"):
             continue  # "the kitchen sofa"
         elif token.kind in ("container", "surface"):
-            yield "P", (last := _Mention(token.kind, token.value, copies=count or 1))
+            yield "P", (last_mention := _Mention(token.kind, token.value, copies=count or 1))
         elif token.value == "the other" and tokens[at].kind in ("container", "surface"):
             continue
-        elif token.kind == "other" and last:  # "a book is on the other", "is stored there"
-            yield from [("n", "")] * (token.value != "the other") + [("P", last)]
+        elif token.kind == "other" and last_mention:  # "a book is on the other", "is stored there"
+            yield from [("n", "")] * (token.value != "the other") + [("P", last_mention)]
         elif token.kind == "unknown" and count and token.value.isalpha():  # an item of the user's
             noun = token.value
             if tokens[at].kind == "unknown" and tokens[at].value.isalpha():
@@ -107,20 +112,20 @@ def _symbols(sentence: str, scene: "_Scene") -> Iterator[tuple[str, object]]:
         else:
             raise unreadable(sentence, f"the word {token.value!r} is not known here")
         count = 0
-    scene.last_mention = last
+    scene.last_mention = last_mention
 
 
-def _is_table(last: _Mention | None, tokens: list[Token]) -> bool:
+def _is_table(last_mention: _Mention | None, tokens: list[Token]) -> bool:
     """Whether "the second one" follows "the first table"."""
     numbered = any((a.kind, b.kind) == ("ordinal", "surface") for a, b in pairwise(tokens))
-    return numbered and last is not None and last.kind == "surface"
+    return numbered and last_mention is not None and last_mention.kind == "surface"
 
 
-def _split(letters: str, grammar: re.Pattern[str]) -> list[tuple[int, int]] | None:
+def _clause_spans(letters: str, grammar: re.Pattern[str]) -> list[tuple[int, int]] | None:
     """The spans of the clauses, each as long as the rest of the sentence allows."""
 
     @cache
-    def rest(start: int) -> list[tuple[int, int]] | None:
+    def spans_from(start: int) -> list[tuple[int, int]] | None:
         while letters[start : start + 1] in (",", "&", ";"):
             start += 1
         if start == len(letters):
@@ -128,12 +133,12 @@ def _split(letters: str, grammar: re.Pattern[str]) -> list[tuple[int, int]] | No
         for end in range(len(letters), start, -1):
             at_boundary = end == len(letters) or letters[end] in ",&;w"
             if at_boundary and grammar.fullmatch(letters, start, end):
-                later = rest(end)
-                if later is not None:
-                    return [(start, end), *later]
+                later_spans = spans_from(end)
+                if later_spans is not None:
+                    return [(start, end), *later_spans]
         return None
 
-    return rest(0)
+    return spans_from(0)
 
 
 class _Scene:

@@ -1,4 +1,8 @@
-"""What a language model may write about a text in ordinary English, and what that then means."""
+"""A language model's reading of ordinary English, turned into a question.
+
+Here are the words that a text offers, the grammars that limit what the model may write, the checks
+that its facts fit each sentence, and the `Reading` that holds the result.
+"""
 
 import json
 import re
@@ -22,14 +26,15 @@ _NUMBER = "|".join(["[1-9][0-9]?", *NUMBERS])
 
 
 def words_of(text: str) -> set[str]:
+    """The text's words and their singulars, in lower case, without fillers or single letters."""
     words = set(re.findall(_WORD, text.lower())) - _FILLERS
     return {word for word in words | set(map(singular, words)) if word[1:]}
 
 
 def rooms_in(text: str) -> set[str]:
-    """Such as "hall", and "dining room" or "guest bedroom"."""
+    """The rooms that the text names, such as "hall", "dining room" or "guest bedroom"."""
     names = set()
-    for before, noun in _pairs(text):
+    for before, noun in _word_pairs(text):
         if before and (noun == "room" or (noun in _ROOMS and before in _NOUNS["kinds"].split())):
             names.add(f"{before} {noun}")
         elif noun in _ROOMS:
@@ -38,12 +43,13 @@ def rooms_in(text: str) -> set[str]:
 
 
 def furniture_in(text: str) -> set[str]:
-    """Each noun as it is spelt, alone and with the word before it, as in "coffee table"."""
-    pairs = [pair for pair in _pairs(text) if is_furniture(pair[1])]
+    """The text's furniture as spelt, both alone and with the word before, as in "coffee table"."""
+    pairs = [pair for pair in _word_pairs(text) if is_furniture(pair[1])]
     return {name.strip() for before, noun in pairs for name in (noun, f"{before} {noun}")}
 
 
 def kind_of(name: str) -> str:
+    """The last word of a name, in the singular: "table" for "coffee tables"."""
     return singular(name.split()[-1])
 
 
@@ -59,23 +65,24 @@ def numbered_in(sentence: str, places: list[Place]) -> set[str]:
 
 
 def with_ordinal(name: str) -> str:
-    """Makes "fourth cabinet" of any name from `numbered_in`. Other names stay as they are."""
-    if not (found := re.fullmatch(rf"(.+?) (?:number |#)?({_NUMBER})", name)):
+    """A name from `numbered_in` with an ordinal, as in "fourth cabinet". Others are unchanged."""
+    if not (match := re.fullmatch(rf"(.+?) (?:number |#)?({_NUMBER})", name)):
         return name
-    kind, said = found.groups()
-    number = int(said) if said.isdigit() else NUMBERS.index(said) + 1
+    kind, numeral = match.groups()
+    number = int(numeral) if numeral.isdigit() else NUMBERS.index(numeral) + 1
     return f"{ordinal(number)} {kind}" if is_furniture(kind) else name
 
 
 def place(name: str, room: str) -> Place:
+    """The place called `name` in `room`. Its noun decides whether it is a container."""
     return Place(name, room, kind_of(name) in _CONTAINERS)
 
 
-def _pairs(text: str) -> list[tuple[str, str]]:
-    """Each word, after the one before it if that could be part of its name."""
+def _word_pairs(text: str) -> list[tuple[str, str]]:
+    """A (word before, word) pair per word. The first is "" if it cannot be part of a name."""
     words = re.findall(rf"{_WORD}|\S", text.lower())
-    apart = {*_FILLERS, *NUMBERS, *ORDINALS, *_NOUNS["pointers"].split()}
-    before = ["" if word in apart or not word[1:] else word for word in words]
+    not_in_names = {*_FILLERS, *NUMBERS, *ORDINALS, *_NOUNS["pointers"].split()}
+    before = ["" if word in not_in_names or not word[1:] else word for word in words]
     return list(zip(["", *before], words, strict=False))
 
 
@@ -89,55 +96,69 @@ _ACTIONS = ("walks", "opens", "closes")
 
 
 def item_of(name: str) -> str:
+    """An item's name without words of measure: "wine" for "bottle of wine"."""
     return " ".join(_WORDS["measures"].sub("", name).split()) or name
 
 
 def doubts(sentences: Sequence[str], facts: Sequence[list[Call]]) -> dict[str, str]:
-    """Each sentence whose facts may not be what it says, and why."""
-    wanted = {_key(names[0]) for calls in facts for kind, names in calls if "option" in kind}
-    found, last = {}, ""  # `last` is the place that "it" may mean
+    """A map from each sentence whose facts may not be what it says to the reason for doubt."""
+    option_items = {
+        _item_words(names[0]) for calls in facts for kind, names in calls if "option" in kind
+    }
+    reasons, last_place = {}, ""  # `last_place` is what "it" may mean
     for sentence, calls in zip(sentences, facts, strict=False):
         if sentence.endswith("?") or any(kind.startswith(("option", "if")) for kind, _ in calls):
-            causes = [*_of_question(sentence, calls)]
+            causes = [*_question_doubts(sentence, calls)]
         else:
-            causes = [*_of_items(sentence, calls, wanted), *_of_actions(sentence, calls, last)]
+            causes = [
+                *_item_doubts(sentence, calls, option_items),
+                *_action_doubts(sentence, calls, last_place),
+            ]
             if word := _WORDS["beyond"].search(sentence) or DENIAL.search(sentence):
                 causes.insert(0, f'the planner has no place for what "{word[0]}" adds')
         if causes:
-            found[sentence] = causes[0]
-        last = [last, *(names[0] for kind, names in calls if kind in _ACTIONS)][-1]
-    return found
+            reasons[sentence] = causes[0]
+        last_place = [last_place, *(names[0] for kind, names in calls if kind in _ACTIONS)][-1]
+    return reasons
 
 
-def _of_question(sentence: str, calls: list[Call]) -> Iterator[str]:
+def _question_doubts(sentence: str, calls: list[Call]) -> Iterator[str]:
+    """Reasons to doubt the facts read from a question or its options, judged by their denials."""
     lead, *marked = MARK.split(sentence)
     kinds = [kind for kind, _ in calls]
     options = [kind for kind in kinds if kind.startswith("option")]
     if DENIAL.search(lead) and (marked or not options) and "if_not_in" not in kinds:
         yield "the reader passed over what it denies"
-    for said, kind in zip(marked, options, strict=False):
-        if kind != "option_wants" and bool(DENIAL.search(said)) != (kind == "option_not_in"):
+    for option_text, kind in zip(marked, options, strict=False):
+        if kind != "option_wants" and bool(DENIAL.search(option_text)) != (kind == "option_not_in"):
             yield 'one option should say "not", and the reader may have taken it for the other'
 
 
-def _of_items(sentence: str, calls: list[Call], wanted: set[frozenset[str]]) -> Iterator[str]:
-    """Only the options' items can change the answer."""
-    placed = {_key(names[0]) for kind, names in calls if kind == "is_in"}
+def _item_doubts(
+    sentence: str, calls: list[Call], option_items: set[frozenset[str]]
+) -> Iterator[str]:
+    """Reasons to doubt where the options' items were placed. No other item changes the answer."""
+    placed = {_item_words(names[0]) for kind, names in calls if kind == "is_in"}
     words = words_of(sentence)
-    for item in sorted(wanted, key=sorted):
+    for item in sorted(option_items, key=sorted):
         if item in placed and not item & words:
             yield "the reader found an item that it does not name"
-        elif item <= words and furniture_in(sentence) and not any(item <= own for own in placed):
+        elif (
+            item <= words
+            and furniture_in(sentence)
+            and not any(item <= placed_item for placed_item in placed)
+        ):
             yield "the reader passed over an item in it"
 
 
-def _of_actions(sentence: str, calls: list[Call], last: str) -> Iterator[str]:
+def _action_doubts(sentence: str, calls: list[Call], last_place: str) -> Iterator[str]:
+    """Reasons to doubt the walks, openings and closings read from a sentence."""
     visited = [names[0] for kind, names in calls if kind in _ACTIONS and is_furniture(names[0])]
     named = {singular(noun) for noun in furniture_in(sentence) if " " not in noun}
     numbers = words_of(sentence) & {*ORDINALS, *NUMBERS}
     for name in visited:
         is_counted = numbers and name.split()[0] in ORDINALS
-        if named and kind_of(name) not in named and name != last and not is_counted:
+        if named and kind_of(name) not in named and name != last_place and not is_counted:
             yield f"it does not name the {name}"
     if _WORDS["opening"].search(sentence) and not {"opens", "closes"} & {k for k, _ in calls}:
         yield "the reader passed over what is opened"
@@ -148,12 +169,12 @@ def _of_actions(sentence: str, calls: list[Call], last: str) -> Iterator[str]:
                 yield f"the reader passed over the {noun}"
 
 
-def _key(item: str) -> frozenset[str]:
+def _item_words(item: str) -> frozenset[str]:
     return frozenset(map(singular, item_of(item).split()))
 
 
 LESSONS = tomllib.loads((DATA / "bip_reading.toml").read_text(encoding="utf-8"))
-# The planner has no place for these. A model that is offered them need not force them into a fact.
+# Events that the planner cannot use. A model that may name them need not force them into a fact.
 BEYOND = {
     "says": "someone speaks",
     "takes": "something is taken or moved",
@@ -172,15 +193,17 @@ class Reading:
 
     def __str__(self) -> str:
         rooms = "; ".join(
-            f"{room} ({', '.join(f'{kind} x{n}' if n > 1 else kind for kind, n in own.items())})"
-            for room, own in _listed(self.rooms).items()
+            f"{room} ({', '.join(f'{kind} x{n}' if n > 1 else kind for kind, n in counts.items())})"
+            for room, counts in _furniture_by_room(self.rooms).items()
         )
         pairs = zip(self.sentences, self.replies, strict=False)
-        return "\n".join([f"Rooms: {rooms}.", *(f"{said}\n    {facts}" for said, facts in pairs)])
+        return "\n".join(
+            [f"Rooms: {rooms}.", *(f"{sentence}\n    {facts}" for sentence, facts in pairs)]
+        )
 
     @property
     def question(self) -> Question:
-        """An error quotes the first sentence that cannot be used."""
+        """The question that the facts describe. An error quotes the first unusable sentence."""
         if not self.rooms.endswith("."):
             raise TomutilsError(
                 f'Cannot read the rooms and furniture of the text that begins "{self.sentences[0]}"'
@@ -192,14 +215,17 @@ class Reading:
             source = f'the sentence "{sentence}"'
             if cause := fault_of(reply):
                 raise TomutilsError(f"Cannot read {source}: {cause}.")
-            for kind, listed in _calls(reply):
-                if kind == "is_in" and listed[1].endswith(singular(listed[0])):
+            for kind, raw_names in _calls(reply):
+                if kind == "is_in" and raw_names[1].endswith(singular(raw_names[0])):
                     continue  # "a desk is in the study desk" only repeats the layout
-                own = [item_of(listed[0]), *listed[1:]] if kind in _OF_ITEMS else listed
-                facts.append(("holds", *own[::-1]) if kind == "is_in" else (kind, *own))
-                sources.append(f"{source}, taken as {written((kind, *listed))}")
-        if found := doubts(self.sentences, list(map(_calls, self.replies))):
-            faults = (f'Cannot read the sentence "{said}": {why}.' for said, why in found.items())
+                names = [item_of(raw_names[0]), *raw_names[1:]] if kind in _OF_ITEMS else raw_names
+                facts.append(("holds", *names[::-1]) if kind == "is_in" else (kind, *names))
+                sources.append(f"{source}, taken as {written((kind, *raw_names))}")
+        if doubted := doubts(self.sentences, list(map(_calls, self.replies))):
+            faults = (
+                f'Cannot read the sentence "{doubted_sentence}": {why}.'
+                for doubted_sentence, why in doubted.items()
+            )
             raise TomutilsError(" ".join(faults))
         question = question_of(facts, sources)
         for room in sorted(rooms_in(" ".join(self.sentences))):
@@ -211,15 +237,15 @@ class Reading:
         return question
 
     def _places(self) -> list[Place]:
-        """Those in the list of rooms, and any that only a fact names, with its room."""
+        """The places in the list of rooms, and any that only a fact names, with its room."""
         places = places_in(self.rooms)
-        unlisted = _unlisted(" ".join(self.sentences), places)
+        unlisted = _unlisted_places(" ".join(self.sentences), places)
         named = {name for reply in self.replies for _, names in _calls(reply) for name in names}
         return places + [unlisted[name] for name in sorted(named & set(unlisted))]
 
 
 def fault_of(reply: str) -> str:
-    """Why a sentence with this reply is of no use to the planner, if it is not."""
+    """Why the planner cannot use the sentence that got this reply, or "" if it can."""
     if not reply.endswith("."):
         return "the reader did not come to an end, so reword or split it"
     causes = [BEYOND[kind] for kind, _ in _calls(reply) if kind in BEYOND]
@@ -227,17 +253,17 @@ def fault_of(reply: str) -> str:
 
 
 def places_in(rooms: str) -> list[Place]:
-    """A count gives numbered places, such as "second study drawer"."""
+    """The places in a list of rooms. A count numbers them, as in "second study drawer"."""
     places = []
-    for room, counts in _listed(rooms).items():
+    for room, counts in _furniture_by_room(rooms).items():
         for kind, count in counts.items():
             numbers = [f"{ordinal(n + 1)} " for n in range(count)] if count > 1 else [""]
             places += [place(f"{number}{room} {kind}", room) for number in numbers]
     return places
 
 
-def _listed(rooms: str) -> dict[str, dict[str, int]]:
-    """Each room's furniture and its counts. Repeats, and things that are not furniture, go."""
+def _furniture_by_room(rooms: str) -> dict[str, dict[str, int]]:
+    """Each room's furniture with its counts, without repeats or things that are not furniture."""
     listed: dict[str, dict[str, int]] = {}
     for room, things in _calls(rooms):
         counts: dict[str, int] = {}
@@ -249,9 +275,10 @@ def _listed(rooms: str) -> dict[str, dict[str, int]]:
 
 
 def rooms_grammar(text: str) -> str:
-    """In Lark, as one terminal: the lexer cannot back out of a space that might go on a name.
+    """The Lark grammar for the model's list of the rooms and furniture in `text`.
 
-    Any of the text's words may be listed. Denied an item, a model invents furniture in its place.
+    It is one terminal, since the lexer cannot back out of a space that might continue a name.
+    Any of the text's words may be listed: a model that may not list an item invents furniture.
     """
     if not ((rooms := rooms_in(text)) and furniture_in(text)):
         raise TomutilsError(
@@ -266,19 +293,20 @@ WORD: {_any_of(words_of(text))}"""
 
 
 def facts_grammar(sentence: str, text: str, rooms: str) -> str:
-    """In Lark. A place is named as in `rooms`, by its room and kind, or by a word of the text.
+    """The Lark grammar for the facts of one sentence.
 
-    Such a word may fit no place, or several, and then gives an error. Without that way out, a
-    place that `rooms` lacks would be taken for another.
+    A place is named as in `rooms`, by its room and kind, or by a word of the text. Such a word may
+    fit no place, or several, and then gives an error. Without that way out, a place that `rooms`
+    lacks would be taken for another.
     """
     places = places_in(rooms)
     names = {name for p in places for name in (p.name, p.name.replace(f"{p.room} ", "", 1))}
-    names |= set(_unlisted(text, places)) | set(map(singular, furniture_in(text)))
+    names |= set(_unlisted_places(text, places)) | set(map(singular, furniture_in(text)))
     taken = words_of(" ".join(names))
     names |= {word for word in words_of(text) if singular(word) not in taken}
     names |= numbered_in(sentence, places)
     return f"""start: FACTS
-FACTS: " " ({_shape(sentence, text)}) "." "\\n"
+FACTS: " " ({_reply_pattern(sentence, text)}) "." "\\n"
 FACT: ("is_in(" | "if_not_in(") ITEM ", " PLACE ")"
     | "starts(" (ROOM | WORD) ")" | "walks(" (ROOM | PLACE) ")" | ("opens(" | "closes(") PLACE ")"
     | ({_any_of(f"{kind}(" for kind in BEYOND)}) ITEM ")"
@@ -290,13 +318,14 @@ ITEM: WORD (" " "of "? WORD)?
 WORD: {_any_of(words_of(text))}"""
 
 
-def _shape(sentence: str, text: str) -> str:
-    """A sentence has an option for each "(a)" or "(b)" in it, if the text marks them so.
+def _reply_pattern(sentence: str, text: str) -> str:
+    """The Lark pattern for the sequence of facts and options that a sentence may give.
 
-    Such options can be beliefs only if they name some furniture, or deny something.
+    A sentence has an option for each "(a)" or "(b)" in it, if the text marks them so. Such options
+    can be beliefs only if they name some furniture, or deny something.
     """
     _, *options = MARK.split(text)
-    could_believe = furniture_in(said := " ".join(options)) or DENIAL.search(said)
+    could_believe = furniture_in(options_text := " ".join(options)) or DENIAL.search(options_text)
     option = "(GOAL | BELIEF)" if could_believe else "GOAL"
     if n := len(MARK.findall(sentence)):
         return '(FACT "; ")* ' + ' "; " '.join([option] * n)
@@ -304,8 +333,8 @@ def _shape(sentence: str, text: str) -> str:
     return f'{fact} ("; " {fact})* | "layout" | "nothing"'
 
 
-def _unlisted(text: str, places: list[Place]) -> dict[str, Place]:
-    """Each of the text's kinds of furniture, in each room that has none of it in `places`."""
+def _unlisted_places(text: str, places: list[Place]) -> dict[str, Place]:
+    """By name, a place for each kind of furniture in the text, in each room that lacks one."""
     known = {(p.room, p.name.split()[-1]) for p in places}
     return {
         f"{room} {kind}": place(f"{room} {kind}", room)
@@ -316,8 +345,9 @@ def _unlisted(text: str, places: list[Place]) -> dict[str, Place]:
 
 
 def _calls(reply: str) -> list[Call]:
-    found = re.findall(r"(\w[^;(]*?) ?\((.*?)\)", reply)
-    return [(name, list(map(with_ordinal, listed.split(", ")))) for name, listed in found]
+    """The calls in a reply: "opens(safe)." gives [("opens", ["safe"])]."""
+    matches = re.findall(r"(\w[^;(]*?) ?\((.*?)\)", reply)
+    return [(name, list(map(with_ordinal, arguments.split(", ")))) for name, arguments in matches]
 
 
 def _any_of(names: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""The parameters of notebooks 03 to 03d. Four values are those at quick, cpu, gpu and paper."""
+"""The parameters of notebooks 03 to 03c. Four values are those at quick, cpu, gpu and paper."""
 
 from typing import Annotated, ClassVar, Self
 
@@ -112,9 +112,9 @@ class Settings(BaseSettings):
     paraphrases: Count = setting("retold questions to be read, of at most 24", 1, 24, 24, 24)
 
     @model_validator(mode="after")
-    def _own_models_fill_in(self) -> Self:
-        """A run that names its own models may be offline, and must not need two more."""
-        for role, own in (("reasoning_model", "middle_model"), ("reader_model", "model")):
-            if own in self.model_fields_set and role not in self.model_fields_set:
-                vars(self)[role] = getattr(self, own)
+    def _reuse_named_models(self) -> Self:
+        """Reuse the user's models to reason and to read, as an offline run cannot fetch more."""
+        for role, fallback in (("reasoning_model", "middle_model"), ("reader_model", "model")):
+            if fallback in self.model_fields_set and role not in self.model_fields_set:
+                vars(self)[role] = getattr(self, fallback)
         return self

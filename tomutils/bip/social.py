@@ -42,7 +42,7 @@ SOMETHING = "object"  # what a description calls an item that it cannot make out
 
 @dataclass(frozen=True)
 class Spot:
-    """Either part is blank if the story leaves it out."""
+    """A piece of furniture and its room. Either is blank if the story leaves it out."""
 
     furniture: str = ""
     room: str = ""
@@ -55,12 +55,15 @@ class Spot:
         return bool(re.fullmatch(CONTAINERS, self.furniture))
 
     def may_be(self, other: "Spot") -> bool:
+        """Whether the two spots could be the same. A blank part matches anything."""
         furniture = self.furniture in other.furniture or other.furniture in self.furniture
         return furniture and (self.room == other.room or not (self.room and other.room))
 
 
 @dataclass(frozen=True)
 class Event:
+    """One thing that a person does in a story."""
+
     who: str
     does: str  # "asks", "tells", "looks", "takes" or "puts"
     item: str = ""
@@ -68,21 +71,22 @@ class Event:
 
 
 def spot_in(phrase: str) -> Spot:
+    """The first furniture and the first room that `phrase` names."""
     furniture, room = (
-        found[0].replace(" ", "") if (found := kind.search(phrase)) else ""
+        match[0].replace(" ", "") if (match := kind.search(phrase)) else ""
         for kind in (_FURNITURE, _ROOM)
     )
     return Spot(_SAME.get(furniture, furniture), _SAME.get(room, room))
 
 
 def item_in(phrase: str) -> str:
-    """The object that `phrase` begins with, in one spelling."""
-    found = _OBJECT.match(f" {phrase.strip()}")
-    return re.sub(r" |bottle$|(?<!s)s$", "", found[1].strip()) if found else ""
+    """The object that `phrase` begins with, in a standard spelling, or ""."""
+    match = _OBJECT.match(f" {phrase.strip()}")
+    return re.sub(r" |bottle$|(?<!s)s$", "", match[1].strip()) if match else ""
 
 
 def read_events(story: str) -> list[Event]:
-    """Words that say none of these things are passed over."""
+    """The story's events, in order. Words that describe no event are passed over."""
     story, events = _EARLIER.sub("", " ".join(story.split())), []
     where, held, who, asker = dict[str, Spot](), dict[str, str](), "", ""
     names = _names(story)
@@ -91,48 +95,51 @@ def read_events(story: str) -> list[Event]:
         item = held.get(who, "") if item in ("it", "them") else item
         if kind == "name":
             who = word
-        elif kind == "speech" and "?" not in word and (told := _claim(word)):
-            events.append(Event(next((n for n in names if n != asker), who), "tells", *told))
+        elif kind == "speech" and "?" not in word and (claim := _claim(word)):
+            events.append(Event(next((n for n in names if n != asker), who), "tells", *claim))
         elif kind == "asks":
             events.append(Event(asker := who, "asks"))
         elif kind == "walks" and named == Spot() and item:
             where[who], held[who] = Spot(room=here.room), item
         elif kind == "walks" and named != Spot():
-            where[who] = _within(named, here)
+            where[who] = _with_room(named, here)
         elif kind in ("looks", "takes", "puts") and item != "nothing":
-            where[who] = here = here if named == Spot() else _within(named, here)
+            where[who] = here = here if named == Spot() else _with_room(named, here)
             held[who] = held.get(who, "") if kind == "looks" else item
             events.append(Event(who, kind, "" if kind == "looks" else item, here))
     return events
 
 
-def _within(named: Spot, here: Spot) -> Spot:
-    """Furniture without a room is in the present one, unless only a kitchen has it."""
+def _with_room(named: Spot, here: Spot) -> Spot:
+    """The `named` spot with its room: if none is given, this one, or the kitchen for appliances."""
     in_kitchen = named.is_container and named.furniture != "cabinet"
     return replace(named, room=named.room or ("kitchen" if in_kitchen else here.room))
 
 
 def _claim(speech: str) -> tuple[str, Spot] | None:
-    said = re.search(r"(?:found|saw|seen|located|discovered|spotted|is|'s) (.+)", speech)
-    return (item_in(said[1]), spot_in(said[1])) if said and spot_in(said[1]) != Spot() else None
+    """The item that a speech mentions and where it is said to be, or None if it names no spot."""
+    match = re.search(r"(?:found|saw|seen|located|discovered|spotted|is|'s) (.+)", speech)
+    return (item_in(match[1]), spot_in(match[1])) if match and spot_in(match[1]) != Spot() else None
 
 
 def _names(story: str) -> list[str]:
-    """Words with a capital inside a sentence, or before a verb."""
-    verbs, told = "|".join(_VERBS.values()), re.sub(_SPEECH, "", story)
-    found = re.findall(rf"(?<=[a-z,] )[A-Z][a-z]+|[A-Z][a-z]+(?= (?:then )?(?:{verbs})\b)", told)
-    others = ("He", "She", "They", "Then", "After", "While", "Before", "Upon")
-    return [name for name in dict.fromkeys(found) if name not in others]
+    """The story's people: words with a capital inside a sentence, or before a verb."""
+    verbs, narration = "|".join(_VERBS.values()), re.sub(_SPEECH, "", story)
+    capitalised = re.findall(
+        rf"(?<=[a-z,] )[A-Z][a-z]+|[A-Z][a-z]+(?= (?:then )?(?:{verbs})\b)", narration
+    )
+    not_names = ("He", "She", "They", "Then", "After", "While", "Before", "Upon")
+    return [name for name in dict.fromkeys(capitalised) if name not in not_names]
 
 
 def _clauses(story: str, names: list[str]) -> Iterator[tuple[str, str, str]]:
-    """Each speech, name and verb: its kind, itself, and the words up to the next."""
+    """Each speech, name and verb, as its kind, its text, and the words up to the next one."""
     denied = r"(?<!not )(?<!n't )(?<!without )"
     parts = [f"(?P<speech>{_SPEECH})", rf"\b(?P<name>{'|'.join(names) or '$^'})\b(?!'s)"]
     parts += [rf"{denied}\b(?P<{kind}>(?i:{verbs}))\b" for kind, verbs in _VERBS.items()]
-    found = list(re.finditer("|".join([*parts, r"(?P<stop>[.;]|\bnot\b|\bwithout\b)"]), story))
-    for one, end in zip(found, [*(m.start() for m in found[1:]), len(story)], strict=False):
-        yield str(one.lastgroup), one[0], story[one.end() : end]
+    matches = list(re.finditer("|".join([*parts, r"(?P<stop>[.;]|\bnot\b|\bwithout\b)"]), story))
+    for match, end in zip(matches, [*(m.start() for m in matches[1:]), len(story)], strict=False):
+        yield str(match.lastgroup), match[0], story[match.end() : end]
 
 
 HELP, HINDER, INDIFFERENT = AIMS = "help", "hinder", "indifferent"
@@ -162,41 +169,44 @@ def act_likelihood(aim: str, right_place: bool) -> float:
 
 
 def posterior(item: Item) -> dict[Mind, float]:
-    """Over the minds that the question's condition allows."""
+    """The probability of each mind, among those that the question's condition allows."""
     events, asking = read_events(item.story), item.asking
     if " knows what is " in asking:
         prior = chance_of_truth(events)
     else:
         prior = 1 / PLACES if ", if " in asking else (1 - MEANT) / (PLACES - 1)
-    given = Statement(_aim(asking), None)
+    condition = Statement(_aim(asking), None)
     joint = {
-        mind: given.holds(mind) * (prior if mind[1] else 1 - prior) * act_likelihood(*mind)
+        mind: condition.holds(mind) * (prior if mind[1] else 1 - prior) * act_likelihood(*mind)
         for mind in product(AIMS, (True, False))
     }
     return {mind: weight / sum(joint.values()) for mind, weight in joint.items()}
 
 
 def chance_of_truth(events: Sequence[Event]) -> float:
-    """That the item was where the reply said, given where the asker then looked and found it."""
-    told = next((event for event in events if event.does == "tells"), None)
-    if told is None:
+    """The chance that the item was where the reply said, given the asker's later search."""
+    reply = next((event for event in events if event.does == "tells"), None)
+    if reply is None:
         return 1 / PLACES
-    later = events[events.index(told) :]
-    takes = [e for e in later if e.does == "takes" and e.item == told.item]
-    own = [event for event in later if event.who != told.who]
-    unnamed = [e for e in own if e.does == "takes" and e.item == SOMETHING]
-    if found := [e for e in takes if e in own] or takes or unnamed:
-        spot = found[0].spot
-        is_there = spot.may_be(told.spot) and (spot.furniture or not told.spot.is_container)
+    later = events[events.index(reply) :]
+    takes = [e for e in later if e.does == "takes" and e.item == reply.item]
+    askers_events = [event for event in later if event.who != reply.who]
+    unnamed = [e for e in askers_events if e.does == "takes" and e.item == SOMETHING]
+    if finds := [e for e in takes if e in askers_events] or takes or unnamed:
+        spot = finds[0].spot
+        is_there = spot.may_be(reply.spot) and (spot.furniture or not reply.spot.is_container)
         return 1 - SLIP if is_there else SLIP
-    searched = any(e.does == "looks" and e.spot.may_be(told.spot) for e in own)
+    searched = any(e.does == "looks" and e.spot.may_be(reply.spot) for e in askers_events)
     return SLIP if searched else 1 / PLACES
 
 
 def answer(item: Item) -> str:
+    """The letter of the option that the posterior favours, or all the letters that tie."""
     minds, events = posterior(item), read_events(item.story)
-    said = [_statement(option, events) for option in item.options]
-    return _chosen(item, [sum(p for mind, p in minds.items() if s.holds(mind)) for s in said])
+    statements = [_statement(option, events) for option in item.options]
+    return _best_letters(
+        item, [sum(p for mind, p in minds.items() if s.holds(mind)) for s in statements]
+    )
 
 
 def _aim(text: str) -> str | None:
@@ -220,22 +230,22 @@ def _statement(option: str, events: Sequence[Event]) -> Statement:
     return Statement(_aim(option), right_place)
 
 
-def _chosen(item: Item, scores: Sequence[float]) -> str:
-    """The letters that tie for the answer."""
+def _best_letters(item: Item, scores: Sequence[float]) -> str:
+    """The letters with the best score: the lowest if the question asks for the least likely."""
     best = min(scores) if item.wants_least else max(scores)
-    return "".join(letter for letter, own in zip(LETTERS, scores, strict=True) if own == best)
+    return "".join(letter for letter, score in zip(LETTERS, scores, strict=True) if score == best)
 
 
 def word_overlap(item: Item) -> str:
-    """A control: an option is as likely as the share of its words that are in the story."""
+    """A control's answer: an option is as likely as the share of its words in the story."""
     story, *options = (set(re.findall(r"\w+", t.lower())) for t in (item.story, *item.options))
-    return _chosen(item, [len(words & story) / len(words) for words in options])
+    return _best_letters(item, [len(words & story) / len(words) for words in options])
 
 
 def options_alone(item: Item) -> str:
-    """A control that never reads the story. It only tells which options contradict themselves."""
-    said = [_statement(option, []) for option in item.options]
-    clashes = [(s.aim, s.right_place) in ((HELP, False), (HINDER, True)) for s in said]
+    """A control's answer, which ignores the story and sees only self-contradictory options."""
+    statements = [_statement(option, []) for option in item.options]
+    clashes = [(s.aim, s.right_place) in ((HELP, False), (HINDER, True)) for s in statements]
     if any(clashes):
-        return _chosen(item, [not clash for clash in clashes])
-    return "".join(k for k, s in zip(LETTERS, said, strict=True) if s.aim != INDIFFERENT)
+        return _best_letters(item, [not clash for clash in clashes])
+    return "".join(k for k, s in zip(LETTERS, statements, strict=True) if s.aim != INDIFFERENT)

@@ -19,5 +19,5 @@ class Step:
     scene: str = field(default="", repr=False)
 
 
-# The log-probability of each step's actions. Those that were not `taken` may be left out.
+# A policy returns the log-probability of each step's actions. It may omit those not `taken`.
 Policy = Callable[[Sequence[Step]], Sequence[dict[str, float]]]

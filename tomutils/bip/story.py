@@ -28,8 +28,8 @@ def read_story(text: str, name: str, apartment: Apartment) -> tuple[str, tuple[V
 
 
 def tokens_of(sentence: str, name: str, apartment: Apartment) -> Iterator[Token]:
-    """The tokens that matter. A numbered cabinet is one container token, such as "3 cabinet"."""
-    own_items = {item for place in apartment.places for item in place.items}
+    """A sentence's tokens, less fillers. A numbered cabinet is one token, such as "3 cabinet"."""
+    apartment_items = {item for place in apartment.places for item in place.items}
     nameless = re.sub(rf"(?<!\w){re.escape(name)}('s)?(?!\w)", "they", sentence)
     tokens = [*scan(nameless, "story"), Token("end", "")]
     at = 0
@@ -37,15 +37,15 @@ def tokens_of(sentence: str, name: str, apartment: Apartment) -> Iterator[Token]
         at += 1
         if token.kind == "ordinal":
             # In "the first, third and fourth kitchen cabinets", the noun comes at the end.
-            listed = ("ordinal", "comma", "filler")
-            noun = next(later for later in tokens[at:] if later.kind not in listed)
+            list_kinds = ("ordinal", "comma", "filler")
+            noun = next(later for later in tokens[at:] if later.kind not in list_kinds)
             if noun.value.endswith("cabinet"):
                 yield Token("container", f"{token.value} {noun.value}")
                 at += tokens[at] == noun
             elif tokens[at - 2].value == "the":  # "the fourth one", but not "she first walks"
                 yield Token("container", f"{token.value} cabinet")
                 at += tokens[at] == Token("count", "1")
-        elif token.kind == "unknown" and singular(token.value) in own_items:
+        elif token.kind == "unknown" and singular(token.value) in apartment_items:
             yield Token("item", singular(token.value))
         elif token.kind == "unknown" and _MANNER.fullmatch(token.value):
             if token.value.capitalize() in _PERSON.findall(nameless):
@@ -57,18 +57,18 @@ def tokens_of(sentence: str, name: str, apartment: Apartment) -> Iterator[Token]
 
 
 def container_named(phrase: str, room: str, apartment: Apartment, sentence: str) -> str:
-    """The container that a token means to someone standing in `room`."""
+    """The full name of the container that `phrase` means to someone standing in `room`."""
     digits, _, noun = phrase.partition(" ") if phrase[0].isdigit() else ("", "", phrase)
-    number, known = int(digits) if digits else None, apartment.containers
+    number, containers = int(digits) if digits else None, apartment.containers
     if noun != "cabinet":
         owner = noun.removesuffix(" cabinet")
         fitting = [noun if owner == noun else cabinet_name(owner, number)]
-    elif cabinet_name(room, number) in known:
+    elif cabinet_name(room, number) in containers:
         fitting = [cabinet_name(room, number)]
     else:  # MMToM-QA calls a cabinet plain "cabinet" only outside the kitchen and the bathroom
         rooms = [r for r in apartment.rooms if number or r not in ("kitchen", "bathroom")]
         fitting = [cabinet_name(r, number) for r in rooms]
-    fitting = [name for name in fitting if name in known]
+    fitting = [name for name in fitting if name in containers]
     if len(fitting) != 1:
         problem = f"it could mean the {' or the '.join(fitting)}" if fitting else None
         raise unreadable(sentence, problem or f"the apartment has no such {noun}")
@@ -123,6 +123,7 @@ class _Story:
         self.visits.append(Visit(name, opening or closing, closing))
 
     def _mark(self, verb: str, sentence: str) -> None:
+        """Record that the containers last mentioned were opened, or opened and closed."""
         if not self.group:
             raise unreadable(sentence, "it is not clear which container is meant")
         for index in self.group:

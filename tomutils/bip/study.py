@@ -32,6 +32,8 @@ RESIDENT_BYTES, MOST_RESIDENT = 1e9, 4  # the last few small models stay loaded 
 
 
 class Study:
+    """The questions, models and report of one run of notebooks 03 to 03c."""
+
     def __init__(self, settings: Settings) -> None:
         check_models(settings, "the large model that is to be guided")
         self.settings, self.report = settings, Report("bip", settings)
@@ -55,6 +57,7 @@ class Study:
         self.items = self.users_questions or self.examples
 
     def sample(self, n: int) -> list[Item]:
+        """`n` of the study's questions, drawn from each type in turn."""
         return benchmark.stratified(self.items, n, self.settings.seed)
 
     @cached_property
@@ -64,6 +67,7 @@ class Study:
         return list(islice(steps, self.settings.probe_steps))
 
     def zero_shot(self, name: str) -> Actor:
+        """Model `name` as a policy, without tuning."""
         return self._actor(short(name), name)
 
     def tuned(self, name: str, steps: int, method: str = "LoRA") -> Actor:
@@ -84,9 +88,9 @@ class Study:
         return self._actor(label, base, self._stage_one(base, steps), **details)
 
     def guide(self, run: int = 0, cues: bool = False) -> Actor:
-        """`tuned_base` after `tune_steps`, in one of several runs with their own steps and seeds.
+        """The small guide: `tuned_base` after `tune_steps`. Each `run` has its own data and seed.
 
-        With `cues` it learns that form of the prompt, from other cues than it is then given.
+        With `cues` it is tuned on that form of the prompt, with other cues than it is tested on.
         """
         name, steps = self.settings.tuned_base, self.settings.tune_steps
         adapter = self._stage_one(name, steps, run, cues)
@@ -97,7 +101,7 @@ class Study:
     def second_stage(
         self, label: str, name: str, steps: int, batches: list, objective: tuning.Objective
     ) -> Actor:
-        """`tuned(name, steps)`, trained further on `batches`."""
+        """The policy `tuned(name, steps)`, trained further on `batches`."""
         adapter = self.loader.tune(
             name, batches, objective=objective, after=self._stage_one(name, steps)
         )
@@ -108,10 +112,11 @@ class Study:
         return training.instruction_batches(steps, wording, self.settings.seed + run)
 
     def _stage_one(self, name: Name, steps: int, run: int = 0, cues: bool = False) -> Path:
+        """The folder of the instruction-tuned adapter, which is tuned on first use."""
         if (key := (name, steps, run, cues)) not in self._adapters:
-            s, batches = self.settings, self._batches(steps, run, cues)
-            is_main = key == (s.tuned_base, getattr(s, "tune_steps", None), 0, False)
-            self._adapters[key] = self.loader.tune(name, batches, is_main, seed=s.seed + run)
+            settings, batches = self.settings, self._batches(steps, run, cues)
+            is_main = key == (settings.tuned_base, getattr(settings, "tune_steps", None), 0, False)
+            self._adapters[key] = self.loader.tune(name, batches, is_main, seed=settings.seed + run)
         return self._adapters[key]
 
     def _actor(
@@ -137,10 +142,12 @@ class Study:
         questions = [item.question for item in items]
         parts = [trials(SHORTCUT, items, list(map(baselines.shortcut, questions)))]
         for label, policy in policies.items():
-            found = planner.answers(questions, policy, self.lesson)
-            part = trials(label, items, [float(answer.choice == "a") for answer in found])
-            right = [a.posterior[item.answer] for a, item in zip(found, items, strict=True)]
-            parts.append(part.assign(posterior_of_answer=right))
+            answers = planner.answers(questions, policy, self.lesson)
+            part = trials(label, items, [float(answer.choice == "a") for answer in answers])
+            answer_posteriors = [
+                a.posterior[item.answer] for a, item in zip(answers, items, strict=True)
+            ]
+            parts.append(part.assign(posterior_of_answer=answer_posteriors))
         return pd.concat(parts, ignore_index=True)
 
     def compare_runs(
@@ -149,7 +156,7 @@ class Study:
         tuned: Callable[[int], Mapping[str, Policy]],
         items: Sequence[Item],
     ) -> pd.DataFrame:
-        """`compare`, with a column `run`: 0 for `untuned`, and 1 for `tuned(0)`, and so on."""
+        """`compare`'s rows with a column `run`: 0 for `untuned`, 1 for `tuned(0)`, and so on."""
         parts = [self.compare(untuned, items).assign(run=0)]
         for run in range(self.settings.tuning_seeds):
             rows = self.compare(tuned(run), items)
@@ -157,7 +164,7 @@ class Study:
         return pd.concat(parts, ignore_index=True)
 
     def ask(self, actor: Actor, items: Sequence[Item], thinking: bool = False) -> pd.DataFrame:
-        """Like `compare`, for a model that is simply asked the question.
+        """Rows like those of `compare`, for a model that is simply asked the question.
 
         A direct answer is averaged over both orders of the options. With `thinking`, the column
         `reply` holds the chain of thought, and one that is cut off is unreadable.
@@ -165,13 +172,13 @@ class Study:
         model, texts = actor.load(), [item.question.text for item in items]
         if thinking:
             thoughts = baselines.reasoned(model, texts, self.settings.thought_tokens)
-            said = [letter for _, letter in thoughts]
+            letters = [letter for _, letter in thoughts]
         else:
-            said = baselines.in_every_order(model, texts, "ab")
+            letters = baselines.in_every_order(model, texts, "ab")
         label = f"{actor.label}, {'chain of thought' if thinking else 'direct answer'}"
-        chose_a = [float(letter == "a") if letter else 0.5 for letter in said]
-        found = trials(label, items, chose_a).assign(unreadable=[not letter for letter in said])
-        return found.assign(reply=[text for text, _ in thoughts]) if thinking else found
+        chose_a = [float(letter == "a") if letter else 0.5 for letter in letters]
+        rows = trials(label, items, chose_a).assign(unreadable=[not letter for letter in letters])
+        return rows.assign(reply=[text for text, _ in thoughts]) if thinking else rows
 
     def exhibit(
         self,
@@ -186,12 +193,12 @@ class Study:
         note: str = "",
         **given: Any,
     ) -> None:
-        """`report.exhibit` for rows of `compare`. The table is by default each policy's accuracy.
+        """Report rows of `compare` with `report.exhibit`, by default as each policy's accuracy.
 
         The effect is the first policy's gain over the second in each of `gains`, on the rows
         `judged_on` or else on all. The row says so if other questions stood in for the benchmark.
         """
-        rows = next((each for each in (judged_on, trials) if each is not None), pd.DataFrame())
+        rows = next((frame for frame in (judged_on, trials) if frame is not None), pd.DataFrame())
         if "table" not in given:
             given["table"] = tables.accuracy(rows, ["policy", *["run"] * ("run" in rows)])
         if "questions" in given["table"] and "figure" not in given:
@@ -212,6 +219,7 @@ class Study:
 
 
 def trials(label: str, items: Sequence[Item], chose_a: Sequence[float]) -> pd.DataFrame:
+    """A row per item, scored from `chose_a`, the probability of choosing option (a)."""
     rows = [
         (label, i.number, i.episode, i.type, i.split, a if i.answer == "a" else 1 - a, i.answer)
         for i, a in zip(items, chose_a, strict=True)

@@ -19,7 +19,7 @@ OUTCOMES = ("correct", "choice", "answer", "posterior_of_answer", "unreadable", 
 
 
 def accuracy(trials: pd.DataFrame, by: Sequence[str] = ("policy",)) -> pd.DataFrame:
-    """For each group: each type, the average over questions, and the average over types."""
+    """Each group's accuracy and interval: on each type, over all questions, and over types."""
     rows = []
     for key, group in trials.groupby(list(by), sort=False):
         types = {code: stats.share(correct) for code, correct in group.groupby("type").correct}
@@ -34,7 +34,7 @@ def accuracy(trials: pd.DataFrame, by: Sequence[str] = ("policy",)) -> pd.DataFr
 
 
 def in_percent(table: pd.DataFrame, types: bool = True) -> pd.DataFrame:
-    """An `accuracy` table with a row for each group, for reading."""
+    """An `accuracy` table in percent, with one row for each group, for display."""
     by, rows = list(table.columns[: table.columns.get_loc("questions")]), []
     for key, group in table.groupby(by, sort=False):
         row = dict(zip(by, key, strict=True))
@@ -57,25 +57,32 @@ def by_split(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def gain(trials: pd.DataFrame, policy: str, over: str) -> Estimate:
-    """The difference in accuracy on the same questions, with episodes resampled.
+    """The accuracy of `policy` minus that of `over` on the same questions, resampling episodes.
 
     Where a question recurs, as in each theme, the further columns that both share tell it apart.
     Trials without a `question` column are numbered in order within their episode.
     """
     if "question" not in trials:
         trials = trials.assign(question=trials.groupby(["policy", "episode"]).cumcount())
-    ours, theirs = (trials[trials.policy == label] for label in (policy, over))
-    item = ["episode", "question"]
-    if ours.duplicated(item).any() or theirs.duplicated(item).any():
-        further = trials.columns.difference([*item, *OUTCOMES])
-        item += [c for c in further if ours[c].nunique() > 1 and set(ours[c]) == set(theirs[c])]
-    ours, theirs = ours.set_index(item), theirs.set_index(item)
-    found = stats.paired_difference(ours.correct, theirs.correct, cluster="episode")
-    return unless_unreadable(found, _unreadable(ours), _unreadable(theirs))
+    policy_rows, rival_rows = (trials[trials.policy == label] for label in (policy, over))
+    question_key = ["episode", "question"]
+    if policy_rows.duplicated(question_key).any() or rival_rows.duplicated(question_key).any():
+        other_columns = trials.columns.difference([*question_key, *OUTCOMES])
+        question_key += [
+            c
+            for c in other_columns
+            if policy_rows[c].nunique() > 1 and set(policy_rows[c]) == set(rival_rows[c])
+        ]
+    policy_rows = policy_rows.set_index(question_key)
+    rival_rows = rival_rows.set_index(question_key)
+    difference = stats.paired_difference(policy_rows.correct, rival_rows.correct, cluster="episode")
+    return unless_unreadable(
+        difference, _unreadable_share(policy_rows), _unreadable_share(rival_rows)
+    )
 
 
 def evidence(trials: pd.DataFrame, *contests: tuple[str, str], chance: float = 0.5) -> Evidence:
-    """The policy's `gain` in each (policy, rival).
+    """The evidence for a verdict: the policy's `gain` in each (policy, rival) contest.
 
     In the control, a guess that scores `chance` takes the policy's place. With a column `run`,
     there is evidence from each tuning run, and they must agree.
@@ -93,10 +100,12 @@ def evidence(trials: pd.DataFrame, *contests: tuple[str, str], chance: float = 0
         )
         for policy, over in contests
     ]
-    arms = trials[trials.policy.isin([label for both in contests for label in both])]
+    arms = trials[trials.policy.isin([label for contest in contests for label in contest])]
     faults = [
-        degenerate(str(label), own.choice.mask(own.choice == ""), own.answer)
-        for label, own in arms.groupby("policy", sort=False)
+        degenerate(
+            str(label), policy_rows.choice.mask(policy_rows.choice == ""), policy_rows.answer
+        )
+        for label, policy_rows in arms.groupby("policy", sort=False)
     ]
     return Evidence(gains, guessed, "pretrained", faults, told=points)
 
@@ -121,7 +130,7 @@ def _runs(trials: pd.DataFrame) -> list[pd.DataFrame]:
     return [of_run(trials, run) for run in range(1, trials.run.max() + 1)]
 
 
-def _unreadable(trials: pd.DataFrame) -> float:
+def _unreadable_share(trials: pd.DataFrame) -> float:
     return trials.unreadable.isin([True]).mean() if "unreadable" in trials else 0.0
 
 
@@ -129,7 +138,7 @@ def caveats(trials: pd.DataFrame, note: str = "") -> str:
     """`note`, then each policy's share of unreadable answers, and what the shortcut scores."""
     note = note.strip()
     for policy, rows in trials.groupby("policy", sort=False):
-        if (share := _unreadable(rows)) > 0:
+        if (share := _unreadable_share(rows)) > 0:
             note += f" Of {policy}, {share:.0%} were unreadable and score chance"
             note += ", which supports no verdict." if share > TOO_MANY else "."
     if SHORTCUT in set(trials.policy):
@@ -138,13 +147,16 @@ def caveats(trials: pd.DataFrame, note: str = "") -> str:
 
 
 def points(estimate: Estimate) -> str:
+    """An estimated difference as text, such as "+40 [+25, +52] points"."""
     value, low, high = (100 * number for number in estimate[:3])
     return f"{stats.bracketed(Estimate(value, low, high, estimate.n), '+.0f')} points"
 
 
 def percent(trials: pd.DataFrame, policy: str = SHORTCUT) -> str:
+    """A policy's accuracy as text, such as "62.5%"."""
     return f"{trials[trials.policy == policy].correct.mean():.1%}"
 
 
 def published() -> pd.DataFrame:
+    """The published results, as quoted in data/bip_published.csv."""
     return pd.read_csv(DATA / "bip_published.csv", dtype=str).drop(columns="source")

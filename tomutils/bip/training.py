@@ -18,6 +18,8 @@ RAMBLING = "far end of the apartment and back, and then to the {}"
 
 
 class Preference(TypedDict):
+    """A stage-two example: a prompt, with a preferred and a rejected action."""
+
     prompt: str
     actions: list[str]
     reference: list[float]  # the stage-one model's log-probability of each action
@@ -41,7 +43,7 @@ def expert_steps(name: str, seed: int) -> Iterator[Step]:
 
 
 def _varied(rng: random.Random, step: Step, mind: Mind) -> Step:
-    """The belief in random order, as in the paper, and now and then some things nearby."""
+    """The step with its belief shuffled, as in the paper, and now and then some things nearby."""
     order = rng.sample(range(len(step.belief)), len(step.belief))
     belief, rooms = (tuple(listed[i] for i in order) for listed in (step.belief, step.belief_rooms))
     here = [place.name for place in mind.apartment.places if place.room == step.room]
@@ -51,13 +53,13 @@ def _varied(rng: random.Random, step: Step, mind: Mind) -> Step:
 
 
 def instruction_batches(n: int, wording: Wording, seed: int, name: str = "stage one") -> list:
-    """Stage one: each prompt with the action that the simulated person took."""
+    """`n` stage-one batches of (prompt, the action that the simulated person took)."""
     pairs = ((wording.prompt(s), wording.answer(s.taken[0])) for s in expert_steps(name, seed))
     return [list(islice(pairs, BATCH)) for _ in range(n)]
 
 
 def rejected_action(rng: random.Random, step: Step, wording: Wording) -> str:
-    """Mostly a walk that cannot succeed, given the belief; otherwise a wordy form of a good one."""
+    """An action to reject: mostly a walk that the belief rules out, else a wordy good one."""
     useful = {step.goal} if step.seen else {*step.belief, *step.belief_rooms}
     failing = [action for action in step.actions if action not in useful]
     if failing and rng.random() < 0.75:
@@ -66,15 +68,16 @@ def rejected_action(rng: random.Random, step: Step, wording: Wording) -> str:
 
 
 def preference_batches(n: int, stage_one: Actor, seed: int) -> list[list[Preference]]:
-    rng, words = random.Random(seed), stage_one.wording
+    """`n` stage-two batches of preferences, with `stage_one` as the reference model."""
+    rng, wording = random.Random(seed), stage_one.wording
     steps = list(islice(expert_steps("stage two", seed), n * BATCH))
     pairs = [
         Preference(
-            prompt=words.prompt(step),
-            actions=list(map(words.answer, step.actions)),
+            prompt=wording.prompt(step),
+            actions=list(map(wording.answer, step.actions)),
             reference=logp.round(4).tolist(),
-            preferred=words.answer(step.taken[0]),
-            rejected=rejected_action(rng, step, words),
+            preferred=wording.answer(step.taken[0]),
+            rejected=rejected_action(rng, step, wording),
         )
         for step, logp in zip(steps, logp_arrays(stage_one, steps), strict=True)
     ]

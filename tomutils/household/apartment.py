@@ -46,7 +46,7 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class Option:
-    """That the person wants `goal` and, if `place` is given, thinks that it is `inside` or not."""
+    """A claim that the person wants `goal` and, given a `place`, thinks it is `inside` or not."""
 
     goal: str
     place: str | None = None
@@ -55,7 +55,7 @@ class Option:
 
 @dataclass(frozen=True)
 class Question:
-    """All that the text says. It holds neither the answer nor the benchmark's type code."""
+    """All that a question's text says, without the answer or the benchmark's type code."""
 
     text: str
     scene: str
@@ -68,9 +68,9 @@ class Question:
     @property
     def hypotheses(self) -> list[Hypothesis]:
         """The goals and initial beliefs that the options leave open."""
-        found = []
+        hypotheses = []
         for option in self.options:
-            given = self.stated and self.stated.goal == option.goal
+            is_stated = self.stated and self.stated.goal == option.goal
             implied = Hypothesis(option.goal, None if option.inside else option.place)
-            found.append(self.stated if self.stated and given else implied)
-        return found
+            hypotheses.append(self.stated if self.stated and is_stated else implied)
+        return hypotheses

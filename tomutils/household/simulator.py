@@ -11,6 +11,8 @@ DETOUR = 0.3  # how much less attractive a place is for being in another room
 
 @dataclass(frozen=True)
 class Episode:
+    """One simulated search. `truth` is the searcher's real goal and initial belief."""
+
     apartment: Apartment
     start: str
     truth: Hypothesis
@@ -18,7 +20,7 @@ class Episode:
 
 
 def draw_apartment(rng: random.Random, cabinets: int | None = None) -> Apartment:
-    """Furnished like MMToM-QA's: four or eight kitchen cabinets, unless `cabinets` says."""
+    """A random apartment like MMToM-QA's, with `cabinets` in the kitchen, or else 4 or 8."""
     numbers = range(1, (cabinets or rng.choice([4, 8])) + 1)
     kitchen = [cabinet_name("kitchen", number) for number in numbers]
     kitchen += ["fridge", "stove", "microwave", *["dishwasher"] * rng.randint(0, 1)]
@@ -83,6 +85,7 @@ def draw_episode(rng: random.Random, doubts: bool = False, steps: int = 0) -> Ep
 
 
 def _hide(item: str, container: str, apartment: Apartment) -> Apartment:
+    """The apartment with `item` in `container` and nowhere else."""
     places = []
     for p in apartment.places:
         items = p.items | {item} if p.name == container else p.items - {item}

@@ -22,6 +22,7 @@ class Token(NamedTuple):
 
 
 def unreadable(sentence: str, reason: str) -> TomutilsError:
+    """The error to raise for a sentence that cannot be read."""
     return TomutilsError(
         f'Cannot read the sentence "{sentence}": {reason}. Reword it in the style of MMToM-QA.'
     )
@@ -43,21 +44,22 @@ def plural(noun: str) -> str:
 
 
 def singular(noun: str) -> str:
-    """One spelling for both numbers of an item that is in no list. It need not be English."""
+    """A spelling that an unlisted noun's singular and plural share. It need not be English."""
     return re.sub(r"(?<=ss|ch|sh)es$|(?<=[xo])es$|(?<!s)s$", "", re.sub(r"(ies|ie)$", "y", noun))
 
 
 @cache
 def _lexicon(part: str) -> dict[str, Token]:
-    found = {",": Token("comma", ","), ";": Token("break", ";")}
+    """The token of each phrase that is known in the "scene" or the "story"."""
+    tokens = {",": Token("comma", ","), ";": Token("break", ";")}
     for kind, phrases in WORDS[part].items():
-        found |= {p.strip(): Token(kind, p.strip()) for p in re.split(r"[,\n]", phrases) if p}
+        tokens |= {p.strip(): Token(kind, p.strip()) for p in re.split(r"[,\n]", phrases) if p}
     for kind in ("room", "container", "surface", "item"):
-        for name, others in WORDS[f"{kind}s"].items():
-            for spelling in (name, *others):
-                found[spelling] = found[plural(spelling)] = Token(kind, name)
-    found |= {word: Token("ordinal", str(n)) for n, word in enumerate(ORDINALS, 1)}
-    return found | {word: Token("count", str(n)) for n, word in enumerate(NUMBERS, 1)}
+        for name, synonyms in WORDS[f"{kind}s"].items():
+            for spelling in (name, *synonyms):
+                tokens[spelling] = tokens[plural(spelling)] = Token(kind, name)
+    tokens |= {word: Token("ordinal", str(n)) for n, word in enumerate(ORDINALS, 1)}
+    return tokens | {word: Token("count", str(n)) for n, word in enumerate(NUMBERS, 1)}
 
 
 def scan(sentence: str, part: str) -> Iterator[Token]:

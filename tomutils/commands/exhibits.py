@@ -17,19 +17,20 @@ EXAMPLE, AFTER = "example", "after:"
 
 
 def find(names: Sequence[str], folder: Path) -> list[Path]:
-    """`runner.find`, in which a name may also be an exhibit's. Its notebook goes into `folder`."""
-    found: list[Path] = []
+    """The notebooks called `names`, as in `runner.find`. An exhibit's is written to `folder`."""
+    notebooks: list[Path] = []
     for name in names:
         is_exhibit = "." in name and not name.endswith(".ipynb")
-        found += _written(name, folder) if is_exhibit else runner.find([name])
-    return found or runner.find([])
+        notebooks += _write_notebooks(name, folder) if is_exhibit else runner.find([name])
+    return notebooks or runner.find([])
 
 
-def _written(exhibit: str, folder: Path) -> Iterator[Path]:
+def _write_notebooks(exhibit: str, folder: Path) -> Iterator[Path]:
+    """Write the notebook of `exhibit`, after those that it needs, and yield their paths."""
     notebook = cut(exhibit)
     for tag in tags_of(notebook.cells[-1]):
         if tag.startswith(AFTER):
-            yield from _written(tag.removeprefix(AFTER), folder)
+            yield from _write_notebooks(tag.removeprefix(AFTER), folder)
     nbformat.write(notebook, path := folder / f"{exhibit}.ipynb")
     yield path
 
@@ -57,4 +58,5 @@ def tags_of(cell: NotebookNode) -> list[str]:
 
 
 def ids_of(cell: NotebookNode) -> list[str]:
+    """The ids of the exhibits that `cell` is tagged with."""
     return [tag for tag in tags_of(cell) if "." in tag and not tag.startswith(AFTER)]

@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One paper's notebooks, in order, as its appendices build on the main one."""
+    """One paper's notebooks for one model and seed, in order, as appendices build on the first."""
 
     folder: Path
     notebooks: tuple[Path, ...]
@@ -45,9 +45,13 @@ class Job:
     cwd: Path  # relative paths among the values start here
 
     def missing(self) -> list[Path]:
-        return [path for path in self.notebooks if _code(self._target(path)) != _code(path)]
+        """The notebooks that have no finished copy with their current code."""
+        return [
+            path for path in self.notebooks if _code_cells(self._target(path)) != _code_cells(path)
+        ]
 
     def kept(self) -> list[Outcome]:
+        """The outcomes of the notebooks that are already done."""
         missing = self.missing()
         return [self.outcome(path, KEPT) for path in self.notebooks if path not in missing]
 
@@ -55,10 +59,13 @@ class Job:
         return Outcome(self.folder.name, notebook.stem, status, round(seconds), error)
 
     def run(self) -> list[Outcome]:
-        """This is what a worker does. Another that holds the same job is waited for."""
+        """Each notebook's outcome, after running the missing ones.
+
+        A worker calls this, and waits for any other worker that holds the same job.
+        """
         if not (self.folder / DESCRIPTION).exists():
             raise TomutilsError(f"A worker cannot see {self.folder}. Put --out on a shared disk.")
-        with FileLock(self.folder / f".{_paper(self.notebooks[0])}.lock"):
+        with FileLock(self.folder / f".{_paper_number(self.notebooks[0])}.lock"):
             return self.kept() + [self._execute(path) for path in self.missing()]
 
     def _execute(self, notebook: Path) -> Outcome:
@@ -100,12 +107,14 @@ def plan(
         [{"seed": s} for s in seeds or []] or [{}],
     ]
     cells = [values | model | seed for model, seed in product(*axes)]
-    folders = {root / _name(checked(notebooks, cell, ["size", "seed"])): cell for cell in cells}
+    folders = {
+        root / _folder_name(checked(notebooks, cell, ["size", "seed"])): cell for cell in cells
+    }
 
     check_writable(root)
     papers: dict[str, list[Path]] = {}
     for path in notebooks:
-        papers.setdefault(_paper(path), []).append(path)
+        papers.setdefault(_paper_number(path), []).append(path)
     for folder, cell in folders.items():
         description = json.dumps({"format": FORMAT, "parameters": cell}, indent=2)
         write_together({folder / DESCRIPTION: description.encode()}, "--out")
@@ -117,7 +126,7 @@ def plan(
 
 
 def merged_scorecard(root: Path) -> pd.DataFrame:
-    """The rows of every run in the folder, from this sweep or an earlier one."""
+    """The scorecard rows of every run under `root`, from this sweep or an earlier one."""
     merged = []
     for path in sorted(root.glob(f"*/{DESCRIPTION}")):
         settings = {r["scorecard"]["id"]: r.get("settings", {}) for r in records(path.parent)}
@@ -129,19 +138,20 @@ def merged_scorecard(root: Path) -> pd.DataFrame:
     return table.sort_values(["id", "run"])
 
 
-def _name(settings: dict) -> str:
-    """Other settings, or a change to a local model or file, give another name."""
-    described = json.dumps([settings, _stamps(settings)], sort_keys=True)
+def _folder_name(settings: dict) -> str:
+    """A run folder's name. Other settings, or a change to a local model or file, give another."""
+    described = json.dumps([settings, _file_stamps(settings)], sort_keys=True)
     model = re.sub(r"[^\w.-]", "_", short(settings.get("model") or "default")).lstrip(".")[:60]
     return f"{model}-seed{settings['seed']}-{hashlib.sha256(described.encode()).hexdigest()[:8]}"
 
 
-def _stamps(settings: dict) -> list[list]:
+def _file_stamps(settings: dict) -> list[list]:
+    """The name, size and modification time of each local file that `settings` point to."""
     stamps: list[list] = []
     for name, value in sorted(settings.items()):
         if re.search(r"(models?|_base|_file|_dir|trajectories)$", name) and value:
-            for given in value if isinstance(value, list) else [value]:
-                path = Path(given).expanduser()
+            for location in value if isinstance(value, list) else [value]:
+                path = Path(location).expanduser()
                 files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
                 stamps += [
                     [file.name, file.stat().st_size, file.stat().st_mtime_ns]
@@ -151,13 +161,14 @@ def _stamps(settings: dict) -> list[list]:
     return stamps
 
 
-def _paper(notebook: Path) -> str:
-    """01 and 01a share their number. A notebook without one stands alone."""
+def _paper_number(notebook: Path) -> str:
+    """The number that a paper's notebooks share (01 for 01a), or the name of one without any."""
     number = re.match(r"\d+", notebook.stem)
     return number[0] if number else notebook.stem
 
 
-def _code(path: Path) -> list[str] | None:
+def _code_cells(path: Path) -> list[str] | None:
+    """The source of a notebook's code cells, except papermill's, or None if it is unreadable."""
     with suppress(OSError, ValueError, nbformat.ValidationError):
         return [
             cell.source

@@ -28,7 +28,7 @@ class Kernels:
     def preload(self) -> None:
         """Start to import the libraries in the background. Later kernels are forked from there.
 
-        They miss any later change to a variable that a library reads as it is imported.
+        Such kernels miss any later change to a variable that a library reads as it is imported.
         """
         if CAN_FORK:
             forkserver.set_forkserver_preload(["tomutils.commands.preloaded"])

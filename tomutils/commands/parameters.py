@@ -23,6 +23,8 @@ _NUMBER = r"""from_notebook\(globals\(\), ["'](\w+)"""
 
 
 class Parameters(NamedTuple):
+    """A notebook's parameters cell, its settings class and its number."""
+
     cell: dict[str, dict]  # papermill's reading of the parameters cell
     model: type[BaseSettings]  # of the paper whose settings the notebook reads
     number: str  # of the notebook whose stored run it uses
@@ -58,7 +60,7 @@ class Parameters(NamedTuple):
         return self.model.planned(written | self.passed(values), self.number)
 
     def passed(self, values: Mapping[str, str]) -> dict[str, Any]:
-        """What the notebook is given. Its settings stay text, which it converts for itself."""
+        """The `values` that the notebook takes. Settings stay text, which it converts itself."""
         return {
             name: text if name in self.model.model_fields else _literal(text, self.cell[name])
             for name, text in values.items()
@@ -67,12 +69,15 @@ class Parameters(NamedTuple):
 
 
 def as_written(path: Path) -> str:
-    """papermill would fill in braces, and take some beginnings for an address."""
+    """`path` in a form that papermill takes literally.
+
+    Otherwise it would fill in braces, and take some beginnings for an address.
+    """
     return str(path.absolute()).replace("{", "{{").replace("}", "}}")
 
 
 def _literal(text: str, parameter: dict) -> Any:
-    """A user's own parameter is read as papermill would, unless its default is text."""
+    """The value of a user's own parameter: `text` as a literal, unless its default is text."""
     if parameter["default"].startswith(("'", '"')):
         return text
     try:
@@ -85,19 +90,22 @@ def checked(
     notebooks: Sequence[Path], values: Mapping[str, str], optional: Sequence[str] = ()
 ) -> dict[str, Any]:
     """`values` in their proper types. Some notebook must have each, unless it is `optional`."""
-    each = list(map(Parameters.of, notebooks))
-    known = dict.fromkeys([*(name for one in each for name in one.names), *optional])
+    all_parameters = list(map(Parameters.of, notebooks))
+    known = dict.fromkeys(
+        [*(name for parameters in all_parameters for name in parameters.names), *optional]
+    )
     for name in values:
         if name not in known:
             raise unknown("parameter", name, known)
-    found: dict[str, Any] = {}
-    for one in each:
-        given = {name: values[name] for name in optional if name in values} | one.passed(values)
-        fields = one.model.model_fields
-        settings = one.model.model_validate({n: v for n, v in given.items() if n in fields})
-        found |= {n: v for n, v in given.items() if n not in fields}
-        found |= settings.model_dump(exclude_unset=True)
-    return found
+    converted: dict[str, Any] = {}
+    for parameters in all_parameters:
+        passed = {name: values[name] for name in optional if name in values}
+        passed |= parameters.passed(values)
+        fields = parameters.model.model_fields
+        settings = parameters.model.model_validate({n: v for n, v in passed.items() if n in fields})
+        converted |= {n: v for n, v in passed.items() if n not in fields}
+        converted |= settings.model_dump(exclude_unset=True)
+    return converted
 
 
 def help_text(notebook: Path) -> str:

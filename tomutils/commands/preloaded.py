@@ -16,7 +16,7 @@ LIBRARIES = [
     "tomutils.engine.adapters",
 ]
 
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # any other look for a GPU spoils it for a fork
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # any other GPU check breaks CUDA in a fork
 gc.disable()
 for library in LIBRARIES:
     import_module(library)

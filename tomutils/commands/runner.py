@@ -41,19 +41,19 @@ def find(names: Sequence[str]) -> list[Path]:
     for stem, path in shipped.items():
         number, _, title = stem.partition("_")
         aliases |= dict.fromkeys([stem, path.name, number, number.removeprefix("0"), title], path)
-    found = []
+    notebooks = []
     for name in names:
         if name.endswith(".ipynb") and Path(name).is_file():
-            found.append(Path(name))
+            notebooks.append(Path(name))
         elif name in aliases:
-            found.append(aliases[name])
+            notebooks.append(aliases[name])
         else:
             raise unknown("notebook", name, shipped)
-    return found or list(shipped.values())
+    return notebooks or list(shipped.values())
 
 
 def copy_to(folder: Path, *, solutions: bool = True) -> None:
-    """A file that is already there is never replaced, as it may hold edits."""
+    """Copy our notebooks to `folder`. A file already there is kept, as it may hold edits."""
     shipped = find([])
     read = Path.read_bytes if solutions else _without_solutions
     new = {folder / path.name: read(path) for path in shipped if not (folder / path.name).exists()}
@@ -76,24 +76,26 @@ def declared(notebooks: Sequence[Path]) -> list[str]:
 
 
 def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:
-    """Every notebook's parameters are checked before the first one starts."""
+    """Run the notebooks with `values`. All parameters are checked before the first starts."""
     chosen = checked(notebooks, values)
     plans = {path: Parameters.of(path).planned(values) for path in notebooks}
     out_dir = Path(chosen.get("out_dir") or _default_folder(plans.values())).expanduser()
     values = values | {"out_dir": str(out_dir)}
     files.check_writable(out_dir / "notebooks")
     with _reserved(out_dir, plans), runs.one_run() as run_id:
-        before = _makers(out_dir)
+        earlier_ids = _row_run_ids(out_dir)
         if sum(map(_is_light, plans, plans.values())) > 1:
             with runs.variables(**ONE_CORE):
                 Kernels().preload()  # while any notebook before them runs
         try:
-            for are_light, stretch in groupby(plans.items(), lambda both: _is_light(*both)):
-                some = dict(stretch)
-                run_them = _run_side_by_side if are_light and len(some) > 1 else _run_in_turn
-                run_them(some, values, Kernels())
+            for are_light, stretch in groupby(plans.items(), lambda pair: _is_light(*pair)):
+                stretch_plans = dict(stretch)
+                run_stretch = (
+                    _run_side_by_side if are_light and len(stretch_plans) > 1 else _run_in_turn
+                )
+                run_stretch(stretch_plans, values, Kernels())
         finally:
-            has_news = _tell_of_other_runs(out_dir, run_id, set(before))
+            has_news = _tell_of_other_runs(out_dir, run_id, set(earlier_ids))
             if has_news:
                 index.write(out_dir)
     if has_news:
@@ -103,14 +105,14 @@ def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:
 
 
 def _is_light(notebook: Path, plan: BaseSettings) -> bool:
-    """Whether it is one of ours that analyses stored answers, so needs one core and no GPU."""
+    """Whether `notebook` is ours and analyses stored answers, so needs one core and no GPU."""
     return plan._stored is not None and notebook.resolve().parent == files.NOTEBOOKS
 
 
 def _run_in_turn(plans: Plans, values: dict[str, str], kernels: Kernels) -> None:
     for notebook, plan in plans.items():
-        said = plan.summary() if plan.stored_under else []
-        print("\n  ".join([f"Running {notebook.stem}.", *said]) + "\n", end="", flush=True)
+        summary = plan.summary() if plan.stored_under else []
+        print("\n  ".join([f"Running {notebook.stem}.", *summary]) + "\n", end="", flush=True)
         started = time.monotonic()
         target = Path(values["out_dir"], "notebooks", notebook.name)
         if not plan.stored_under:  # its results may be in the executed notebook alone
@@ -121,7 +123,7 @@ def _run_in_turn(plans: Plans, values: dict[str, str], kernels: Kernels) -> None
 
 
 def _run_side_by_side(plans: Plans, values: dict[str, str], kernels: Kernels) -> None:
-    """A notebook to each core. Each waits for its paper's earlier ones, whose results it may read.
+    """Run a notebook on each core, after its paper's earlier ones, whose results it may read.
 
     After a failure no further notebook starts, and those that are running finish.
     """
@@ -169,7 +171,7 @@ def _default_folder(plans: Collection[BaseSettings]) -> Path:
 
 @contextmanager
 def _reserved(out_dir: Path, notebooks: Iterable[Path]) -> Iterator[None]:
-    """Two runs of one notebook into one folder would replace each other's results."""
+    """Lock each notebook in `out_dir`, as two runs there would replace each other's results."""
     with ExitStack() as locks:
         for notebook in notebooks:
             try:
@@ -182,18 +184,22 @@ def _reserved(out_dir: Path, notebooks: Iterable[Path]) -> Iterator[None]:
         yield
 
 
-def _makers(out_dir: Path) -> list[str]:
+def _row_run_ids(out_dir: Path) -> list[str]:
+    """The run id of each row of the scorecard."""
     return [row["run_id"] for row in runs.rows(out_dir).values()]
 
 
 def _tell_of_other_runs(out_dir: Path, run_id: str, earlier: set[str]) -> bool:
-    """Returns whether the scorecard has gained any row since it had those of the `earlier` runs."""
-    makers = _makers(out_dir)
-    if rivals := set(makers) - earlier - {run_id}:
+    """Print a note if other runs share the scorecard, and return whether it has gained any row.
+
+    `earlier` holds the ids of the runs whose rows it had before this one began.
+    """
+    row_ids = _row_run_ids(out_dir)
+    if rivals := set(row_ids) - earlier - {run_id}:
         print(f"Another run wrote into {out_dir} meanwhile: run_id {', '.join(sorted(rivals))}.")
-    if (ours := makers.count(run_id)) < len(makers) and (ours or rivals):
-        print(f"This run made {ours} of the scorecard's {len(makers)} rows: run_id {run_id}.")
-    return bool(ours or rivals)
+    if (n_new := row_ids.count(run_id)) < len(row_ids) and (n_new or rivals):
+        print(f"This run made {n_new} of the scorecard's {len(row_ids)} rows: run_id {run_id}.")
+    return bool(n_new or rivals)
 
 
 def execute(
@@ -204,7 +210,7 @@ def execute(
     cwd: Path | None = None,
     kernels: Kernels | None = None,
 ) -> None:
-    """Only a finished notebook replaces `target`; any other is left beside it."""
+    """Run `notebook`, and save it as `target` if it finishes, or beside `target` if it does not."""
     parameters = Parameters.of(notebook).passed(values)
     draft = target.with_suffix(".unfinished.ipynb")
     logging.getLogger("papermill").setLevel(logging.CRITICAL)

@@ -29,6 +29,7 @@ def run(
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> None:
+    """Run the notebooks for every model and seed, and write scorecard.csv and jobs.csv."""
     if workers is not None and workers < 1:
         raise TomutilsError("--workers must be at least 1.")
     _dask()
@@ -66,7 +67,10 @@ def run(
 
 
 def _as_completed(client: Any, futures: Iterable[Any], patience: float) -> Iterator[Any]:
-    """Dask's own would wait for ever once the last worker has gone, as at a cluster's walltime."""
+    """Yield each future as it finishes, and give up after `patience` seconds with no worker.
+
+    Dask's own would wait for ever once the last worker has gone, as at a cluster's walltime.
+    """
     pending, last_seen, alone = list(futures), None, False
     while pending:
         time.sleep(POLL_SECONDS)
@@ -96,15 +100,16 @@ def _has_workers(client: Any) -> bool:
 
 
 def _patience() -> float:
+    """The seconds to wait for a new worker once the last has gone."""
     import dask.config
     from dask.utils import parse_timedelta
 
-    given = dask.config.get("distributed.scheduler.no-workers-timeout", None)
+    timeout = dask.config.get("distributed.scheduler.no-workers-timeout", None)
     try:
-        return parse_timedelta(PATIENCE if given is None else given)
+        return parse_timedelta(PATIENCE if timeout is None else timeout)
     except (KeyError, ValueError, IndexError):
         raise TomutilsError(
-            f"Dask's no-workers-timeout must be a time such as 30m or 12h, not {given!r}."
+            f"Dask's no-workers-timeout must be a time such as 30m or 12h, not {timeout!r}."
         ) from None
 
 
@@ -145,7 +150,10 @@ def _client(workers: int, scheduler: str | None) -> Iterator[Any]:
 
 
 def _local_cluster(workers: int) -> Any:
-    """On loopback alone. Dask would give each job one core, so share out the machine's instead."""
+    """A Dask cluster on loopback alone, whose workers share out the machine's cores.
+
+    Dask itself would give each job one core.
+    """
     import dask.config
     from dask.system import CPU_COUNT
 

@@ -1,4 +1,4 @@
-"""Tune a model, and put questions to it, whether it is local or behind an endpoint."""
+"""Load and tune models, put questions to them locally or at an endpoint, and read the replies."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""One way to put questions to a model, whether it is local or behind an endpoint."""
+"""Requests, and the backends that answer them: the protocol, the local one, and batching."""
 
 import functools
 import re
@@ -27,12 +27,14 @@ from tomutils.models.replies import Reply
 from tomutils.progress import progress
 from tomutils.storage import cache
 
-MEMORY_SHARE, MOST_BYTES = 0.4, 4e9  # for histories: of the free memory, and on a CPU at most
+MEMORY_SHARE, MOST_BYTES = 0.4, 4e9  # the KV cache's share of free memory, and its cap on a CPU
 THOUGHT_TEMPERATURE = 0.6  # greedy thoughts go round in circles
 
 
 @dataclass(frozen=True)
 class Request:
+    """One question for a backend: options to score, or a reply to write."""
+
     thread: Hashable  # requests of one thread mostly extend each other's text
     text: str
     lead: str = ""  # how the reply begins
@@ -42,7 +44,8 @@ class Request:
     temperature: float = 0.0
     seed: int = 0
     grammar: str = ""  # in Lark: a local model writes only what it allows, after raw text
-    readable: Callable[[Reply], bool] | None = field(default=None, compare=False)  # if written
+    # Tells whether a written reply can be used.
+    readable: Callable[[Reply], bool] | None = field(default=None, compare=False)
     weighed: bool = False  # whether to fill in `Reply.tokens`
     earlier: tuple[tuple[str, str], ...] = ()  # messages and their replies, before a written one
     # With this, a local model scores `options` within its reply, after any thought, and an
@@ -56,19 +59,24 @@ class Request:
         return bool((self.options and not self.in_chat) or self.grammar)
 
     def is_answered_by(self, reply: Reply) -> bool | None:
-        """None if any text will do. An endpoint caches no failure, and gives up after some."""
+        """Whether `reply` is readable, or None if any text will do.
+
+        An endpoint caches no unreadable reply, and gives up after several.
+        """
         if self.readable:
             return self.readable(reply)
         return reply.choice(self.options) is not None if self.options else None
 
 
 class Backend(Protocol):
+    """A model that answers requests, whether it is local or behind an endpoint."""
+
     @property
     def name(self) -> str:
-        """Of the model that answers."""
+        """The name of the model that answers."""
 
     def ask(self, requests: Sequence[Request]) -> list[Reply]:
-        """A backend that cannot score options writes a reply instead."""
+        """A reply to each request. A backend that cannot score options writes a reply instead."""
 
     def check_room(self, request: Request, spare: int) -> None:
         """Refuse now if the request, with `spare` more tokens, is known not to fit."""
@@ -81,7 +89,7 @@ class Backend(Protocol):
 
 
 class LocalBackend:
-    """Options are scored after raw text, and replies are written in the chat template.
+    """A local model that scores options after raw text, and writes replies in its chat template.
 
     With `thinking_tokens`, the model may think for that long before each reply in that template.
     """
@@ -111,10 +119,10 @@ class LocalBackend:
         heads = config.num_attention_heads if hasattr(config, "num_attention_heads") else 1
         width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) / heads
         is_narrow = not on_cpu and self.model.dtype_name in ("float16", "bfloat16")
-        each = 2 * self.model.n_layers * width * (2 if is_narrow else 4)
+        token_bytes = 2 * self.model.n_layers * width * (2 if is_narrow else 4)
         room = MEMORY_SHARE * free_bytes(str(self.model.device))
         room = min(room, MOST_BYTES) if on_cpu else room
-        return max(1, int(room / (each * (self._length(request) + GROWTH))))
+        return max(1, int(room / (token_bytes * (self._length(request) + GROWTH))))
 
     def text_of(self, request: Request) -> str:
         """Exactly what the model is sent, up to any thought of its own."""
@@ -130,55 +138,64 @@ class LocalBackend:
             request, text = asked[i]
             ending = thoughts.closing(thoughts.opened(text) + written)
             asked[i] = request, text + written + ending + request.lead
+        answers = self._stored_or_measured(asked)
         replies = []
-        for i, ((request, text), answer) in enumerate(zip(asked, self._found(asked), strict=True)):
+        for i, ((request, text), answer) in enumerate(zip(asked, answers, strict=True)):
             if request.options:
                 logp = dict(zip(request.options, answer, strict=True))
                 written, cut_off = thought.get(i, ("", False))
                 replies.append(Reply(logp=logp, cut_off=cut_off, thought=written))
             else:
-                said = thoughts.spoken(thoughts.opened(text) + answer[0])
+                spoken = thoughts.spoken(thoughts.opened(text) + answer[0])
                 tokens = answer[2] if request.weighed else ()
-                replies.append(Reply(said, cut_off=answer[1], tokens=tokens))
+                replies.append(Reply(spoken, cut_off=answer[1], tokens=tokens))
         return replies
 
     def _thoughts(self, requests: Sequence[Request]) -> dict[int, list]:
-        """What precedes scored replies. Requests that differ only in their lead share a thought."""
+        """The thought before each reply that is scored in a chat, by the request's index.
+
+        Requests that differ only in their lead share a thought.
+        """
         wanted = {
             i: replace(r, lead="", options=(), max_tokens=0, temperature=THOUGHT_TEMPERATURE)
             for i, r in enumerate(requests)
             if r.in_chat and r.options and self.thinking_tokens
         }
         distinct = list(dict.fromkeys(wanted.values()))
-        found = self._found([(r, self.text_of(r)) for r in distinct]) if distinct else []
-        return {i: found[distinct.index(request)] for i, request in wanted.items()}
+        answers = (
+            self._stored_or_measured([(r, self.text_of(r)) for r in distinct]) if distinct else []
+        )
+        return {i: answers[distinct.index(request)] for i, request in wanted.items()}
 
-    def _found(self, asked: list[tuple[Request, str]]) -> list[list]:
+    def _stored_or_measured(self, asked: list[tuple[Request, str]]) -> list[list]:
+        """`_answers`, taken from the stored measurements where they hold the request."""
         return measured(
             replay_of(self.model),
             "reply",
             asked,
             self._answers,
             common=self.model,
-            own=self._terms,
+            own=self._key_terms,
             in_words=self._in_words,
         )
 
     def _in_words(self, asked: tuple[Request, str], answer: list) -> dict[str, Any]:
         request, text = asked
-        said = (
+        columns = (
             {"option": request.options, "logp": answer}
             if request.options
             else {"written": answer[0]}
         )
-        return {"model": model_in_words(self.model), "prompt": text, **said, **request.about}
+        return {"model": model_in_words(self.model), "prompt": text, **columns, **request.about}
 
-    def _terms(self, asked: tuple[Request, str]) -> list:
+    def _key_terms(self, asked: tuple[Request, str]) -> list:
+        """The parts of a request that go into the key of its stored measurement."""
         request, text = asked
         if request.options:
             return [text, request.options]
         seed = request.seed if request.temperature else None
-        return [text, asdict(self._decoding(request)), seed, request.grammar, *_mark(request)]
+        decoding = asdict(self._decoding(request))
+        return [text, decoding, seed, request.grammar, *_weighed_mark(request)]
 
     def _answers(self, asked: list[tuple[Request, str]]) -> list[list]:
         """Each option's log-probability, or a written text and whether it was cut off."""
@@ -188,36 +205,39 @@ class LocalBackend:
         requests = [request for request, _ in asked]
         prompts = self._ids(asked) if asked else []
         is_cached = is_cacheable(self.model)
-        keys = [self._key(*both) for both in zip(requests, prompts, strict=True) if is_cached]
+        keys = [self._key(*pair) for pair in zip(requests, prompts, strict=True) if is_cached]
         done = cache.read(keys) if keys else {}
         written = {i: ids for i, ids in enumerate(prompts) if not requests[i].options}
         if len(set(written.values())) < len(written):  # only then are replies written in a batch
             done = generation.trusted(done, keys, {i: len(ids) for i, ids in written.items()})
         missing = {i: (r, prompts[i]) for i, r in enumerate(requests) if i not in done}
-        new = self._score({i: both for i, both in missing.items() if both[0].options})
-        new |= self._write({i: both for i, both in missing.items() if not both[0].options})
+        new = self._score({i: pair for i, pair in missing.items() if pair[0].options})
+        new |= self._write({i: pair for i, pair in missing.items() if not pair[0].options})
         if keys and new:
             cache.write({keys[i]: value for i, value in new.items()})
         if keys and (newly_written := written.keys() & new.keys()):
             generation.seal(keys[i] for i in newly_written)
         done |= new
         return [
-            done[i] if request.options else self._written(request, prompts[i], done[i])
+            done[i] if request.options else self._decoded(request, prompts[i], done[i])
             for i, request in enumerate(requests)
         ]
 
-    def _written(self, request: Request, prompt: Ids, found: list) -> list:
-        """`found` holds tokens, each paired with its log-probability if the request is weighed."""
-        tokens = [token for token, _ in found] if request.weighed else found
+    def _decoded(self, request: Request, prompt: Ids, output: list) -> list:
+        """[text, whether it was cut off], and for a weighed request also its tokens.
+
+        `output` holds token ids, each paired with its log-probability if the request is weighed.
+        """
+        tokens = [token for token, _ in output] if request.weighed else output
         answer = [text_after(self.model, prompt, tokens), self._was_cut_off(request, tokens)]
         if request.weighed:
-            answer.append([[self.model.tokenizer.decode([token]), logp] for token, logp in found])
+            answer.append([[self.model.tokenizer.decode([token]), logp] for token, logp in output])
         return answer
 
     def _was_cut_off(self, request: Request, tokens: list[int]) -> bool:
-        how = self._decoding(request)
-        stopped = how.until and re.search(how.until, self.model.tokenizer.decode(tokens))
-        return len(tokens) >= how.max_new_tokens and not stopped
+        decoding = self._decoding(request)
+        stopped = decoding.until and re.search(decoding.until, self.model.tokenizer.decode(tokens))
+        return len(tokens) >= decoding.max_new_tokens and not stopped
 
     def _ids(self, asked: list[tuple[Request, str]]) -> list[Ids]:
         chat = "chat" if self.model.tokenizer.chat_template else RAW
@@ -235,7 +255,7 @@ class LocalBackend:
         sampling = [request.temperature, request.seed] if request.temperature else []
         limits = request.max_tokens, self.thinking_tokens, request.until, end_ids(self.model)
         grammar = [request.grammar] if request.grammar else []
-        marks = *grammar, *_mark(request), *decoding_key(self.model)
+        marks = *grammar, *_weighed_mark(request), *decoding_key(self.model)
         return cache.key_of("reply", self._weights, ids, limits, sampling, *marks)
 
     def _candidates(self, request: Request) -> list[tuple[int, Ids]]:
@@ -247,23 +267,25 @@ class LocalBackend:
             for slot, (replaced, answer) in enumerate(self._candidates(request)):
                 job = Job(ids[: len(ids) - replaced] + answer[:-1], n_logits=len(answer))
                 jobs.setdefault((request.thread, job), []).append((i, slot, answer))
-        found = {i: [0.0] * len(request.options) for i, (request, _) in asked.items()}
+        option_logp = {i: [0.0] * len(request.options) for i, (request, _) in asked.items()}
         for readers, logits in zip(jobs.values(), self.kv_cache.logits(list(jobs)), strict=True):
             logp = logits.float().log_softmax(dim=-1)
             for i, slot, answer in readers:
-                found[i][slot] = float(logp[range(len(answer)), answer].sum())
-        return found
+                option_logp[i][slot] = float(logp[range(len(answer)), answer].sum())
+        return option_logp
 
     def _write(self, asked: dict[int, tuple[Request, Ids]]) -> dict[int, list]:
         prompts = list(asked.values())
         replies = (self._sampled_together(prompts) or self._on_threads(prompts)) if asked else []
         return {
-            i: own.tokens if own.logp is None else list(zip(own.tokens, own.logp, strict=True))
-            for i, own in zip(asked, replies, strict=True)
+            i: reply.tokens
+            if reply.logp is None
+            else list(zip(reply.tokens, reply.logp, strict=True))
+            for i, reply in zip(asked, replies, strict=True)
         }
 
     def _sampled_together(self, prompts: list[tuple[Request, Ids]]) -> list[Continuation]:
-        """Replies that share their prompts' keys and values, or none if they cannot."""
+        """Replies written on shared keys and values of their prompts, or [] if that cannot be."""
         room = max(self._decoding(request).max_new_tokens for request, _ in prompts)
         try:
             if shared := self.kv_cache.shared([(r.thread, ids) for r, ids in prompts], room):
@@ -300,8 +322,8 @@ class LocalBackend:
         return Continuation(self._decoding(request), request.seed, constraint, logp=logp)
 
 
-def _mark(request: Request) -> list[bool]:
-    """What a weighed request adds to a key. Other requests keep the keys that users have stored."""
+def _weighed_mark(request: Request) -> list[bool]:
+    """What a weighed request adds to a key. Others add nothing, so stored keys stay valid."""
     return [True] * request.weighed
 
 
@@ -310,7 +332,8 @@ def _option_endings(
 ) -> list[tuple[int, Ids]]:
     """For each option: how many of the prompt's last tokens it replaces, and with which.
 
-    Not a method, whose cache would make a cycle and keep a dropped backend's model in memory.
+    This is not a method, as a cached method would make a cycle and keep a dropped backend's model
+    in memory.
     """
     prompt = engine.encode(model, tail)
     joined = [with_answer(model, prompt, option) for option in options]
@@ -322,7 +345,7 @@ SEEDS_APART = 1000  # so the samples of neighbouring seeds differ
 
 
 def samples(request: Request, texts: Sequence[str], seed: int) -> list[Request]:
-    """`request` with each text. Each has random numbers of its own, even if texts are equal."""
+    """A copy of `request` for each text, each with a different seed even if texts are equal."""
     return [
         replace(request, text=text, seed=(crc32(text.encode()) + SEEDS_APART * seed + i) % 2**31)
         for i, text in enumerate(texts)
@@ -330,7 +353,7 @@ def samples(request: Request, texts: Sequence[str], seed: int) -> list[Request]:
 
 
 def replies_to(backend: Backend, requests: Sequence[Request], label: str) -> list[Reply]:
-    """The requests are separate: their threads are ignored, and all threads end afterwards."""
+    """A reply to each request, in batches. Their threads are ignored, and all threads then end."""
     replies: dict[int, Reply] = {}
     if not requests:
         return []
@@ -344,20 +367,27 @@ def replies_to(backend: Backend, requests: Sequence[Request], label: str) -> lis
 
 
 def _batches(backend: Backend, requests: Sequence[Request]) -> Iterator[list[int]]:
-    """Samples of one text share its memory, if the other texts have about as many samples."""
+    """The indices of the requests in each batch that fits in memory.
+
+    Samples of one text share its memory, if the other texts have about as many samples.
+    """
     longest = max(requests, key=lambda request: len(request.text))
     room = backend.side_by_side(longest)  # in threads
     length = len(longest.text) + len(str(longest.earlier))
-    each = longest.max_tokens / (longest.max_tokens + length / CHARACTERS_PER_TOKEN)
-    alike = defaultdict(list)
+    reply_share = longest.max_tokens / (longest.max_tokens + length / CHARACTERS_PER_TOKEN)
+    by_text = defaultdict(list)
     for i, request in enumerate(requests):
-        alike[request.text].append(i)
-    most = max(1, int((room - 2) / each))
-    groups = [own[i : i + most] for own in alike.values() for i in range(0, len(own), most)]
+        by_text[request.text].append(i)
+    group_size = max(1, int((room - 2) / reply_share))
+    groups = [
+        indices[i : i + group_size]
+        for indices in by_text.values()
+        for i in range(0, len(indices), group_size)
+    ]
     groups.sort(key=len, reverse=True)
     while groups:
         slots = len(groups[0])
-        fitting = max(1, int(room / (2 + slots * each if slots > 1 else 1)))
-        taken = [own for own in groups[:fitting] if 2 * len(own) >= slots]
-        yield [i for own in taken for i in own]
+        fitting = max(1, int(room / (2 + slots * reply_share if slots > 1 else 1)))
+        taken = [group for group in groups[:fitting] if 2 * len(group) >= slots]
+        yield [i for group in taken for i in group]
         groups = groups[len(taken) :]

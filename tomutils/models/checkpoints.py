@@ -30,7 +30,7 @@ def tune_fully(
     model = tuning.trainable(base, device, dtype)
     tokens = [tuning.batch_tokens(model, batch) for batch in batches]
     recipe = ["full", FULL_RATE, tuning.WARMUP_STEPS, tokens]
-    return _stored(model, recipe, lambda: _train(model, batches))
+    return _cached_folder(model, recipe, lambda: _train(model, batches))
 
 
 def rounded_to_4_bits(base: str, *, device: str = "auto", dtype: str = "auto") -> Path:
@@ -42,11 +42,11 @@ def rounded_to_4_bits(base: str, *, device: str = "auto", dtype: str = "auto") -
             if isinstance(module, torch.nn.Linear | Conv1D):
                 module.weight.copy_(nf4(module.weight))
 
-    return _stored(model, ["nf4", NF4_BLOCK], round_blocks)
+    return _cached_folder(model, ["nf4", NF4_BLOCK], round_blocks)
 
 
 def nf4(weight: torch.Tensor) -> torch.Tensor:
-    """Each block, scaled by its largest entry, rounded to 16 quantiles of a normal distribution.
+    """`weight` with each block scaled by its largest entry and rounded to 16 normal quantiles.
 
     This is the NormalFloat of Dettmers et al. (2023), without double quantisation.
     """
@@ -82,9 +82,10 @@ def _train(model: LanguageModel, batches: Sequence[tuning.Batch]) -> None:
             bar.update()
 
 
-def _stored(model: LanguageModel, recipe: list, alter: Callable[[], None]) -> Path:
-    words = sorted(model.tokenizer.get_vocab().items())
-    folder = cache_dir() / "models-v1" / key_of(model_key(model), words, recipe)[:24]
+def _cached_folder(model: LanguageModel, recipe: list, alter: Callable[[], None]) -> Path:
+    """The cache folder of `model` as `alter` changes it. `alter` runs only if none is saved."""
+    vocabulary = sorted(model.tokenizer.get_vocab().items())
+    folder = cache_dir() / "models-v1" / key_of(model_key(model), vocabulary, recipe)[:24]
     if _is_whole(folder):
         return folder
     if is_offloaded(model.network) or getattr(model.network, "is_quantized", False):

@@ -65,10 +65,10 @@ class _Usage(BaseModel):
 
 
 class Completion(BaseModel):
-    """A body that reports an error, or holds no message, does not validate."""
+    """A server's chat completion. A body with an error, or with no message, does not validate."""
 
     choices: list[_Choice] = Field(min_length=1)
-    model: str | None = None  # the one that answered
+    model: str | None = None  # the model that answered
     usage: _Usage | None = None
     error: None = None
 
@@ -82,17 +82,20 @@ class Completion(BaseModel):
         if isinstance(content, str):
             return content
         parts = [_Part(text=part) if isinstance(part, str) else part for part in content]
-        said = [part for part in parts if part.type in ("text", "output_text") and not part.thought]
-        return "".join(part.text or "" for part in said)
+        text_parts = [
+            part for part in parts if part.type in ("text", "output_text") and not part.thought
+        ]
+        return "".join(part.text or "" for part in text_parts)
 
     @property
     def thought_apart(self) -> bool:
+        """Whether the server sent the model's thought in a separate field."""
         message = self.choices[0].message
         return bool(message.reasoning or message.reasoning_content)
 
     @property
     def weighed(self) -> list[tuple[str, float]]:
-        """Each token with its log-probability, or nothing unless all have one."""
+        """Each token with its log-probability, or [] if any token lacks one."""
         pairs = [(token.token, token.logprob) for token in self._tokens]
         known = all(isinstance(logp, int | float) and math.isfinite(logp) for _, logp in pairs)
         return pairs if known else []
@@ -103,6 +106,7 @@ class Completion(BaseModel):
         return (logprobs.content if isinstance(logprobs, _Logprobs) else None) or []
 
     def reply(self, options: Sequence[str], thinks: bool) -> Reply:
+        """The text without its thought, and the options' log-probabilities where they are known."""
         cut_off = (self.choices[0].finish_reason or "").lower() in UNFINISHED
         if thinks and cut_off and not (self.thought_apart or thoughts.has_ended(self.written)):
             return Reply(cut_off=True)  # its template opened a thought, which never ended
@@ -113,28 +117,29 @@ class Completion(BaseModel):
         return replace(reply, logp=self._option_logp(options, options[chosen]))
 
     def _option_logp(self, options: Sequence[str], chosen: str) -> dict[str, float]:
-        """From the alternatives to the reply's first word, if that word is its answer."""
+        """Each option's log-probability as the first word, or {} unless that word is `chosen`."""
         first = next((token for token in self._tokens if token.token.strip(DECORATION)), None)
         if not first or _begun_by(first.token, options) != [chosen]:
             return {}
         if not re.match(f"(?i){re.escape(chosen)}", self.written.lstrip(DECORATION)):
             return {}
-        found: dict[str, float] = {}
-        for other in first.top_logprobs or []:
-            match _begun_by(other.token, options):
+        logp: dict[str, float] = {}
+        for rival in first.top_logprobs or []:
+            match _begun_by(rival.token, options):
                 case [option]:
-                    found[option] = float(np.logaddexp(found.get(option, -np.inf), other.logprob))
-                case [_, *_] if math.exp(other.logprob) > MOST_UNCLEAR:
+                    logp[option] = float(np.logaddexp(logp.get(option, -np.inf), rival.logprob))
+                case [_, *_] if math.exp(rival.logprob) > MOST_UNCLEAR:
                     return {}
-        return found if chosen in found and Reply(logp=found).mass >= NEGLIGIBLE else {}
+        return logp if chosen in logp and Reply(logp=logp).mass >= NEGLIGIBLE else {}
 
 
 def _begun_by(token: str, options: Sequence[str]) -> list[str]:
+    """The options that `token` may be the start of."""
     word = token.lstrip(DECORATION).rstrip(f"{DECORATION}.)")
     if word in ("", "a", "A", "i", "I"):  # far more often the start of a sentence
         return [option for option in options if option == word]
-    alike = [option for option in options if option.lower().startswith(word.lower())]
-    return [o for o in alike if len(word) >= min(3, len(o)) or o.startswith(word)]
+    matching = [option for option in options if option.lower().startswith(word.lower())]
+    return [o for o in matching if len(word) >= min(3, len(o)) or o.startswith(word)]
 
 
 MOST_BLANK, MOST_UNREADABLE = 4, 10
@@ -143,13 +148,16 @@ GROWTH = 1.25  # a prompt is counted again once it is this much longer than the 
 
 
 class Silence:
-    """A model that has shown that it can answer may ramble, or think too long, now and then."""
+    """Counts an endpoint's blank and unreadable replies, to tell when to give up.
+
+    A model that has shown that it can answer may ramble, or think too long, now and then.
+    """
 
     def __init__(self) -> None:
         self._has_answered, self._blank, self._unreadable = False, 0, set[str]()
 
     def note(self, key: str, reply: Reply, readable: bool | None) -> bool:
-        """Whether to give up. `readable` is None where any text will do."""
+        """Count a reply, and return whether to give up. `readable` is None if any text will do."""
         self._has_answered |= bool(readable)
         excused = reply.cut_off and self._has_answered
         self._blank = 0 if reply.text else self._blank + (not excused)
@@ -160,6 +168,7 @@ class Silence:
 
 
 def why_unreadable(completion: Completion, reply: Reply, limit: int) -> str:
+    """What was wrong with the last reply, and any remedy, for an error message."""
     choice = completion.choices[0]
     if choice.message.refusal or choice.finish_reason == "content_filter":
         return f"The last was refused: {choice.message.refusal or 'content_filter'}"
@@ -173,7 +182,7 @@ def why_unreadable(completion: Completion, reply: Reply, limit: int) -> str:
 
 
 class Window:
-    """Some servers, such as Ollama, drop the start of a long prompt and say nothing.
+    """Detects a server that silently drops the start of a long prompt, as Ollama does.
 
     A low count of a prompt's tokens is a sign of that, but some servers leave out those that they
     have cached. So the prompt is then counted again, in a form that no cache holds.
@@ -181,14 +190,15 @@ class Window:
 
     def __init__(self) -> None:
         self.doubtful: list[str] = []  # after a cut, the keys of prompts that may have been cut too
-        self.size = 0  # of the last prompt that was counted again, in tokens
-        self._shortest: dict[int, str] = {}  # of the prompts with each count of tokens
-        self._keys: dict[int, list[str]] = {}  # of them all
-        self._words = 0  # in the last prompt that was counted again, and found whole
+        self.size = 0  # the tokens in the last prompt that was counted again
+        self._shortest: dict[int, str] = {}  # the shortest prompt with each count of tokens
+        self._keys: dict[int, list[str]] = {}  # the keys of all prompts with each count
+        self._words = 0  # the words in the last prompt that was counted again and found whole
 
     def was_cut(self, key: str, text: str, tokens: int, recount: Callable[[], int]) -> bool:
+        """Whether the server cut `text`, which it counted as `tokens`. `recount` asks it again."""
         words = len(text.split())
-        if self._words:  # its counts say nothing, so a growing text is counted now and then
+        if self._words:  # the server's counts say nothing, so recount a growing text now and then
             self.doubtful.append(key)
             if words < GROWTH * self._words:
                 return False
@@ -212,6 +222,8 @@ class Window:
         short, long = sorted([self._shortest.get(tokens, text), text], key=len)
         self._shortest[tokens] = short
         shared = len(os.path.commonprefix([short, long]))  # noqa: RUF071
-        ends = [len(re.findall(r"[^\W\d_]+|\d+|[^\w\s]+", own[shared:])) for own in (short, long)]
-        has_grown = shared > 0.8 * len(short) and ends[1] > 1.5 * ends[0] + 8
+        tail_pieces = [
+            len(re.findall(r"[^\W\d_]+|\d+|[^\w\s]+", prompt[shared:])) for prompt in (short, long)
+        ]
+        has_grown = shared > 0.8 * len(short) and tail_pieces[1] > 1.5 * tail_pieces[0] + 8
         return has_grown or tokens < 0.9 * len(text.split())

@@ -28,8 +28,9 @@ BRIEF = {"max_tokens": LEAST_LIMIT, "temperature": 0.0, "seed": 0}  # where the 
 
 
 class Endpoint:
-    """Replies are cached by address, request, and the model that the server says it runs.
+    """A backend that sends its requests to an OpenAI-compatible server.
 
+    Replies are cached by address, request, and the model that the server says it runs.
     `thinking_tokens` are added to every reply's limit.
     """
 
@@ -38,7 +39,7 @@ class Endpoint:
     ) -> None:
         self.base_url, self.asked_for = base_url, model
         self.thinking_tokens, self.use_cache = thinking_tokens, use_cache
-        self.refused: list[str] = []  # it grows in place, as a run record holds it
+        self.refused: list[str] = []  # settings; changed in place, as a run record holds the list
         self._silence, self._window, self._lock = (
             completions.Silence(),
             completions.Window(),
@@ -56,7 +57,7 @@ class Endpoint:
 
     @cached_property
     def name(self) -> str:
-        """The model that answers. Some servers run the one that they have, whatever is asked for.
+        """The name of the model that answers. Some servers run theirs, whatever is asked for.
 
         A short request finds that out, and also which settings the server refuses.
         """
@@ -64,28 +65,31 @@ class Endpoint:
         return self._complete(greeting, BRIEF, False, threading.Event()).model or self.asked_for
 
     def forget(self) -> None:
-        """The server keeps or drops histories as it sees fit."""
+        """Do nothing: the server keeps or drops histories as it sees fit."""
 
     def check_room(self, request: Request, spare: int) -> None:
-        """The server alone knows its limit. Its replies show when a request passes it."""
+        """Do nothing: only the server knows its limit, and its replies show when it is passed."""
 
     def side_by_side(self, request: Request) -> int:
         return AT_ONCE
 
     def ask(self, requests: Sequence[Request]) -> list[Reply]:
-        """An error or Ctrl-C ends it at once: nothing waits for a `ThreadPool`'s threads."""
+        """A reply to each request, several at a time.
+
+        An error or Ctrl-C ends the call at once, as nothing waits for a `ThreadPool`'s threads.
+        """
         if any(request.grammar for request in requests):
             raise TomutilsError("Only a local model can be held to a grammar, not an endpoint.")
-        stop, _ = threading.Event(), self.name  # which is found out before the threads need it
+        stop, _ = threading.Event(), self.name  # fetch the name before the threads need it
         with ThreadPool(AT_ONCE) as pool:
             try:
-                work = pool.imap_unordered(partial(self._numbered, stop), enumerate(requests))
+                work = pool.imap_unordered(partial(self._numbered_reply, stop), enumerate(requests))
                 replies = dict(work)
             finally:
                 stop.set()
         return [replies[i] for i in range(len(requests))]
 
-    def _numbered(self, stop: threading.Event, job: tuple[int, Request]) -> tuple[int, Reply]:
+    def _numbered_reply(self, stop: threading.Event, job: tuple[int, Request]) -> tuple[int, Reply]:
         return job[0], self._reply(job[1], stop)
 
     def _reply(self, request: Request, stop: threading.Event) -> Reply:
@@ -102,7 +106,7 @@ class Endpoint:
         }
         messages = [*messages_of(request.earlier), {"role": "user", "content": text}]
         key = self._cache_key(messages, settings)
-        if stored := self._stored(key, request):
+        if stored := self._cached_reply(key, request):
             with self._lock:
                 self._silence.note(key, stored, request.is_answered_by(stored))
             return stored
@@ -121,7 +125,7 @@ class Endpoint:
         readable = request.is_answered_by(reply)
         with self._lock:
             key = self._cache_key(messages, settings)  # more may have been refused meanwhile
-            self._check_whole(key, messages, completion.prompt_tokens, stop)
+            self._check_not_cut(key, messages, completion.prompt_tokens, stop)
             if self._silence.note(key, reply, readable):
                 cause = completions.why_unreadable(completion, reply, limit)
                 raise self._error(f"gives no readable answer for model {self.name!r}. {cause}")
@@ -134,16 +138,19 @@ class Endpoint:
         models = self.asked_for, self.name
         return cache.key_of("endpoint", self.base_url, models, messages, settings, unheeded)
 
-    def _stored(self, key: str, request: Request) -> Reply | None:
+    def _cached_reply(self, key: str, request: Request) -> Reply | None:
+        """The cached reply, or None if there is none or it is unreadable."""
         entry = cache.read([key]).get(0) if self.use_cache else None
         reply = Reply(**entry) if entry else None
         return reply if reply and request.is_answered_by(reply) is not False else None
 
-    def _check_whole(
+    def _check_not_cut(
         self, key: str, messages: list[dict], tokens: int, stop: threading.Event
     ) -> None:
+        """Raise if the server cut the prompt, and drop the cached replies that are in doubt."""
+
         def recount() -> int:
-            """With a new line at each end, so that no cache holds it, even if it is cut."""
+            """The prompt's token count. A random line at each end defeats caches, even if cut."""
             marked, mark = [dict(message) for message in messages], uuid4().hex[:8]
             marked[0]["content"] = f"{mark}\n{marked[0]['content']}"
             marked[-1]["content"] += f"\n{mark}"
@@ -166,9 +173,10 @@ class Endpoint:
         has_options: bool,
         stop: threading.Event,
     ) -> Completion:
+        """The server's completion, retrying after a wait or without a setting that it refuses."""
         waits, refused = 0, set(self.refused)
         while not stop.is_set():
-            sent = _body(settings, refused, has_options)
+            sent = _settings_to_send(settings, refused, has_options)
             outcome = self._post(messages, sent)
             if isinstance(outcome, Completion):
                 with self._lock:
@@ -208,8 +216,10 @@ class Endpoint:
         return TomutilsError(f"{self.base_url} {problem}{ending} Finished replies are kept.")
 
 
-def _body(settings: dict[str, Any], refused: set[str], has_options: bool) -> dict[str, Any]:
-    """What is sent of `settings` to a server that has `refused` some."""
+def _settings_to_send(
+    settings: dict[str, Any], refused: set[str], has_options: bool
+) -> dict[str, Any]:
+    """`settings` and the neutral ones, adapted to what the server has `refused`."""
     body = {k: v for k, v in (NEUTRAL | settings).items() if k not in refused and v is not False}
     if "logprobs" in body and has_options:
         body["top_logprobs"] = 20

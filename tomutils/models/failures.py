@@ -1,4 +1,4 @@
-"""What a server's failure means: wait, drop a setting, or stop and give its own cause."""
+"""Which server gets the API key, and what a failure calls for: wait, drop a setting, or stop."""
 
 import os
 import re
@@ -15,7 +15,7 @@ OPENAI = "https://api.openai.com/v1"
 
 
 def key_for(base_url: str) -> str:
-    """The key, if `base_url` is on the server that it is for: OpenAI's, unless another is named."""
+    """The API key if `base_url` is on its server (OPENAI_BASE_URL, or else OpenAI's), or ""."""
     is_its_server = _server(base_url) == _server(os.environ.get(ITS_ADDRESS) or OPENAI)
     return os.environ.get(KEY, "") if is_its_server else ""
 
@@ -41,6 +41,8 @@ UNPAID = r"insufficient.(?:quota|credit|balance)|credit balance|billing_"
 
 @dataclass(frozen=True)
 class Failure:
+    """A request that gave no completion, with what the server said."""
+
     status: int  # 0 if no connection was made or kept, and 200 for a body that is no completion
     said: str
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -49,7 +51,7 @@ class Failure:
         return bool(re.search(pattern, self.said, re.IGNORECASE))
 
     def refused(self, sent: Mapping[str, Any]) -> set[str]:
-        """What to do without in the next try. Those that change the reply least go first."""
+        """The settings to leave out of the next try. Those that change the reply least go first."""
         if self.status not in (400, 403, 422) or self._says(TOO_LONG):
             return set()
         named = {name for name in (*NEUTRAL, *OPTIONAL) if name in sent and self._says(name)}
@@ -63,6 +65,7 @@ class Failure:
 
     @property
     def asked_wait(self) -> float | None:
+        """The seconds that the server asks us to wait, or None if it does not say."""
         with suppress(KeyError, ValueError):
             return float(self.headers["retry-after-ms"]) / 1000
         with suppress(KeyError, ValueError):
@@ -73,12 +76,13 @@ class Failure:
 
     @property
     def may_pass(self) -> bool:
+        """Whether the same request may succeed after a wait."""
         passing = self.status < 300 or self.status in (408, 409, 429) or self.status >= 500
         lasting = self._says(f"{TOO_LONG}|{UNPAID}") or (self.asked_wait or 0) > LONGEST_WAIT
         return passing and not lasting
 
     def explained(self, model: str, waits: int) -> str:
-        """A sentence about the server, without its subject."""
+        """The cause and remedy, worded to follow the server's address in an error message."""
         said = f"HTTP {self.status}: {' '.join(self.said.split())[:400] or 'an empty body'}"
         tried = f" after {waits} retries" * bool(waits)
         if not self.status:

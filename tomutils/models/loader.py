@@ -30,13 +30,13 @@ Name = str | os.PathLike[str]
 
 
 class Derived(Trained):
-    """A whole model with the shape and the tokenizer of `base`."""
+    """The folder of a whole model that has the shape and the tokenizer of `base`."""
 
     base: str
 
 
 class StoredModels:
-    """They are pinned to the revision that was measured, and on the CPU to its precision."""
+    """The models of a stored run, pinned to its revisions, and on the CPU to its precision."""
 
     def __init__(self, replay: Replay) -> None:
         self.replay = replay
@@ -49,7 +49,7 @@ class StoredModels:
         if not isinstance(adapter, Trained | None):
             return load_model(name, device=self.replay.device, adapter=adapter, use_cache=use_cache)
         outline, weights, precision = self._outline(base)
-        load = partial(_loaded, name, adapter, outline, precision, self.replay.device)
+        load = partial(_load_pinned, name, adapter, outline, precision, self.replay.device)
         parts = [weights, name if isinstance(name, Derived) else None, adapter]
         model = StoredModel(self.replay, outline, precision, parts, load, use_cache)
         if self.replay.is_paused:  # it is about to be run, and perhaps timed
@@ -57,16 +57,16 @@ class StoredModels:
         return model
 
     def tune(self, name: Name, batches: Sequence[Any], shipped: bool, **options: Any) -> Trained:
-        """`options` are those of `tuning.tune`."""
+        """A LoRA adapter that is trained only when needed. `options` are those of `tuning.tune`."""
         objective = options.get("objective", tuning.ANSWERS)
         constants = tuning.RANK, tuning.WARMUP_STEPS, objective.name, objective.rate
-        given = [options["seed"], options.get("decay", False), options.get("after")]
+        variant = [options["seed"], options.get("decay", False), options.get("after")]
 
         def train() -> Path:
             folder = tuning.tune(os.fspath(name), batches, **options)
-            return _halved(folder) if shipped else folder
+            return _float16_copy(folder) if shipped else folder
 
-        recipe = ["LoRA", self._weights(name), batches, constants, given]
+        recipe = ["LoRA", self._weights(name), batches, constants, variant]
         recipe += edit_key(objective.name, objective.loss)
         return Trained(self.replay, recipe, train, shipped)
 
@@ -76,9 +76,12 @@ class StoredModels:
         return derived
 
     def _weights(self, name: Name) -> object:
+        """What identifies the weights of model `name` in a stored key."""
         return name if isinstance(name, Derived) else self._outline(os.fspath(name))[1]
 
     def _outline(self, name: str) -> tuple[LanguageModel, str, str]:
+        """The model without weights, its revision or digest, and the stored run's precision."""
+
         def current() -> list[str | None]:
             outline = load_outline(name)
             return [outline.revision, pick_precision("auto", "cpu", outline.n_weights)]
@@ -91,17 +94,20 @@ class StoredModels:
         return self._outlines[name]
 
 
-def _loaded(
+def _load_pinned(
     name: Name, adapter: Name | None, outline: LanguageModel, precision: str, device: str
 ) -> LanguageModel:
-    """Where a processor cannot pack weights, "auto" is float32, which gives the same answers."""
+    """The model with its weights, at the revision and the precision of the stored run.
+
+    Where a processor cannot pack weights, "auto" is float32, which gives the same answers.
+    """
     dtype = precision if (precision, device) == ("float32", "cpu") else "auto"
     revision = None if isinstance(name, Derived) else outline.revision
     return load_model(name, device=device, dtype=dtype, revision=revision, adapter=adapter)
 
 
-def _halved(adapter: Path) -> Path:
-    """A copy in float16, for shipping. It is this copy that is measured."""
+def _float16_copy(adapter: Path) -> Path:
+    """The folder of a float16 copy of `adapter`, which is both shipped and measured."""
     weights = safetensors.torch.load_file(adapter / tuning.WEIGHTS)
     folder, config = adapter / "float16", "adapter_config.json"
     data = safetensors.torch.save({name: weight.half() for name, weight in weights.items()})
@@ -114,30 +120,35 @@ SERVED = ("model", "reasoning_model")  # these are at `base_url`, if that is set
 
 
 class Loader:
-    """A mistake in the name of any model is found at once, and not an hour later."""
+    """Loads and tunes a study's models as its settings say, and names them in its run records.
+
+    A mistake in the name of any model is found at once, and not an hour later.
+    """
 
     def __init__(self, report: Report) -> None:
         self.report, self.settings = report, report.settings
-        given = in_use(self.settings)
-        self.hardware = {name: given[name] for name in ("device", "dtype")}
+        values = in_use(self.settings)
+        self.hardware = {name: values[name] for name in ("device", "dtype")}
         if report.replay and report.replay.aim == "verify":
             self.hardware["device"] = report.replay.device
-        self.options = self.hardware | {"use_cache": given["use_cache"]}
-        self._base_url = given.get("base_url", "")
-        self._served = [given.get(role) for role in SERVED if self._base_url]
-        check_distinct(compared := named_models(given | {"tuned_base": None}))
+        self.options = self.hardware | {"use_cache": values["use_cache"]}
+        self._base_url = values.get("base_url", "")
+        self._served = [values.get(role) for role in SERVED if self._base_url]
+        check_distinct(compared := named_models(values | {"tuned_base": None}))
         self._local = [name for name in compared if name not in self._served]
         self._stored = StoredModels(report.replay) if report.replay else None
         # A size's own models are spelt right, and a run may never need them.
-        usual = [name for size in SIZES for name in named_models(sized(report.paper, size))]
+        default_models = [
+            name for size in SIZES for name in named_models(sized(report.paper, size))
+        ]
         # Outside a notebook, a study may be built and never load `model`.
-        later = None if getattr(self.settings, "_declared", None) else given.get("model")
-        for name in named_models(given):
-            if name not in (later, *self._served, *usual):
+        checked_later = None if getattr(self.settings, "_declared", None) else values.get("model")
+        for name in named_models(values):
+            if name not in (checked_later, *self._served, *default_models):
                 count_parameters(name)
 
     def load(self, name: str, label: str = "", **options: Any) -> LanguageModel:
-        """`options` are those of `engine.load_model`."""
+        """Load a model and name it in the records. `options` are those of `engine.load_model`."""
         model = self.unrecorded(name, **options)
         self.report.uses(label or short(model.name), model)
         return model
@@ -176,7 +187,10 @@ class Loader:
         cached: bool = True,
         **options: Any,
     ) -> Backend:
-        """The endpoint if it serves `name`. With any `options` of `load`, the model is local."""
+        """A backend for `name`: the endpoint if that serves it, or else the local model.
+
+        With any `options` of `load`, the model is always local.
+        """
         use_cache = cached and self.settings.use_cache
         if name in self._served and not options:
             served = Endpoint(self._base_url, name, thinking_tokens, use_cache)

@@ -1,4 +1,4 @@
-"""What models are called in tables and figures."""
+"""The models that settings name, and what they are called in tables and figures."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -19,19 +19,22 @@ def short(name: str) -> str:
 
 
 def named_models(values: Mapping[str, Any]) -> list[str]:
-    """Every model that some settings name."""
+    """The name of every model in the settings `values`, in the order of `ROLES`, then the rest."""
     return list(filter(None, [*map(values.get, ROLES), *(values.get("other_models") or [])]))
 
 
 def check_models(settings: BaseSettings, role: str) -> None:
-    """For a study that needs `model`, and that also reports on `tuned_base` before its tuning."""
+    """Refuse a missing `model`, and two models with one short name. `role` words the error.
+
+    `tuned_base` counts too, as a study also reports on it before its tuning.
+    """
     if settings.model is None:
         raise TomutilsError(f"Parameter model must name {role}.")
     check_distinct(named_models(in_use(settings)))
 
 
 def check_distinct(names: Iterable[str]) -> None:
-    """Rows are told apart by `short` names, so no two models may share one."""
+    """Refuse two models with one `short` name, as result rows are told apart by that name."""
     seen: dict[str, str] = {}
     for name in names:
         if (first := seen.setdefault(short(name), name)) != name:

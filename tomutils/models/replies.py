@@ -1,4 +1,4 @@
-"""The one reader of replies: what a model chose, or that its reply is unreadable.
+"""A model's `Reply`, and how it is read: which option it chose, or that it is unreadable.
 
 To mention an option is not to choose it. It must stand alone, follow a label such as "Answer:",
 or be declared, as in "I pick F". Whatever leaves doubt is unreadable.
@@ -84,7 +84,7 @@ _WHOSE = re.compile(
 
 
 class _Statement(NamedTuple):
-    option: int | None  # None if it names several
+    option: int | None  # None if the statement names several
     labelled: bool
 
 
@@ -98,8 +98,8 @@ def choice_in(
     """
     text = _RETRACTED.split(_plain(_masked(text, options)))[-1]
     statements = list(_statements(text, options, cut_off, who))
-    last_label = max((i for i, said in enumerate(statements) if said.labelled), default=0)
-    meant = {said.option for said in statements[last_label:]}
+    last_label = max((i for i, statement in enumerate(statements) if statement.labelled), default=0)
+    meant = {statement.option for statement in statements[last_label:]}
     return meant.pop() if len(meant) == 1 else None
 
 
@@ -108,15 +108,18 @@ def _normal(text: str) -> str:
 
 
 def _masked(text: str, options: Sequence[str]) -> str:
-    """Longer names go first, so that "Go left" is not also read as "Go"."""
+    """`text` with each mention of an option replaced by that option's private character.
+
+    Longer names go first, so that "Go left" is not also read as "Go".
+    """
     names = list(map(_normal, options))
     order = sorted(range(len(names)), key=lambda i: -len(names[i]))
     spelt = "|".join(f"({re.escape(names[i])})" for i in order)
     apart = rf"(?<![^\W_])(?<![^\W_][-_'.])(?:{spelt})(?![-_'.]?[^\W_])"
     text = re.sub(rf"{OPTION}|</?[biupq]>", " ", _normal(text)).replace("\\n", "\n")
 
-    def mask(found: re.Match[str]) -> str:
-        word, (start, end) = found[0], found.span()
+    def mask(match: re.Match[str]) -> str:
+        word, (start, end) = match[0], match.span()
         before, after = text[max(0, start - 6) : start].lower(), text[end : end + REACH]
         ordinary = (
             word in ("a", "A", "i", "I") and re.match(rf" (?!{_REASON}|(?:is|or|and)\b)\w", after),
@@ -124,14 +127,14 @@ def _masked(text: str, options: Sequence[str]) -> str:
             re.match(_IDIOM, word + after) or (word.lower() == "right" and before.endswith("all ")),
             word.isdigit() and before.endswith(("round ", "-", "+")),
         )
-        index = names.index(word) if word in names else order[(found.lastindex or 0) - 1]
+        index = names.index(word) if word in names else order[(match.lastindex or 0) - 1]
         return word if any(ordinary) else chr(FIRST + index)
 
     return re.sub(apart, mask, text, flags=re.IGNORECASE)
 
 
 def _plain(text: str) -> str:
-    """Without Markdown, LaTeX, tags or quotes, and with each label on its answer's line."""
+    """`text` in lower case, without markup or quotes, and with each label on its answer's line."""
     for pattern, replacement in (
         (r"\\boxed ?\{|<(?:final_)?(?:answer|move|action|choice)>", ", answer: "),
         (r"```\w*\n|\\[a-z]+|\\[()\[\]]|</?[a-z_]+>|[*`\"“”„«»\u2018$#]|(?<!\w)'|'(?!\w)", ""),
@@ -193,7 +196,10 @@ class _Mention:
         return bool(self.alone and not self.label and self.after.startswith(":"))
 
     def stands_if_cut_off(self, may_go_on: bool) -> bool:
-        """Deep in a reply that never ends, a choice may be one step of a thought."""
+        """Whether the choice counts in a reply that was cut off.
+
+        Deep in a reply that never ends, a choice may be one step of a thought.
+        """
         is_last_word = not self.rest.strip() and (self.alone or self.in_field) and not may_go_on
         finished = self.ending or is_last_word or _FINISHED.match(self.after)
         prominent = self.in_field or not self.previous
@@ -202,8 +208,8 @@ class _Mention:
 
 def _statements(text: str, options: Sequence[str], cut_off: bool, who: str) -> Iterator[_Statement]:
     several = len(set(re.findall(OPTION, text))) > 1
-    for found in re.finditer(OPTION, text):
-        mention, option = _Mention(text, found.start()), ord(found[0]) - FIRST
+    for match in re.finditer(OPTION, text):
+        mention, option = _Mention(text, match.start()), ord(match[0]) - FIRST
         if not mention.is_chosen(who) or (several and mention.is_heading()):
             continue
         may_go_on = sum(other.lower().startswith(options[option].lower()) for other in options) > 1
@@ -220,6 +226,8 @@ TOO_MANY = UNREADABLE  # a larger share of unreadable replies leaves a claim unt
 
 @dataclass(frozen=True)
 class Reply:
+    """A backend's answer: written text, the options' log-probabilities, or both."""
+
     text: str = ""  # without any thought
     logp: dict[str, float] = field(default_factory=dict)  # of the options, where they were scored
     cut_off: bool = field(default=False, compare=False)  # whether a limit ended the text or thought
@@ -229,16 +237,16 @@ class Reply:
 
     @property
     def mass(self) -> float:
-        """The probability of all the options together, where they were scored."""
+        """The probability of all the options together, or NaN if they were not scored."""
         return sum(map(math.exp, self.logp.values())) if self.logp else math.nan
 
     def choice(self, options: Sequence[str], who: str = "") -> int | None:
-        """The likeliest or the written option. None if the reply is unreadable."""
+        """The index of the likeliest or the written option, or None if the reply is unreadable."""
         chances = self.chances(options, who)
         return None if chances is None else int(chances.argmax())
 
     def chances(self, options: Sequence[str], who: str = "") -> np.ndarray | None:
-        """Each option's probability. `who` is as in `choice_in`."""
+        """Each option's probability, or None if unreadable. `who` is as in `choice_in`."""
         scored = np.exp([self.logp.get(option, -np.inf) for option in options])
         if self.text:
             written = choice_in(spoken(self.text), options, self.cut_off, who)
@@ -250,10 +258,10 @@ class Reply:
 
 
 def unless_unreadable(estimate: Estimate, *shares: float) -> Estimate:
-    """`shares` are of unreadable replies, in each arm that `estimate` rests on.
+    """`estimate`, without its interval if too many of the replies behind it were unreadable.
 
-    If one is too high, the estimate owes too much to our dice. It loses its interval, and with that
-    any verdict but "inconclusive".
+    `shares` has the unreadable share of each arm. If one is too high, the estimate owes too much to
+    the random choices that replace such replies, and its verdict can only be "inconclusive".
     """
     if any(share > TOO_MANY for share in shares):
         return estimate._replace(low=math.nan, high=math.nan)

@@ -43,6 +43,7 @@ ATTENTION_PROJECTIONS = (
 
 
 def answer_loss(model: LanguageModel, batch: Batch) -> torch.Tensor:
+    """The mean negative log-probability of each answer after its prompt."""
     prompts, answers = [prompt for prompt, _ in batch], [[answer] for _, answer in batch]
     return -torch.cat(answer_logp(model, prompts, answers)).mean()
 
@@ -60,7 +61,10 @@ ANSWERS = Objective("answers", answer_loss)
 
 
 def trainable(base: str, device: str, dtype: str) -> LanguageModel:
-    """In bfloat16 or float32, as float16 gradients underflow and packed weights have none."""
+    """Model `base`, loaded for training in bfloat16 or float32.
+
+    Gradients underflow in float16, and packed weights have none.
+    """
     dtype = "bfloat16" if dtype == BF16_MIXED else dtype
     if dtype == "auto" and (place := pick_device(device)) != "cpu":
         fits = pick_precision(dtype, place, count_parameters(base)) == "float32"
@@ -70,20 +74,20 @@ def trainable(base: str, device: str, dtype: str) -> LanguageModel:
 
 
 def _frozen_base(base: str, device: str, dtype: str) -> LanguageModel:
-    """Like `trainable`, but a processor without bfloat16 holds a large model in it all the same."""
+    """Like `trainable`, but a large model is held in bfloat16 even on a CPU that lacks it."""
     if (dtype, pick_device(device)) == ("auto", "cpu") and pick_dtype(
         dtype, "cpu"
     ) == torch.float32:
         n_weights = count_parameters(base)
         if n_weights > TOO_LARGE_TO_WIDEN and pick_precision(dtype, "cpu", n_weights) != "float32":
             model = load_model(base, device=device, dtype=BF16_MIXED)
-            alter(model, None, lambda own: widen_on_use(own._network))
+            alter(model, None, lambda loaded: widen_on_use(loaded._network))
             return model
     return trainable(base, device, dtype)
 
 
 def batch_tokens(model: LanguageModel, batch: Any, objective: Objective = ANSWERS) -> list:
-    """A batch as the model reads it, for a cache key."""
+    """The token ids of a batch, for a cache key."""
     texts = batch if objective == ANSWERS else [[json.dumps(batch)]]
     return [key_ids(model, group) for group in texts]
 
@@ -106,24 +110,26 @@ def tune(
     with a new optimizer and perhaps another `objective`.
     """
     model = _frozen_base(base, device, dtype)
-    first = safetensors.torch.load_file(Path(after, WEIGHTS)) if after else {}
+    initial = safetensors.torch.load_file(Path(after, WEIGHTS)) if after else {}
 
     # A checkpoint's name covers every batch up to its step, and nothing after.
     recipe: list[object] = [seed, RANK, LEARNING_RATE, WARMUP_STEPS, *[len(batches)] * decay]
     if after or objective != ANSWERS:
-        recipe += [objective.name, objective.rate, *map(tensor_digest, first.values())]
+        recipe += [objective.name, objective.rate, *map(tensor_digest, initial.values())]
     keys = [key_of("lora", model_key(model), *recipe, *edit_key(objective.name, objective.loss))]
     for batch in batches:
         keys.append(key_of(keys[-1], batch_tokens(model, batch, objective)))
     folders = [cache_dir() / "adapters-v1" / key[:24] for key in keys]
-    start, state = _latest(folders)
+    start, state = _latest_checkpoint(folders)
     if state is None or start < len(batches):
-        _train(model, batches, folders, start, state or {"adapter": first}, seed, decay, objective)
+        _train(
+            model, batches, folders, start, state or {"adapter": initial}, seed, decay, objective
+        )
     return folders[-1]
 
 
-def _latest(folders: list[Path]) -> tuple[int, dict[str, Any] | None]:
-    """The furthest checkpoint that is whole."""
+def _latest_checkpoint(folders: list[Path]) -> tuple[int, dict[str, Any] | None]:
+    """The step and state of the furthest undamaged checkpoint, or (0, None)."""
     damage = OSError, EOFError, ValueError, RuntimeError, pickle.UnpicklingError
     for step, folder in reversed(list(enumerate(folders))):
         with suppress(*damage, safetensors.SafetensorError):

@@ -1,4 +1,4 @@
-"""The settings that every paper has, and how a paper declares its own."""
+"""The settings that every paper has, how a paper adds its own, and how a notebook sets them."""
 
 import ast
 import json
@@ -46,19 +46,21 @@ INJECTED = "# Parameters\n"  # how papermill begins the cell that it inserts
 
 
 def declared(namespace: Mapping[str, Any]) -> list[str]:
-    """The names in the parameters cell, which is known by setting `size`."""
-    cells = [_assigned(cell) for cell in namespace.get("In", []) if not cell.startswith(INJECTED)]
+    """The names in the parameters cell, which is recognised as the cell that sets `size`."""
+    cells = [
+        _assigned_names(cell) for cell in namespace.get("In", []) if not cell.startswith(INJECTED)
+    ]
     names = (name for cell in cells if "size" in cell for name in cell)
     return [name for name in dict.fromkeys(names) if name in namespace]
 
 
 def injected(namespace: Mapping[str, Any]) -> list[str]:
-    """The names that papermill was given. It only warns of those that the notebook lacks."""
-    cells = [_assigned(cell) for cell in namespace.get("In", []) if cell.startswith(INJECTED)]
+    """The names that papermill was given. papermill only warns of those that the notebook lacks."""
+    cells = [_assigned_names(cell) for cell in namespace.get("In", []) if cell.startswith(INJECTED)]
     return cells[-1] if cells else []
 
 
-def _assigned(cell: str) -> list[str]:
+def _assigned_names(cell: str) -> list[str]:
     targets: list[ast.expr] = []
     with suppress(SyntaxError):  # the history holds mistyped cells too
         for line in ast.parse(cell).body:
@@ -88,7 +90,7 @@ def default_out_dir(size: str) -> Path:
 
 
 class BaseSettings(BaseModel):
-    """Checks and converts its values. One that is left out, or None, is as the size says."""
+    """A run's checked and converted settings. One left out, or None, gets its size's value."""
 
     size: Size = Field(
         "quick", description="cpu, gpu or paper measures at that size, which fills in every None"
@@ -114,45 +116,48 @@ class BaseSettings(BaseModel):
     taken_by: ClassVar[dict[str, str]] = {}
     _stored: Manifest | None = None  # the stored run that these settings are of
     _replay: Replay | str = ""  # its measurements, or why they cannot be used
-    _declared: tuple[str, ...] | None = None  # by the notebook, if these came from one
+    _declared: tuple[str, ...] | None = None  # the notebook's parameters, if these came from one
 
     @classmethod
     def from_notebook(cls, namespace: Mapping[str, Any], number: str = "") -> Self:
-        """The values of a notebook's parameters cell. Pass `globals()`, before any real work.
+        """The settings in a notebook's parameters cell. Pass `globals()`, before any real work.
 
         `number` says whose stored run a default run takes its settings from.
         """
         names = declared(namespace) or [n for n in cls.model_fields if n in namespace]
         from_papermill = injected(namespace)
         names += [name for name in from_papermill if name in cls.taken(number)]
-        given = dict.fromkeys(cls.taken(number)) | {name: namespace[name] for name in names}
-        return cls._from_parameters(given, from_papermill, number)
+        values = dict.fromkeys(cls.taken(number)) | {name: namespace[name] for name in names}
+        return cls._from_parameters(values, from_papermill, number)
 
     @classmethod
     def taken(cls, number: str) -> list[str]:
-        """The settings that one of our notebooks takes. Any other's are those of its cell."""
+        """The names of the settings that notebook `number` takes, or [] if it is not one of ours.
+
+        Any other notebook takes those of its parameters cell.
+        """
         if number not in cls.taken_by:
             return []
         return [*BaseSettings.model_fields, *cls.taken_by[number].split()]
 
     @classmethod
     def _from_parameters(
-        cls, given: Mapping[str, Any], injected: Iterable[str], number: str = ""
+        cls, values: Mapping[str, Any], injected: Iterable[str], number: str = ""
     ) -> Self:
         for name in injected:
-            if name not in given:
-                raise unknown("parameter", name, given)
-        unset = [name for name in cls.model_fields if name not in given]
-        for name in given.keys() - cls.model_fields.keys():
+            if name not in values:
+                raise unknown("parameter", name, values)
+        unset = [name for name in cls.model_fields if name not in values]
+        for name in values.keys() - cls.model_fields.keys():
             for meant in get_close_matches(name, unset, n=1, cutoff=0.85):
                 message = f"{name!r} is taken as a parameter of your own. Did you mean {meant!r}?"
                 warnings.warn(message, stacklevel=3)
-        settings = cls.planned(given, number)
+        settings = cls.planned(values, number)
         if settings._stored:
             try:
                 settings._replay = replay_for(cls.stored_under, settings._stored)
             except TomutilsError as error:
-                settings = cls._as_given(given)._without_store(error)
+                settings = cls._as_given(values)._without_store(error)
         if "out_dir" not in settings.model_fields_set:
             planned = [(cls.stored_under, settings.conditions())]
             vars(settings)["out_dir"] = keeping.free_folder(settings.out_dir, planned)
@@ -161,7 +166,7 @@ class BaseSettings(BaseModel):
 
     @classmethod
     def planned(cls, given: Mapping[str, Any], number: str = "") -> Self:
-        """What a notebook with these parameters would run. Nothing is written or downloaded."""
+        """The settings that a notebook would run with. Nothing is written or downloaded."""
         settings = cls._as_given(given)
         if not (cls.stored_under and "live" in given) or settings.live or settings.size != "quick":
             return settings
@@ -172,9 +177,11 @@ class BaseSettings(BaseModel):
         if choices.asks_for_stored(settings, stored, number):
             known = stored.settings.keys() & cls.model_fields.keys()
             kept = settings.model_fields_set.intersection(cls.model_free)
-            usual = cls(size=stored.size).model_dump(include=cls.model_fields.keys() - UNMEASURED)
+            defaults = cls(size=stored.size).model_dump(
+                include=cls.model_fields.keys() - UNMEASURED
+            )
             vars(settings).update(
-                {name: usual[name] for name in usual.keys() - settings.model_fields_set}
+                {name: defaults[name] for name in defaults.keys() - settings.model_fields_set}
                 | {name: stored.settings[name] for name in known - kept},
                 size=stored.size,
             )
@@ -182,14 +189,17 @@ class BaseSettings(BaseModel):
         return settings
 
     @classmethod
-    def _as_given(cls, given: Mapping[str, Any]) -> Self:
-        added: dict[str, Any] = {n: (Any, None) for n in given if n not in cls.model_fields}
-        settings = (create_model(cls.__name__, __base__=cls, **added) if added else cls)(**given)
-        settings._declared = (*given, *ALWAYS_IN_USE)
+    def _as_given(cls, values: Mapping[str, Any]) -> Self:
+        added: dict[str, Any] = {n: (Any, None) for n in values if n not in cls.model_fields}
+        settings = (create_model(cls.__name__, __base__=cls, **added) if added else cls)(**values)
+        settings._declared = (*values, *ALWAYS_IN_USE)
         return settings
 
     def _without_store(self, error: TomutilsError) -> Self:
-        """A reader gets a few measured items and the cause. `verify` and recording must fail."""
+        """These settings, set to measure a few items, as `error` rules out the stored run.
+
+        The cause is kept for the reader. `verify` and recording raise it instead.
+        """
         if current_order():
             raise error
         self._replay = str(error)
@@ -211,15 +221,15 @@ class BaseSettings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _chosen(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        for name in given:
+    def _drop_unset(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        for name in values:
             if name not in cls.model_fields:
                 raise unknown("parameter", name, cls.model_fields)
-        return {n: v for n, v in given.items() if not _is_unset(cls.model_fields[n], v)}
+        return {n: v for n, v in values.items() if not _is_unset(cls.model_fields[n], v)}
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _explained(
+    def _explain_errors(
         cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
     ) -> Any:
         try:
@@ -233,17 +243,22 @@ class BaseSettings(BaseModel):
 
 
 def _is_unset(field: FieldInfo, value: object) -> bool:
-    """A command line has only the text "None". Where there may be no model, that word says so."""
+    """Whether `value` is None, or the text "None" that stands for it on a command line.
+
+    For a setting that may name no model, that text means no model, and so counts as set.
+    """
     is_the_word = isinstance(value, str) and value == "None"
     return value is None or (is_the_word and accepted(field) not in (MODEL_OR_NONE, MODELS))
 
 
 def replay_in(settings: BaseSettings | SimpleNamespace) -> Replay | None:
+    """The stored measurements that a run with `settings` uses, or None."""
     replay = getattr(settings, "_replay", None)
     return replay if isinstance(replay, Replay) else None
 
 
 def in_use(settings: BaseSettings | SimpleNamespace) -> dict[str, Any]:
+    """The values of the settings that a run uses, by name."""
     return settings.declared() if isinstance(settings, BaseSettings) else dict(vars(settings))
 
 
@@ -254,5 +269,5 @@ def as_recorded(settings: BaseSettings | SimpleNamespace) -> dict[str, Any]:
 
 
 def as_json(value: object) -> object:
-    """What JSON lacks: NumPy's and torch's numbers, and whatever a user's own parameter holds."""
+    """A JSON value for a NumPy or torch number, or the text of anything else that JSON lacks."""
     return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,4 +1,4 @@
-"""Whether a notebook's parameters ask for the stored run or for measuring, and that in words."""
+"""Whether a notebook's parameters ask for the stored run or a new one, and a summary of the run."""
 
 import csv
 from collections.abc import Mapping
@@ -17,10 +17,10 @@ WAYS_OF_MEASURING = ("device", "use_cache")  # which a stored run has no use for
 
 
 def asks_for_stored(settings: "BaseSettings", stored: Manifest, notebook: str) -> bool:
-    """False if another `model` or a data file is named, and True if no measurement would change.
+    """Whether `settings` ask for the stored run, as they do if no measurement would change.
 
-    Any other change is refused. It would take either hours or smaller models, and the user has to
-    say which.
+    Another `model` or a data file asks for a new run. Any other change is refused: it would take
+    either hours or smaller models, and the user has to say which.
     """
     chosen = settings.model_dump(mode="json", include=settings.model_fields_set)
     changed = {
@@ -33,13 +33,14 @@ def asks_for_stored(settings: "BaseSettings", stored: Manifest, notebook: str) -
     if any(name == "model" or accepted(fields[name]) is PATH for name in changed):
         return False
     if changed:
-        raise TomutilsError(_ways_on(settings, stored, notebook, changed))
+        raise TomutilsError(_ways_to_measure(settings, stored, notebook, changed))
     return True
 
 
-def _ways_on(
+def _ways_to_measure(
     settings: "BaseSettings", stored: Manifest, notebook: str, changed: Mapping[str, Any]
 ) -> str:
+    """The error message for `changed` settings, with the two ways to measure them."""
     asked, had = (
         ", ".join(f"{name} = {values[name]}" for name in changed)
         for values in (changed, stored.settings)
@@ -59,7 +60,7 @@ def _ways_on(
 
 
 def _time_of(notebook: str, size: str) -> str:
-    """As it was timed on two cores."""
+    """How long `notebook` takes at `size` on two cores, in words."""
     rows = csv.DictReader((DATA / "costs.csv").read_text(encoding="utf-8").splitlines())
     timed = [
         int(row["seconds"]) for row in rows if (row["notebook"], row["size"]) == (notebook, size)
@@ -73,23 +74,30 @@ def _time_of(notebook: str, size: str) -> str:
     return f"about {span} on two cores"
 
 
-def _models(settings: "BaseSettings") -> dict[str, list[str]]:
+def _models_by_setting(settings: "BaseSettings") -> dict[str, list[str]]:
     """The short names of the models that each of a notebook's parameters gives it."""
     fields = type(settings).model_fields
     return {
-        name: [Path(own).name for own in (value if isinstance(value, list) else [value]) if own]
+        name: [
+            Path(model).name for model in (value if isinstance(value, list) else [value]) if model
+        ]
         for name, value in settings.declared().items()
         if accepted(fields[name]) in (MODEL, MODEL_OR_NONE, MODELS)
     }
 
 
 def _model_names(settings: "BaseSettings") -> str:
-    return ", ".join(dict.fromkeys(own for names in _models(settings).values() for own in names))
+    return ", ".join(
+        dict.fromkeys(name for names in _models_by_setting(settings).values() for name in names)
+    )
 
 
 def summary(settings: "BaseSettings", is_stored: bool) -> list[str]:
     """Sentences on what a run is about to do, with its models and counts."""
-    models = (f"{name} {', '.join(own) or 'none'}" for name, own in _models(settings).items())
+    models = (
+        f"{name} {', '.join(names) or 'none'}"
+        for name, names in _models_by_setting(settings).items()
+    )
     counts = (f"{name} {n}" for name, n in settings.declared().items() if type(n) is int)
     return [
         f"{'Stored measurements' if is_stored else 'Measuring'}, at size {settings.size}.",

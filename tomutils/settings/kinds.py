@@ -25,10 +25,13 @@ class Accepts(BeforeValidator):
 
 
 def accepted(field: FieldInfo) -> Accepts | None:
+    """The `Accepts` of a setting's type, or None if it has none."""
     return next((part for part in field.metadata if isinstance(part, Accepts)), None)
 
 
 def whole(least: int, most: float = math.inf) -> Accepts:
+    """A conversion to a whole number from `least` to `most`."""
+
     def convert(value: object) -> int:
         if not least <= (number := int(str(value))) <= most:
             raise ValueError
@@ -39,14 +42,14 @@ def whole(least: int, most: float = math.inf) -> Accepts:
 
 
 def wholes(least: int, wording: str) -> Accepts:
-    """Several whole numbers, which are sorted."""
-    each: Callable = whole(least).func
+    """A conversion to a sorted list of distinct whole numbers, each at least `least`."""
+    to_whole: Callable = whole(least).func
 
     def convert(value: object) -> list[int]:
-        given = json.loads(f"[{value.strip('[]() ')}]") if isinstance(value, str) else value
-        if not (found := set(map(each, given if isinstance(given, Iterable) else [given]))):
+        items = json.loads(f"[{value.strip('[]() ')}]") if isinstance(value, str) else value
+        if not (numbers := set(map(to_whole, items if isinstance(items, Iterable) else [items]))):
             raise ValueError
-        return sorted(found)
+        return sorted(numbers)
 
     return Accepts(convert, wording=f"a list of {wording}")
 
@@ -80,7 +83,10 @@ def _rate(value: object) -> float:
 
 
 def _url(value: object) -> str:
-    """The address is stored with the results, so it may hold no secret. Nor may this error."""
+    """A checked address. It is stored with the results, so it may hold no secret.
+
+    For the same reason, the error does not repeat it.
+    """
     if not re.fullmatch(r"https?://[^\s@?#/]+[^\s@?#]*", str(value).strip()):
         raise TomutilsError(
             "Parameter base_url must be like http://localhost:8000/v1, with no password or query. "

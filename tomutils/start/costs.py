@@ -28,6 +28,8 @@ OWN_COPY = "*"  # after a role in data/memory.csv: it is tuned, and so shares no
 
 @dataclass(frozen=True)
 class Shape:
+    """The dimensions of a model that decide how much memory it needs."""
+
     n_weights: int
     layers: int
     width: int
@@ -38,7 +40,7 @@ class Shape:
 
 
 def shape_of(name: str) -> Shape:
-    """From the model's configuration alone. No weights are downloaded."""
+    """The shape of model `name`, from its configuration alone. No weights are downloaded."""
     n_weights = count_parameters(name)
     config = AutoConfig.from_pretrained(Path(name).expanduser().as_posix()).get_text_config()
     width, heads = config.hidden_size, getattr(config, "num_attention_heads", 1)
@@ -59,7 +61,7 @@ class Stage:
     gradient: int  # the tokens that one backward pass goes through
 
     def working_bytes(self, shape: Shape, itemsize: int) -> int:
-        """What a model needs beside its weights, with activations of `itemsize` bytes."""
+        """The bytes that a model needs beside its weights, with activations of `itemsize` bytes."""
         batch = min(self.context, LanguageModel.batch_tokens)
         in_block = 3 * shape.mlp_width + 7 * shape.width  # the numbers that a token leaves there
         in_float32 = shape.heads * batch * self.context  # one block's attention scores
@@ -74,7 +76,7 @@ class Stage:
 
 
 def stages(notebook: str, settings: Mapping[str, Any]) -> Iterator[Stage]:
-    """Those of data/memory.csv, with the names that `settings` give to their roles."""
+    """A notebook's stages in data/memory.csv, with the models that `settings` give each role."""
     others = settings.get("other_models") or []
     for row in pd.read_csv(DATA / "memory.csv", keep_default_na=False).itertuples():
         if notebook not in row.notebooks.split():
@@ -96,13 +98,15 @@ def stages(notebook: str, settings: Mapping[str, Any]) -> Iterator[Stage]:
 
 @dataclass(frozen=True)
 class Need:
+    """The memory that a stage takes, and whether it fits."""
+
     weights: float  # bytes, wherever they are put
     working: float  # bytes, for the model that needs most
     fit: Fit
 
 
 def need(stage: Stage, shapes: Mapping[str, Shape], device: str, dtype: str, free: float) -> Need:
-    """Its models are placed one after another, as `load_model` would place them in `free` bytes."""
+    """The memory for `stage`, if `load_model` places its models in turn in `free` bytes."""
     weights, working, verdicts = 0, 0, set()
     for index, shape in enumerate((shapes[name] for name in stage.models), 1):
         planned = plan(shape.n_weights, device, dtype, free=free)
@@ -139,11 +143,14 @@ def gflops(device: str, dtype: torch.dtype) -> float:
 def estimate_costs(
     size: str = "quick", model: str | None = None, device: str = "auto", dtype: str = "auto"
 ) -> pd.DataFrame:
-    """A row for each notebook. Only each model's small configuration file is downloaded."""
+    """Estimated minutes, memory and download size on this machine, in a row for each notebook.
+
+    Only each model's small configuration file is downloaded.
+    """
     device = pick_device(device)
     precision = pick_dtype(pick_precision(dtype, device, 0), device)
     speed = gflops("cuda:0" if device == "gpus" else device, precision)
-    free, shape = free_bytes(device), cache(_shape)
+    free, shape = free_bytes(device), cache(_shape_or_none)
     nearest: Literal["first", "last"] = "first" if size == "quick" else "last"
     if model:
         count_parameters(model)  # a wrong name is an error here, and not a blank
@@ -154,48 +161,56 @@ def estimate_costs(
     for run in measured.drop_duplicates("notebook", keep=nearest).itertuples():
         (path,) = runner.find([run.notebook])
         names = runner.declared([path])
-        then, now = (
-            {name: v for name, v in sized(run.paper, each).items() if name in names}
-            for each in (run.size, size)
+        run_settings, new_settings = (
+            {name: v for name, v in sized(run.paper, at_size).items() if name in names}
+            for at_size in (run.size, size)
         )
-        now |= {"model": model} if model else {}
-        old, new = (
-            {name: own.n_weights if (own := shape(name)) else np.nan for name in named_models(each)}
-            for each in (then, now)
+        new_settings |= {"model": model} if model else {}
+        run_weights, new_weights = (
+            {
+                name: dims.n_weights if (dims := shape(name)) else np.nan
+                for name in named_models(values)
+            }
+            for values in (run_settings, new_settings)
         )
-        growth = new[_subject(now)] / old[_subject(then)]
-        items = now[run.grows_with] / then[run.grows_with]
+        growth = new_weights[_main_model(new_settings)] / run_weights[_main_model(run_settings)]
+        items = new_settings[run.grows_with] / run_settings[run.grows_with]
         work = items * (1 - MODEL_SHARE + MODEL_SHARE * growth)
         seconds = run.seconds * work * (run.gflops / speed) ** SPEED_POWER
-        if unknown := [name for name in old | new if not shape(name)]:
+        if unknown := [name for name in run_weights | new_weights if not shape(name)]:
             memory, fits = np.nan, f"No configuration for {unknown[0]}"
         else:
-            shapes = {name: own for name in old | new if (own := shape(name))}
-            needs = [need(s, shapes, device, dtype, free) for s in stages(run.notebook, now)]
-            memory = max(own.weights + own.working for own in needs)
-            verdicts = {own.fit for own in needs}
+            shapes = {name: dims for name in run_weights | new_weights if (dims := shape(name))}
+            needs = [
+                need(s, shapes, device, dtype, free) for s in stages(run.notebook, new_settings)
+            ]
+            memory = max(needed.weights + needed.working for needed in needs)
+            verdicts = {needed.fit for needed in needs}
             if device == "cpu":  # where a peak has been measured
-                extra = max(own.weights for own in needs) - _weights_then(run, then, shapes)
+                weight_bytes = max(needed.weights for needed in needs)
+                extra = weight_bytes - _peak_weight_bytes(run, run_settings, shapes)
                 memory = run.peak_gb * 1e9 + max(0, extra)
                 verdicts.add("whole" if memory < free else "refused")
             fits = next(answer for verdict, answer in FITS.items() if verdict in verdicts)
-        rows.append([run.notebook, seconds / 60, memory / 1e9, 2 * sum(new.values()) / 1e9, fits])
+        rows.append(
+            [run.notebook, seconds / 60, memory / 1e9, 2 * sum(new_weights.values()) / 1e9, fits]
+        )
     columns = ["notebook", "minutes", "memory, GB", "models, GB", f"fits in {free / 1e9:.0f} GB"]
     return pd.DataFrame(rows, columns=columns)
 
 
-def _shape(name: str) -> Shape | None:
+def _shape_or_none(name: str) -> Shape | None:
     try:
         return shape_of(name)
     except TomutilsError:  # gated, or out of reach
         return None
 
 
-def _weights_then(run: Any, settings: dict[str, Any], shapes: dict[str, Shape]) -> float:
+def _peak_weight_bytes(run: Any, settings: dict[str, Any], shapes: dict[str, Shape]) -> float:
     """The most bytes of weights that the measured `run` held at once."""
     held = (stage.models for stage in stages(run.notebook, settings))
-    return run.weight_bytes * max(sum(shapes[name].n_weights for name in own) for own in held)
+    return run.weight_bytes * max(sum(shapes[name].n_weights for name in models) for models in held)
 
 
-def _subject(settings: dict[str, Any]) -> str:
+def _main_model(settings: dict[str, Any]) -> str:
     return settings["model"] or settings["tuned_base"]

@@ -38,7 +38,7 @@ Result = tuple[str, str]
 
 
 def check_model(model: LanguageModel) -> pd.DataFrame:
-    """A row for each check. One that fails does not stop the others."""
+    """Check a model for silent faults, with a row for each check. A failure stops no other."""
     model = copy.copy(model)
     model.use_cache = False
     checks: dict[str, Callable[[LanguageModel], Result]] = {
@@ -99,7 +99,7 @@ def _finite(model: LanguageModel) -> Result:
 
 
 def _batches(model: LanguageModel) -> Result:
-    """Against the network's own forward pass on the short prompt alone."""
+    """Compare a short prompt's logits in a batch with the network's own pass on it alone."""
     ids = torch.tensor([engine.encode(model, SHORT).ids], device=model.device)
     alone = model._network(ids).logits[0, -1].float().cpu()
     gap = _gap(alone, engine.logits(model, [LONG, SHORT])[1])
@@ -132,16 +132,19 @@ Row = tuple[str, str, str, str]
 
 
 def supported_experiments(model: LanguageModel, checks: pd.DataFrame, size: str) -> pd.DataFrame:
-    """`checks` is the result of `check_model`. "Yes" says that it runs, not that it replicates."""
+    """A row for each experiment: whether `model` can take part, and why.
+
+    `checks` is the result of `check_model`. "Yes" says that it runs, not that it replicates.
+    """
     failed = set(checks.check[checks.result == FAILS])
     if broken := failed - {PATCHES, TEMPLATE}:
         rows = [("All", "Any", NO, f"Failed: {', '.join(sorted(broken))}.")]
     else:
-        rows = [*_patching(model, PATCHES in failed, size), *_others(model, failed, size)]
+        rows = [*_patching_rows(model, PATCHES in failed, size), *_other_rows(model, failed, size)]
     return pd.DataFrame(rows, columns=["notebooks", "experiment", "supported", "why"])
 
 
-def _patching(model: LanguageModel, broken: bool, size: str) -> Iterator[Row]:
+def _patching_rows(model: LanguageModel, broken: bool, size: str) -> Iterator[Row]:
     if broken:
         yield "01, 02", "Patching", NO, "Its patches do not work."
         return
@@ -160,21 +163,24 @@ def _patching(model: LanguageModel, broken: bool, size: str) -> Iterator[Row]:
 
 
 def _solved(model: LanguageModel, shots: int) -> dict[bool, list[bool]]:
-    """By whether the answer is "unknown". The stories use the development words."""
+    """Whether each of a few questions is solved, grouped by whether its answer is "unknown".
+
+    The stories use the development words.
+    """
     subject, rng = Subject(model, model.name, preamble(shots)), random.Random(0)
     stories = [draw_story(rng, split="dev") for _ in range(STORIES)]
     questions = [story.ask(k % 2, j) for k, story in enumerate(stories) for j in (0, 1)]
     prompts = [subject.encode(question).prompt for question in questions]
     right: dict[bool, list[bool]] = {False: [], True: []}
-    found = engine.score(model, prompts, [question.options for question in questions])
-    for question, scores in zip(questions, found, strict=True):
+    all_scores = engine.score(model, prompts, [question.options for question in questions])
+    for question, scores in zip(questions, all_scores, strict=True):
         right[question.answer == UNKNOWN].append(CausalToM().said(scores) == question.answer)
     return right
 
 
-def _others(model: LanguageModel, failed: set[str], size: str) -> Iterator[Row]:
+def _other_rows(model: LanguageModel, failed: set[str], size: str) -> Iterator[Row]:
     yield "03", "A policy, guided over actions", YES, "It only has to score text."
-    yield "03", "Guidance by token", *_shares_words(model, sized("bip", size)["tuned_base"])
+    yield "03", "Guidance by token", *_shares_vocabulary(model, sized("bip", size)["tuned_base"])
 
     seat = Seat(GAMES["rps"], ROUNDS, random.Random(0), [(0, 1)] * (ROUNDS - 1))
     needed = len(
@@ -202,11 +208,11 @@ def _others(model: LanguageModel, failed: set[str], size: str) -> Iterator[Row]:
     yield "All", "Being tuned, as tuned_base", YES if tunable else NO, why
 
 
-def _shares_words(model: LanguageModel, guide: str) -> tuple[str, str]:
+def _shares_vocabulary(model: LanguageModel, guide: str) -> tuple[str, str]:
     try:
-        theirs = AutoTokenizer.from_pretrained(guide)
+        guide_tokenizer = AutoTokenizer.from_pretrained(guide)
     except (OSError, ValueError):
         return "unknown", f"The tokenizer of the guide, {guide}, could not be fetched."
-    if plain_vocabulary(model.tokenizer) == plain_vocabulary(theirs):
+    if plain_vocabulary(model.tokenizer) == plain_vocabulary(guide_tokenizer):
         return YES, f"It shares its vocabulary with the guide, {guide}."
     return NO, f"Its vocabulary is not that of {guide}. Set tuned_base to a small relative."

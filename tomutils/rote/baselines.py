@@ -35,7 +35,7 @@ class _Watcher:
         self.steps = [*self.steps, {"observation": observation, "action": action}]
 
     def restart(self) -> None:
-        """The history simply goes on."""
+        """Do nothing: the history carries on into the new episode."""
 
 
 class RepeatLast(_Watcher):
@@ -49,7 +49,7 @@ class MostFrequent(_Watcher):
 
 
 class FrequencyTable(_Watcher):
-    """What followed the same observation in the steps first shown, or else what was commonest."""
+    """Predicts from the first steps: action counts for this observation, or else overall."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps, self.after = steps, defaultdict[str, Counter](Counter)
@@ -63,7 +63,7 @@ class FrequencyTable(_Watcher):
 
 @dataclass
 class BestRule(_Watcher):
-    """Whichever of some rules, each from an observation to an action, best fits the first steps."""
+    """Predicts by the rule, from an observation to an action, that best fits the first steps."""
 
     rules: Collection[Callable[[Observation], Any]]
 
@@ -99,7 +99,10 @@ class NaiveModel(_Watcher):
         return dict(zip(self.setting.names, chances, strict=True))
 
     def request(self, steps: Sequence[Step], observation: Observation) -> Request:
-        """A summary that heeds some fields is followed by those, and any other by every step."""
+        """The prompt for the next action.
+
+        A summary that heeds some fields is followed by those fields, and any other by every step.
+        """
         setting, before = self.setting, steps[-1]["observation"] if steps else None
         heeded = {name: observation.get(name) for name in self.heeded}
         *layout, lead = setting.describe(heeded or observation, before).split("\n")
@@ -109,24 +112,24 @@ class NaiveModel(_Watcher):
         return Request(0, "\n".join([text, *layout]), lead, self.options)
 
     def read(self, reply: Reply) -> np.ndarray:
-        """Each action's probability. An unreadable reply favours none."""
+        """Each action's probability in a reply, or equal ones if the reply is unreadable."""
         chances = reply.chances(self.options)
         return np.full(len(self.options), 1 / len(self.options)) if chances is None else chances
 
     def _chances(self, requests: list[Request]) -> np.ndarray:
-        new = {(r.text, r.lead): r for r in requests if (r.text, r.lead) not in self.replies}
-        replies = self.speaker.ask(list(new.values())) if new else []
-        self.replies.update(zip(new, map(self.read, replies), strict=True))
+        unasked = {(r.text, r.lead): r for r in requests if (r.text, r.lead) not in self.replies}
+        replies = self.speaker.ask(list(unasked.values())) if unasked else []
+        self.replies.update(zip(unasked, map(self.read, replies), strict=True))
         return np.array([self.replies[request.text, request.lead] for request in requests])
 
 
 def propose_minds(
     speaker: Backend, setting: Setting, trajectories: Sequence[Sequence[Step]], n: int, seed: int
 ) -> list[list[str]]:
-    """`n` guesses for each trajectory, each at a goal and a belief."""
-    asked = Request(0, "", _WANTS, (), HYPOTHESIS_TOKENS, r"believes[^.]*\.", 0.8, earlier=_MIND)
+    """For each trajectory, `n` guesses in words at the agent's goal and belief."""
+    template = Request(0, "", _WANTS, (), HYPOTHESIS_TOKENS, r"believes[^.]*\.", 0.8, earlier=_MIND)
     texts = [f"{setting.rules} It did:\n{setting.account(steps)}" for steps in trajectories]
-    requests = [request for text in texts for request in samples(asked, [text] * n, seed)]
+    requests = [request for text in texts for request in samples(template, [text] * n, seed)]
     replies = replies_to(speaker, requests, "Proposing minds")
     minds = [f"{_WANTS} {reply.text.removeprefix(_WANTS).strip()}" for reply in replies]
     return [minds[start : start + n] for start in range(0, len(minds), n)]
@@ -167,13 +170,13 @@ class InversePlanner(NaiveModel):
         return dict(zip(self.setting.names, mixed, strict=True))
 
     def _policies(self, observation: Observation) -> np.ndarray:
-        """Shaped (mind, action)."""
+        """Each mind's probability of each action, shaped (mind, action)."""
         setting = self.setting
-        now = setting.situate or (lambda seen: setting.describe(seen, seen))
+        situation = setting.situate or (lambda seen: setting.describe(seen, seen))
         last = setting.names[self.steps[-1]["action"]] if self.steps else "none"
         head = "\n\n".join(filter(None, [setting.rules, setting.rated]))
         requests = [
-            Request(i, f"{head}\n\n{mind}", f"last {last}, {now(observation)}", self.options)
+            Request(i, f"{head}\n\n{mind}", f"last {last}, {situation(observation)}", self.options)
             for i, mind in enumerate(self.goals)
         ]
         return (1 - FLOOR) * self._chances(requests) + FLOOR / len(self.options)

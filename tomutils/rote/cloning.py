@@ -17,7 +17,7 @@ REACH, MOST_BLOCKS, WIDTH, BATCH, RATE = 2, 7, 128, 32, 3e-3
 
 
 def features(observation: Observation, last_action: int | None) -> np.ndarray:
-    """The agent's surroundings, its place, each block's direction, and its own last action."""
+    """The network's input: surroundings, position, each block's direction, and the last action."""
     world = World.seen_in(observation)
     x, y = world.agent
     around = [(x + i, y + j) for i in range(-REACH, REACH + 1) for j in range(-REACH, REACH + 1)]
@@ -26,16 +26,18 @@ def features(observation: Observation, last_action: int | None) -> np.ndarray:
     ]
     values += [at == i for at in (x, y) for i in range(SIZE)]
     for i in range(MOST_BLOCKS):
-        there = i < len(world.blocks)
-        dx, dy = np.subtract(world.blocks[i], world.agent) if there else (0, 0)
-        values += [dx > 0, dx < 0, dy > 0, dy < 0, there and dx == dy == 0]
+        exists = i < len(world.blocks)
+        dx, dy = np.subtract(world.blocks[i], world.agent) if exists else (0, 0)
+        values += [dx > 0, dx < 0, dy > 0, dy < 0, exists and dx == dy == 0]
     values += [world.carried in world.coloured(colour) for colour in COLOURS]
     return np.array(values + [last_action == action for action in ACTIONS], np.float32)
 
 
 def _inputs(steps: Sequence[Step]) -> torch.Tensor:
-    lasts = [None, *(step["action"] for step in steps)]
-    rows = [features(step["observation"], last) for step, last in zip(steps, lasts, strict=False)]
+    last_actions = [None, *(step["action"] for step in steps)]
+    rows = [
+        features(step["observation"], last) for step, last in zip(steps, last_actions, strict=False)
+    ]
     return torch.from_numpy(np.stack(rows))
 
 
@@ -52,7 +54,10 @@ class Network(nn.Module):
 
 
 def train(episodes: Sequence[Episode], updates: int, seed: int) -> Network:
-    """Each sequence changes to the episode's other layout partway, as one protocol does."""
+    """A network trained to predict the episodes' actions.
+
+    Each sequence changes to the episode's other layout partway, as the new-layout protocol does.
+    """
     rng, length = random.Random(seed), OBSERVED + 2 * HORIZON
     runs = [steps[:length] for episode in episodes for steps in (episode.steps, episode.elsewhere)]
     inputs = torch.stack(list(map(_inputs, runs)))
@@ -79,7 +84,7 @@ def train(episodes: Sequence[Episode], updates: int, seed: int) -> Network:
 
 
 class Clone:
-    """A `Forecaster`."""
+    """A `Forecaster` that predicts with a trained `Network`."""
 
     def __init__(self, steps: Sequence[Step], network: Network) -> None:
         self.network, self.last = network, steps[-1]["action"]

@@ -17,7 +17,7 @@ LEAD, MOST_TOKENS, BATCH, MOST_RUNS = "Program:", 120, 8, 12
 
 
 def digest(steps: Sequence[Step]) -> str:
-    """The first runs of equal actions, each with its length and with what it ended at."""
+    """The model's prompt: the first runs of equal actions, with their lengths and end points."""
     runs = []
     for action, group in groupby(steps, lambda step: step["action"]):
         run = list(group)
@@ -30,31 +30,31 @@ def digest(steps: Sequence[Step]) -> str:
 
 @dataclass(frozen=True)
 class GrammarWriter:
-    """A `Proposer`. Its backend must be local."""
+    """A `Proposer` whose model writes plans in the grammar. Its backend must be local."""
 
     speaker: Backend
 
     def __call__(self, steps: Sequence[Step], n: int, seed: int) -> list[Machine]:
-        asked = Request(0, "", LEAD, (), MOST_TOKENS, r"\.", 1.0, grammar=grammar.lark())
-        requests = samples(asked, [digest(steps)] * n, seed)
+        template = Request(0, "", LEAD, (), MOST_TOKENS, r"\.", 1.0, grammar=grammar.lark())
+        requests = samples(template, [digest(steps)] * n, seed)
         replies = [reply.text for reply in replies_to(self.speaker, requests, "Writing plans")]
         return [Machine(grammar.parse(reply[:-1])) for reply in replies if reply.endswith(".")]
 
 
 def from_prior(steps: Sequence[Step], n: int, seed: int) -> list[Machine]:
-    """A control `Proposer`: the steps only seed its draws."""
+    """A control `Proposer`: `n` programs drawn from the prior. The steps only seed the draws."""
     rng = random.Random(f"{seed} {steps[0]}")
     return [Machine(grammar.draw_plan(rng)) for _ in range(n)]
 
 
 def training_batches(n: int, seed: int) -> list[Batch]:
-    """Plans from the prior, each after the digest of its own run. No scripted agent is used."""
+    """`n` batches of plans from the prior, each after its `digest`. No scripted agent is used."""
     rng = random.Random(f"plans {seed}")
     return [[_example(rng) for _ in range(BATCH)] for _ in range(n)]
 
 
 def _example(rng: random.Random) -> tuple[str, str]:
-    """A plan is kept if it gets about, seldom walks into things, and uses every state."""
+    """A prompt and its plan, which gets about, seldom hits a wall, and uses every state."""
     while True:
         machine, world, memory = Machine(grammar.draw_plan(rng)), draw_world(rng), None
         steps, cells, used, bumps = list[Step](), set[tuple](), set[int](), 0

@@ -16,35 +16,35 @@ _COLOUR = {rgb: name for name, rgb in COLOURS.items()}
 
 
 def grid_account(steps: Sequence[Step]) -> str:
-    """The first runs of equal actions, each with the simplest reason for its end."""
+    """The steps in words: the first runs of equal actions, each with its simplest reason to end."""
     runs = [list(group) for _, group in groupby(steps, lambda step: step["action"])]
     lines = []
     for run, following in zip(runs[:MOST_RUNS], [*runs[1:], []], strict=False):
         action, before = run[0]["action"], World.seen_in(run[-1]["observation"])
-        end, how = before.after(action), f"{len(run)} step{'s' * (len(run) > 1)}"
+        end, extent = before.after(action), f"{len(run)} step{'s' * (len(run) > 1)}"
         if action == INTERACT:
-            lines += [_handling(World.seen_in(step["observation"])) for step in run]
+            lines += [_describe_interaction(World.seen_in(step["observation"])) for step in run]
             continue
         pauses = bool(following) and following[0]["action"] not in MOVES
         under = [i for i, at in enumerate(end.blocks) if at == end.agent and i != end.carried]
         if end.agent == before.agent or not (following or end.wall_ahead(action)):
-            how = how if following else "..."
+            extent = extent if following else "..."
         elif end.wall_ahead(action):
-            how = "until blocked" + (f", to block {under[0]}" if under and pauses else "")
+            extent = "until blocked" + (f", to block {under[0]}" if under and pauses else "")
         elif under or pauses:
-            how += f", to block {under[0]}" if under else f", to {end.agent}"
-        lines.append(f"{NAMES[action]} {how}")
+            extent += f", to block {under[0]}" if under else f", to {end.agent}"
+        lines.append(f"{NAMES[action]} {extent}")
     return "; ".join(lines)
 
 
-def _handling(world: World) -> str:
+def _describe_interaction(world: World) -> str:
     if (block := max(world.carried, world.after(INTERACT).carried)) < 0:
         return "interact"
     return f"interact, {'dropping' if world.carried >= 0 else 'lifting'} block {block}"
 
 
 def grid_moment(observation: Observation, before: Observation | None) -> str:
-    """The layout is given once. After that, blocks move only with the agent."""
+    """One step as text. The layout is given only at first, as blocks move only with the agent."""
     world, layout = World.seen_in(observation), ""
     if before is None or world.time != before["time"] + 1:
         blocks = zip(world.colours, world.blocks, strict=True)
@@ -56,28 +56,29 @@ def grid_moment(observation: Observation, before: Observation | None) -> str:
 
 
 def grid_situation(observation: Observation) -> str:
-    """What the agent can tell from where it stands."""
+    """What the agent can tell from where it stands, as text: the walls beside it, and any load."""
     world = World.seen_in(observation)
     walls = " ".join(NAMES[move] for move in MOVES if world.wall_ahead(move))
     return f"blocked {walls or 'none'}{', loaded' * (world.carried >= 0)} ->"
 
 
 def log_moment(observation: Observation, before: Observation | None = None) -> str:
+    """One observation of a log, as a line of its fields' names and values."""
     fields = ", ".join(f"{name}={_literal(value)}" for name, value in observation.items())
     return f"{fields[:MOST_CHARACTERS]} ->"
 
 
 def telling_fields(steps: Sequence[Step]) -> Sequence[str]:
-    """The one or two that tell most about the action, if observations keep recurring."""
+    """The one or two fields that best predict the action, or none unless observations recur."""
     if 2 * len({log_moment(step["observation"]) for step in steps}) >= len(steps):
         return ()
     names = list(steps[0]["observation"])[:MOST_FIELDS]
     choices = [fields for n in (1, 2) for fields in combinations(names, n)]
-    return max(choices, key=lambda fields: _worth(_tallies(steps, fields)), default=())
+    return max(choices, key=lambda fields: _table_score(_tallies(steps, fields)), default=())
 
 
 def log_account(steps: Sequence[Step]) -> str:
-    """The usual action at each value of the `telling_fields`, or else the latest steps."""
+    """A log as text: the usual action at each value of `telling_fields`, or the latest steps."""
     if fields := telling_fields(steps):
         rows = [
             f"{moment} {action} ({times} of {counts.total()})"
@@ -97,15 +98,15 @@ def log_account(steps: Sequence[Step]) -> str:
 
 
 def _tallies(steps: Sequence[Step], fields: Sequence[str]) -> dict[str, Counter]:
-    taken = defaultdict[str, Counter](Counter)
+    action_counts = defaultdict[str, Counter](Counter)
     for step in steps:
         moment = log_moment({name: step["observation"].get(name) for name in fields})
-        taken[moment][step["action"]] += 1
-    return taken
+        action_counts[moment][step["action"]] += 1
+    return action_counts
 
 
-def _worth(table: dict[str, Counter]) -> int:
-    """The steps that it gets right, less a price for each row."""
+def _table_score(table: dict[str, Counter]) -> int:
+    """The number of steps that each row's commonest action gets right, less a price per row."""
     return sum(max(counts.values()) - ROW_PRICE for counts in table.values())
 
 
@@ -144,21 +145,22 @@ ANY_SCRIPT = "A script reads the present observation from the dict obs, and call
 
 @dataclass(frozen=True)
 class Setting:
-    """A world, in words."""
+    """How a world is put into words for a language model, and what its scripts may call."""
 
     rules: str
     fields: str  # what a script can see and call
     names: dict[Any, Any]  # what each action is called
     describe: Callable[[Observation, Observation | None], str]  # given the observation before
-    summarise: Callable[[Sequence[Step]], str] | None = None  # without it, the history is told
+    summarise: Callable[[Sequence[Step]], str] | None = None  # if None, `history` is used
     heeded: Callable[[Sequence[Step]], Sequence[str]] | None = None  # the fields of a summary
     situate: Callable[[Observation], str] | None = None  # for inverse planning, if not `describe`
-    rated: str = ""  # a mind and the actions that follow from it, as an example for that
+    rated: str = ""  # examples for inverse planning: minds, and the actions that follow from them
     examples: Sequence[Example] = _LOG_EXAMPLES
     helpers: str = ""  # Python that runs before each script
     unpacked: tuple[str, ...] = ()  # as in `Script`, where the history shows such entries bare
 
     def history(self, steps: Sequence[Step]) -> str:
+        """The steps as text, each observation followed by its action."""
         before = [None, *(step["observation"] for step in steps)]
         return "\n".join(
             f"{self.describe(step['observation'], last)} {self.names[step['action']]}"
@@ -166,6 +168,7 @@ class Setting:
         )
 
     def account(self, steps: Sequence[Step]) -> str:
+        """What a model is told of the steps: their summary if there is one, or else the history."""
         return (self.summarise or self.history)(steps)
 
 
@@ -266,7 +269,7 @@ last left, blocked up -> left""",
 
 
 def log_setting(actions: Sequence, about: str = "") -> Setting:
-    """For a log of JSON objects. `about` may say what the agent is doing."""
+    """The `Setting` for a log of JSON objects. `about` may say what the agent is doing."""
     listed = ", ".join(map(repr, actions))
     return Setting(
         rules=f"{about} At each step the agent takes one of the actions {listed}.".strip(),

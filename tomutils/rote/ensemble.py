@@ -27,7 +27,7 @@ class Noise:
 
     @classmethod
     def of_softmax(cls, actions: tuple = ACTIONS) -> "Noise":
-        """The ε at which a match multiplies a weight by e, as in a softmax of the matches."""
+        """The noise at which a match multiplies a weight by e, as in a softmax of the matches."""
         return cls((len(actions) - 1) / (len(actions) - 1 + math.e), actions)
 
     def logp(self, matches: Sequence[bool]) -> np.ndarray:
@@ -40,7 +40,7 @@ class Noise:
 
 @dataclass(eq=False)
 class Ensemble:
-    """Made by `infer`. `copy.copy` gives an independent one."""
+    """Weighted programs that vote on actions. `infer` makes one; `copy.copy` is independent."""
 
     programs: list[Program]  # the most probable first, as `infer` left them
     log_weights: np.ndarray
@@ -55,21 +55,22 @@ class Ensemble:
         return softmax(self.log_weights) if self.programs else np.zeros(0)
 
     def probabilities(self, observation: Observation) -> dict[Any, float]:
-        """Each action's share of the weight. Programs that fail abstain, and none means uniform."""
+        """Each action's share of the weight. Failing programs abstain; if all do, it is uniform."""
         votes = [
-            None if isinstance(a, ProgramError) else a for _, a, _ in self._acting(observation)
+            None if isinstance(a, ProgramError) else a
+            for _, a, _ in self._run_programs(observation)
         ]
         return self.noise.tally(votes, self.log_weights)
 
     def predict(self, observation: Observation) -> Any:
-        """The action with the most weight. Nothing changes."""
+        """The action with the most weight. The programs do not advance."""
         return choose(self.probabilities(observation), observation)
 
     def observe(self, observation: Observation, action: Any) -> None:
         """Advance each program past a step, and reweigh it. One that fails is dropped."""
         if self.noise.actions == ACTIONS and not self.is_log:
             action = checked_action(action, "The step")
-        results = list(self._acting(observation))
+        results = list(self._run_programs(observation))
         failed = {i: outcome for i, outcome, _ in results if isinstance(outcome, ProgramError)}
         alive = [(i, outcome, memory) for i, outcome, memory in results if i not in failed]
         evidence = self.noise.logp([outcome == action for _, outcome, _ in alive])
@@ -82,7 +83,7 @@ class Ensemble:
         """Begin a new episode of the same agent: the weights stay, and the programs restart."""
         self.memories = [None] * len(self.programs)
 
-    def _acting(self, observation: Observation) -> Iterator[tuple[int, Any, Any]]:
+    def _run_programs(self, observation: Observation) -> Iterator[tuple[int, Any, Any]]:
         if self.is_log:
             observation = checked_object(observation, "The step")
         elif self.noise.actions == ACTIONS:
@@ -96,7 +97,7 @@ class Ensemble:
 
 
 def votes_of(program: Program, memory: Any, observations: Sequence[Observation]) -> list:
-    """Its action at each observation, and None from the one at which it fails."""
+    """A program's action at each observation, with None from its first failure on."""
     with suppress(ProgramError):
         return program.run(observations, memory)[0]
     votes: list = []
@@ -108,21 +109,24 @@ def votes_of(program: Program, memory: Any, observations: Sequence[Observation])
 
 
 def likeliest(probabilities: dict[Any, float]) -> list:
+    """The actions that tie for the highest probability."""
     top = max(probabilities.values())
     return [action for action, p in probabilities.items() if math.isclose(p, top)]
 
 
 def choose(probabilities: dict[Any, float], observation: Observation) -> Any:
-    """Ties are broken at random, but alike for the same observation."""
+    """The likeliest action. Ties are broken at random, but alike for the same observation."""
     return random.Random(str(observation)).choice(likeliest(probabilities))
 
 
-# A changed program, and the log of: the chance of changing back over that of this change.
+# Returns a changed program, and log(chance of changing back / chance of this change).
 Kernel = Callable[[Program, random.Random], tuple[Program, float]]
 
 
 @dataclass(frozen=True)
 class Replay:
+    """One program's run over a trajectory: its matches, its weights and its final memory."""
+
     matches: list[bool]
     log_weights: np.ndarray  # after the first 0, 1, 2, ... steps
     memory: object
@@ -137,6 +141,7 @@ class Evidence:
         self.failures: dict[Program, ProgramError] = {}
 
     def runs(self, program: Program) -> bool:
+        """Whether a program gets through the trajectory. Its replay or its failure is kept."""
         if program not in self.replays and program not in self.failures:
             try:
                 actions, memory = program.run([step["observation"] for step in self.steps])
@@ -150,7 +155,7 @@ class Evidence:
         return program in self.replays
 
     def log_weight(self, program: Program, seen: int | None = None) -> float:
-        """Prior times likelihood, after the first `seen` steps or all of them."""
+        """The log of prior times likelihood, after the first `seen` steps or all of them."""
         return self.replays[program].log_weights[-1 if seen is None else seen]
 
     def tempered(self, program: Program, seen: int) -> float:

@@ -18,6 +18,8 @@ LEAST_CELLS = 3
 
 @dataclass(frozen=True)
 class Episode:
+    """An agent's steps, split into the evidence shown and the future to predict."""
+
     name: str
     task: str
     steps: list[Step] = field(repr=False)
@@ -37,7 +39,7 @@ class Episode:
 def run(
     script: Script, world: World, length: int, noise: float = 0.0, seed: float = 0
 ) -> list[Step]:
-    """With probability `noise`, a random action takes the place of the script's."""
+    """A script's steps in a world. With probability `noise`, an action is a random one instead."""
     rng, steps = random.Random(seed), list[Step]()
     actions = script(lambda: world)  # the script sees each later value of `world`
     for intended in islice(actions, length):
@@ -50,13 +52,18 @@ def run(
 def draw_episodes(
     n: int, seed: int, split: str = "test", agents: Mapping[str, Script] = AGENTS, noise: float = 0
 ) -> list[Episode]:
-    """The agents take turns. Each `split` has its own layouts, and a longer list begins alike."""
+    """`n` episodes, with the agents taking turns.
+
+    Each `split` has its own layouts, and a longer list begins with the same episodes.
+    """
     episodes = []
     for number, task in zip(range(n), cycle(agents)):
         rng = random.Random(f"{split} {seed} {number}")
         worlds = [_lively_world(rng, task, agents[task]) for _ in range(2)]
-        here, there = (run(agents[task], world, LENGTH, noise, rng.random()) for world in worlds)
-        episodes.append(Episode(f"{split} {number}", task, here, there))
+        steps, elsewhere = (
+            run(agents[task], world, LENGTH, noise, rng.random()) for world in worlds
+        )
+        episodes.append(Episode(f"{split} {number}", task, steps, elsewhere))
     return episodes
 
 
@@ -79,9 +86,9 @@ def read_episodes(path: str | os.PathLike) -> list[Episode]:
 
     The evidence is the first 19 steps, or two thirds of a shorter trajectory.
     """
-    files = [given := Path(path).expanduser()]
-    if given.is_dir():
-        files = sorted(p for p in given.glob("[!.]*") if p.suffix.lower() in (".jsonl", ".json"))
+    files = [location := Path(path).expanduser()]
+    if location.is_dir():
+        files = sorted(p for p in location.glob("[!.]*") if p.suffix.lower() in (".jsonl", ".json"))
     if not 1 <= len(files) <= MOST_FILES:
         raise TomutilsError(f"{path} must hold 1 to {MOST_FILES:,} .jsonl or .json files.")
     episodes = []

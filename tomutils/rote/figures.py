@@ -1,4 +1,4 @@
-"""The figures of notebooks 05, 05a and 05b."""
+"""The figures of notebooks 05 and 05a."""
 
 import json
 import textwrap
@@ -43,9 +43,9 @@ def bars(
         ax.barh(at, rows[of], 0.62, color=np.where(is_rote, plots.SKY, "#CCCCCC"))
         ax.hlines(at, rows.low, rows.high, color="black", lw=1)
         for y, value, n in zip(at, rows[of], rows.n, strict=True):
-            shown = f"{value:.{2 if value < 10 else 0}f}, n = {n}"
-            shown = NO_PROGRAM if pd.isna(value) else shown
-            ax.text(1.02, y, shown, transform=ax.get_yaxis_transform(), va="center", size=8)
+            annotation = f"{value:.{2 if value < 10 else 0}f}, n = {n}"
+            annotation = NO_PROGRAM if pd.isna(value) else annotation
+            ax.text(1.02, y, annotation, transform=ax.get_yaxis_transform(), va="center", size=8)
         if "paper" in rows and rows.paper.notna().any():
             ax.plot(
                 rows.paper, at, "D", color=plots.VERMILION, label="the paper, with larger models"
@@ -61,6 +61,7 @@ def bars(
 
 
 def per_task(table: pd.DataFrame, title: str = "Multi-step accuracy by agent") -> Figure:
+    """A heatmap of accuracy, by method and agent."""
     grid = table.pivot(index="method", columns="task", values="accuracy")
     grid = grid.loc[table.method.unique(), table.task.unique()]
     counts = table.groupby("method").n.min()
@@ -82,6 +83,7 @@ def _lines(ax: Axes, table: pd.DataFrame, by: str, x: str, y: str) -> None:
 
 
 def rollout(table: pd.DataFrame) -> Figure:
+    """Each method's accuracy and distance from the agent, by steps played on alone."""
     measures = {"accuracy": "Right actions so far", "distance": "Cells away from the agent"}
     figure, axes = plots.panels("Playing on alone", list(measures.values()), (4.8, 4.4))
     for ax, measure in zip(axes, measures, strict=True):
@@ -93,6 +95,7 @@ def rollout(table: pd.DataFrame) -> Figure:
 
 
 def times(table: pd.DataFrame) -> Figure:
+    """Each method's seconds for one episode, by the number of predictions made."""
     figure, (ax,) = plots.panels("Time to predict one episode", [""], (7.6, 4.8))
     spread = f"seconds in all ({'95% interval' if 'interval' in table else 'mean and range'})"
     _lines(ax, table[table.predictions > 0], "method", "predictions", "seconds")
@@ -104,6 +107,7 @@ def times(table: pd.DataFrame) -> Figure:
 
 
 def hypotheses(table: pd.DataFrame) -> Figure:
+    """Accuracy by programs drawn: a panel for each method, and a line for each number kept."""
     groups = dict(list(table.groupby("method", sort=False)))
     names = [textwrap.fill(str(name), 34) for name in groups]
     figure, axes = plots.panels("More programs, and how many to keep", names, (3.7, 3.6), columns=3)
@@ -130,7 +134,7 @@ def curves(table: pd.DataFrame, title: str, of: str = "accuracy") -> Figure:
 
 
 def paths(watched: pd.DataFrame) -> Figure:
-    """A room for each task. `watched` has its steps as JSON, as `tables.watched` gives them."""
+    """Each task's room with the agent's path. `watched` is a table from `tables.watched`."""
     groups = dict(list(watched.groupby("task", sort=False)))
     title = "The scripted agents: each path ends at the ring"
     figure, axes = plots.panels(title, list(map(str, groups)), (2.0, 2.1), columns=5)
@@ -141,6 +145,7 @@ def paths(watched: pd.DataFrame) -> Figure:
 
 
 def posterior(table: pd.DataFrame, steps: Sequence[Step], task: str) -> Figure:
+    """The agent's path, beside the programs' posterior after each of its steps."""
     names = [f"The agent: {task}", "The search's best program at each time, weighed at all times"]
     figure, (left, ax) = plots.panels("The posterior over programs", names, (5.2, 4.8))
     left.imshow(picture(steps, cell=60))
@@ -156,27 +161,27 @@ def posterior(table: pd.DataFrame, steps: Sequence[Step], task: str) -> Figure:
     return figure
 
 
-def _bars(**how: Any) -> Drawing:
+def _bars(**options: Any) -> Drawing:
     def draw(saved: Saved) -> Figure:
         chance = {"chance": saved.table.chance.iloc[0]} if "chance" in saved.table else {}
-        return bars(saved.table, saved.title, **how | chance)
+        return bars(saved.table, saved.title, **options | chance)
 
     return Drawing(draw, bars="method")
 
 
-def _curves(before: Drawing, of: str = "accuracy") -> Drawing:
-    """A run whose table has no count of programs is drawn as `before`."""
+def _curves(fallback: Drawing, of: str = "accuracy") -> Drawing:
+    """A drawing by `curves`, or by `fallback` if the saved table has no count of programs."""
 
     def draw(saved: Saved) -> Figure:
         is_curve = "programs" in saved.table
-        return curves(saved.table, saved.title, of) if is_curve else before.draw(saved)
+        return curves(saved.table, saved.title, of) if is_curve else fallback.draw(saved)
 
     return Drawing(draw, bars="method")
 
 
 def _saved_posterior(saved: Saved) -> Figure:
-    shown = saved.pictured
-    return posterior(saved.table, checked_steps(map(json.loads, shown.step)), shown.task[0])
+    pictured = saved.pictured
+    return posterior(saved.table, checked_steps(map(json.loads, pictured.step)), pictured.task[0])
 
 
 # How `tomutils redraw` draws each figure from its saved numbers.

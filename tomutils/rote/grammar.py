@@ -49,8 +49,8 @@ ROUTES = {
     for avoiding, chance in (("", 0.6), (" around blocks", 0.4))
 }
 LENGTHS = {1: 0.3, 2: 0.25, 3: 0.18, 4: 0.14, 5: 0.08, 6: 0.05}
-ENDLESS = 0.3  # that the last state never ends
-WHOLE_LOOP = 0.75  # that a program repeats from its first state, where it has a choice
+ENDLESS = 0.3  # the chance that the last state never ends
+WHOLE_LOOP = 0.75  # the chance that a program repeats from its first state, given a choice
 
 
 class State(NamedTuple):
@@ -64,7 +64,7 @@ class State(NamedTuple):
 
     @property
     def log_prior(self) -> float:
-        """Cells beyond the usual room are as likely as any other."""
+        """The state's log prior. A cell beyond the usual room is as likely as any other cell."""
         move = MOVES.get(self.move, MOVES[CELLS[0]])
         turn = TURNS[self.turn] if self.kind == "walk" else 1
         return math.log(move * turn * ENDINGS[self.kind].get(self.until, 1))
@@ -90,19 +90,20 @@ class Plan:
         return math.log(shape) + sum(state.log_prior for state in self.states)
 
     def __str__(self) -> str:
-        again = f"repeat from {self.loop}" if self.loop else "repeat"
-        clauses = [*map(str, self.states), *[again] * bool(self.states[-1].until)]
+        repeat = f"repeat from {self.loop}" if self.loop else "repeat"
+        clauses = [*map(str, self.states), *[repeat] * bool(self.states[-1].until)]
         return "; ".join(clauses + [f"route {self.route}"] * bool(self.route))
 
 
 def loops(n: int) -> dict[int, float]:
+    """The chance of looping back to each state, in a plan of `n` states."""
     if n == 1:
         return {0: 1}
     return {0: WHOLE_LOOP} | dict.fromkeys(range(1, n), (1 - WHOLE_LOOP) / (n - 1))
 
 
 def draw_plan(rng: random.Random) -> Plan:
-    """A sample from the prior."""
+    """A plan sampled from the prior."""
     n, endless = _pick(rng, LENGTHS), rng.random() < ENDLESS
     states = tuple(_draw_state(rng, ends=i < n - 1 or not endless) for i in range(n))
     return _routed(Plan(states, 0 if endless else _pick(rng, loops(n))), rng)
@@ -140,14 +141,14 @@ def _routed(plan: Plan, rng: random.Random) -> Plan:
 
 
 def parse(text: str) -> Plan:
-    """The inverse of `str`. A route that is missing is vertical, and a needless one is dropped."""
+    """The plan that `str` wrote. A missing route is vertical, and a needless one is dropped."""
     clauses = [" ".join(clause.split()) for clause in text.split(";")]
     route = clauses.pop().removeprefix("route ") if clauses[-1].startswith("route ") else "vertical"
-    again = re.fullmatch(r"repeat(?: from (\d))?", clauses[-1]) if clauses else None
-    states = tuple(map(_parse_state, clauses[:-1] if again else clauses))
-    loop = int(again[1] or 0) if again else 0
+    repeat = re.fullmatch(r"repeat(?: from (\d))?", clauses[-1]) if clauses else None
+    states = tuple(map(_parse_state, clauses[:-1] if repeat else clauses))
+    loop = int(repeat[1] or 0) if repeat else 0
     ends = [bool(state.until) for state in states]
-    if len(states) not in LENGTHS or ends != [True] * (len(ends) - 1) + [bool(again)]:
+    if len(states) not in LENGTHS or ends != [True] * (len(ends) - 1) + [bool(repeat)]:
         raise TomutilsError(
             f"{text!r} needs 1 to {max(LENGTHS)} states, each with an `until`, and then `repeat`. "
             "Or leave out the last `until` and the `repeat`."
@@ -171,7 +172,7 @@ def _parse_state(clause: str) -> State:
 
 
 def lark() -> str:
-    """The same language for llguidance, which keeps a model's tokens inside it."""
+    """The grammar in Lark notation, with which llguidance keeps a model's tokens inside it."""
 
     def one_of(choices: Iterable[str]) -> str:
         return "(" + " | ".join(f'"{choice}"' for choice in choices if choice) + ")"
@@ -181,8 +182,8 @@ def lark() -> str:
     ending = " | ".join(f'{moves[kind]} " until " {one_of(ENDINGS[kind])}' for kind in ENDINGS)
     bodies = []
     for n in LENGTHS:
-        again = one_of(["repeat", *(f"repeat from {i}" for i in range(1, n))])
-        bodies += ["ENDING " * n + again, "ENDING " * (n - 1) + "ENDLESS"]
+        repeat = one_of(["repeat", *(f"repeat from {i}" for i in range(1, n))])
+        bodies += ["ENDING " * n + repeat, "ENDING " * (n - 1) + "ENDLESS"]
     return (
         f'start: PLAN\nPLAN: " "? ({" | ".join(bodies)}) ("; route " {one_of(ROUTES)})? "."\n'
         f'ENDING: ({ending}) "; "\nENDLESS: {" | ".join(moves.values())}\n'

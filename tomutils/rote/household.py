@@ -12,7 +12,7 @@ LEAST_STEPS = 8
 
 
 def draw_logs(n: int, seed: int) -> list[Log]:
-    """Each is cut at random, since a whole search nearly always ends with the same two tools."""
+    """`n` logs of searches, cut at random, as whole ones nearly all end in the same two tools."""
     rng, logs = random.Random(f"household {seed}"), list[Log]()
     while len(logs) < n:
         if len(records := list(_records(draw_episode(rng, steps=4)))) >= LEAST_STEPS:
@@ -22,7 +22,10 @@ def draw_logs(n: int, seed: int) -> list[Log]:
 
 
 def _records(episode: Episode) -> Iterator[dict[str, Any]]:
-    """The scene graph gains a room's furniture on entry, and a container's items once opened."""
+    """A Partnr record for each step of a search.
+
+    The scene graph gains a room's furniture on entry, and a container's items once opened.
+    """
     apartment, furniture, objects = episode.apartment, dict[str, list](), dict[str, list]()
     state: dict[str, Any] = {"room": episode.start, "at": None, "open": False, "opened": False}
 

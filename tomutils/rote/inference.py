@@ -49,7 +49,7 @@ def infer(
     actions: Sequence = ACTIONS,
     lesson: Any = lesson,
 ) -> Ensemble:
-    """The `top_k` best of `n` proposed programs and of those that rejuvenation adds.
+    """An ensemble of the `top_k` best of `n` proposed programs and those that rejuvenation adds.
 
     `weighting="matches"` is the authors' softmax of matches, with no prior and no `epsilon`.
     Outside the Construction grid, `actions` default to those seen. The proposer may be a list of
@@ -61,12 +61,12 @@ def infer(
     epsilon = converted(Chance, epsilon, "epsilon")
     if weighting not in WEIGHTINGS:
         raise unknown("weighting", weighting, WEIGHTINGS)
-    is_own = proposer is not None and getattr(proposer, "setting", None) is not GRID
-    steps, actions, is_log = _checked(steps, actions, is_own)
+    is_custom = proposer is not None and getattr(proposer, "setting", None) is not GRID
+    steps, actions, is_log = _checked_inputs(steps, actions, is_custom)
     proposes: Any = partial(_trees, actions) if is_log else search
     if isinstance(proposer, list | tuple):
-        proposes, rejuvenate = partial(_given, proposer), False
-    elif is_log and not is_own and (for_log := getattr(proposer, "for_log", None)):
+        proposes, rejuvenate = partial(_fixed_programs, proposer), False
+    elif is_log and not is_custom and (for_log := getattr(proposer, "for_log", None)):
         proposes = for_log(actions)
     elif proposer is not None:
         proposes = converted(Function, proposer, "proposer")
@@ -76,9 +76,9 @@ def infer(
     def propose(count: int, draw: int) -> list[Program]:
         drawn = proposes(steps, count, draw)
         if isinstance(drawn, str) or not isinstance(drawn, Iterable):
-            given = "one string" if isinstance(drawn, str) else shown(drawn)
-            raise TomutilsError(f"A proposer must return a list of programs, not {given}.")
-        return list(filter(evidence.runs, [_program(given, actions) for given in drawn]))
+            returned = "one string" if isinstance(drawn, str) else shown(drawn)
+            raise TomutilsError(f"A proposer must return a list of programs, not {returned}.")
+        return list(filter(evidence.runs, [_as_program(proposal, actions) for proposal in drawn]))
 
     particles = propose(n, seed)
     useful = [p for p in particles if np.mean(evidence.replays[p].matches) > 1 / len(actions)]
@@ -93,12 +93,14 @@ def infer(
     return replace(best_of(evidence.replays, evidence, top_k), is_log=is_log)
 
 
-def _checked(steps: Any, given: Sequence, has_proposer: bool) -> tuple[list[Step], tuple, bool]:
+def _checked_inputs(
+    steps: Any, passed_actions: Sequence, has_proposer: bool
+) -> tuple[list[Step], tuple, bool]:
     """The steps, the actions, and whether the steps are a log of JSON objects.
 
     With both `actions` and a proposer of one's own, observations are passed on as they are.
     """
-    actions = converted(Actions, given, "actions")
+    actions = converted(Actions, passed_actions, "actions")
     if not 2 <= len(set(actions)) == len(actions):
         raise TomutilsError("Give at least two actions, all different.")
     if isinstance(steps, pd.DataFrame):
@@ -114,7 +116,7 @@ def _checked(steps: Any, given: Sequence, has_proposer: bool) -> tuple[list[Step
     if not is_log:
         return checked_steps(steps, actions), actions, False
     steps = logs.checked_log((f"Step {n}", step) for n, step in enumerate(steps, 1))
-    if given is ACTIONS:
+    if passed_actions is ACTIONS:
         return steps, logs.actions_seen(steps), True
     check_actions(steps, actions)
     return steps, actions, True
@@ -126,30 +128,33 @@ def _trees(actions: tuple, steps: Sequence[Step], n: int, seed: int) -> Sequence
     return trees(actions, steps, n, seed)
 
 
-def _given(programs: Sequence, steps: Sequence[Step], n: int, seed: int) -> Sequence:
+def _fixed_programs(programs: Sequence, steps: Sequence[Step], n: int, seed: int) -> Sequence:
     return programs
 
 
-def _program(given: Any, actions: tuple) -> Program:
-    if isinstance(given, str):
-        return Sandboxed(given, actions)
-    if hasattr(given, "run"):
-        return given
-    if not callable(given):
-        raise TomutilsError(f"A proposer gave {shown(given)}, which is no program.")
-    return FunctionProgram(given, actions)
+def _as_program(proposal: Any, actions: tuple) -> Program:
+    if isinstance(proposal, str):
+        return Sandboxed(proposal, actions)
+    if hasattr(proposal, "run"):
+        return proposal
+    if not callable(proposal):
+        raise TomutilsError(f"A proposer gave {shown(proposal)}, which is no program.")
+    return FunctionProgram(proposal, actions)
 
 
 def vary(program: Program, rng: random.Random) -> tuple[Program, float]:
-    """Redraw a part of a grammar's program from the prior. Free-form code has no such parts."""
+    """A `Kernel` that redraws a part of a grammar's program. Other code comes back unchanged."""
     if not isinstance(program, Machine):
         return program, 0.0
-    other = Machine(grammar.vary(program.plan, rng))
-    return other, program.log_prior - other.log_prior
+    variant = Machine(grammar.vary(program.plan, rng))
+    return variant, program.log_prior - variant.log_prior
 
 
 def best_of(programs: Iterable[Program], evidence: Evidence, top_k: int) -> Ensemble:
-    """Every program met has an exact weight, so the particles' noisy counts are not needed."""
+    """An ensemble of the `top_k` programs with the most weight, among those that run.
+
+    Every program met has an exact weight, so the particles' noisy counts are not needed.
+    """
     running = filter(evidence.runs, dict.fromkeys(programs))
     best = sorted(running, key=evidence.log_weight, reverse=True)[:top_k]
     log_weights = np.array([evidence.log_weight(program) for program in best])

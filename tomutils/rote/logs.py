@@ -26,7 +26,7 @@ from tomutils.storage.usertables import (
 MOST_ACTIONS, MOST_CHARACTERS = 100, 10_000  # the second is for one observation, as JSON
 _GRID = {key(name) for name in FIELDS if name != "time"}
 _CODE = re.compile(r"0\d+")
-_OURS = ("observation", "action", "episode")
+_STEP_FIELDS = ("observation", "action", "episode")
 
 
 def read_steps(path: str | os.PathLike) -> list[Step]:
@@ -35,17 +35,17 @@ def read_steps(path: str | os.PathLike) -> list[Step]:
     records = list(islice(table.records(["action"]), MOST_STEPS + 1))
     if not (records and is_log(dict(records[0][1]))):
         return trajectories.read_steps(path)
-    return checked_log(_as_given(records) if table.is_json else _typed(records))
+    return checked_log(_json_records(records) if table.is_json else _table_records(records))
 
 
-def _as_given(records: list[Record]) -> Iterable[tuple[str, dict]]:
-    """JSON has types of its own. Only a whole observation is read from text."""
+def _json_records(records: list[Record]) -> Iterable[tuple[str, dict]]:
+    """The records of a JSON file, in its own types. Only a whole observation is read from text."""
     for where, pairs in records:
-        yield where, {n: _cell(c) if key(n) == "observation" else c for n, c in pairs}
+        yield where, {n: _cell_value(c) if key(n) == "observation" else c for n, c in pairs}
 
 
-def _typed(records: list[Record]) -> Iterable[tuple[str, dict]]:
-    """The cells of a CSV file or a workbook. A column with a code such as 007 holds only text."""
+def _table_records(records: list[Record]) -> Iterable[tuple[str, dict]]:
+    """The typed records of a CSV file or workbook. A column with a code such as 007 stays text."""
     columns = defaultdict[str, list[tuple[str, str, str]]](list)
     for where, pairs in records:
         for name, cell in pairs:
@@ -53,16 +53,16 @@ def _typed(records: list[Record]) -> Iterable[tuple[str, dict]]:
             if key(name) and text not in MISSING:
                 columns[name].append((where, name, text))
     codes = {n for n, cells in columns.items() if any(_CODE.fullmatch(c[2]) for c in cells)}
-    refuse(problem for n in columns if n not in codes for problem in _unclear(columns[n]))
+    refuse(problem for n in columns if n not in codes for problem in _unclear_cells(columns[n]))
     for where, pairs in records:
-        typed = ((name, _cell(cell, name in codes)) for name, cell in pairs if key(name))
+        typed = ((name, _cell_value(cell, name in codes)) for name, cell in pairs if key(name))
         yield where, unique(typed, where)
 
 
-def _unclear(column: list[tuple[str, str, str]]) -> Iterator[str]:
-    """A message for each cell that would count as other than it was probably meant."""
+def _unclear_cells(column: list[tuple[str, str, str]]) -> Iterator[str]:
+    """A message for each cell that would probably be read otherwise than it was meant."""
     yield from (unclear := list(unclear_numbers(column)))
-    texts = [cell for cell in column if isinstance(_cell(cell[2]), str)]
+    texts = [cell for cell in column if isinstance(_cell_value(cell[2]), str)]
     if not unclear and any(number_in(text) is not None for _, _, text in column):
         for where, name, text in texts:
             if re.fullmatch(r"\W*\d[\d\W]*", text):  # such as (3.5) or 5%
@@ -71,8 +71,8 @@ def _unclear(column: list[tuple[str, str, str]]) -> Iterator[str]:
         yield from two_spellings(texts)
 
 
-def _cell(cell: Any, is_code: bool = False) -> Any:
-    """A table holds numbers, truth values and lists as text."""
+def _cell_value(cell: Any, is_code: bool = False) -> Any:
+    """The number, truth value or list that a cell spells, None if missing, or else its text."""
     if not isinstance(cell, str):
         return cell
     if (text := unicodedata.normalize("NFC", cell.strip())) in MISSING:
@@ -88,48 +88,48 @@ def _cell(cell: Any, is_code: bool = False) -> Any:
 
 
 def is_log(step: object) -> bool:
-    """Whether a step observes something, and none of it is the grid's."""
+    """Whether a step is from a log: it has an action and observed fields, none of the grid's."""
     if not isinstance(step, Mapping):
         return False
-    given = {key(name): value for name, value in step.items()}
-    if not isinstance(seen := _cell(given.get("observation", given)), Mapping):
+    fields = {key(name): value for name, value in step.items()}
+    if not isinstance(seen := _cell_value(fields.get("observation", fields)), Mapping):
         return False
-    names = {key(name).removeprefix("observation") for name in [*given, *seen]}
-    return "action" in given and len(given) > 1 and not names & _GRID
+    names = {key(name).removeprefix("observation") for name in [*fields, *seen]}
+    return "action" in fields and len(fields) > 1 and not names & _GRID
 
 
 def checked_log(records: Iterable[tuple[str, object]]) -> list[Step]:
-    """Without an "observation", it is whatever stands beside the action."""
+    """A log's checked steps. Without an "observation", the fields beside the action are used."""
     records, steps = list(records), list[Step]()
-    _check_one_episode([(at, list(own.items())) for at, own in records if isinstance(own, Mapping)])
+    _check_one_episode([(at, list(row.items())) for at, row in records if isinstance(row, Mapping)])
     for where, record in records:
-        given = named(record.items(), _OURS, where) if isinstance(record, Mapping) else {}
-        if not isinstance(record, Mapping) or is_missing(action := plain(given.get("action"))):
+        fields = named(record.items(), _STEP_FIELDS, where) if isinstance(record, Mapping) else {}
+        if not isinstance(record, Mapping) or is_missing(action := plain(fields.get("action"))):
             raise TomutilsError(f'{where} needs an "action".')
         if not isinstance(action, str | int | float):
             raise TomutilsError(f"{where}: an action is text or a number, not {shown(action)}.")
         if len(steps) == MOST_STEPS:
             raise TomutilsError(f"{where}: a log has at most {MOST_STEPS:,} steps.")
-        further = (
+        other_fields = (
             (str(name).strip().removeprefix("observation."), value)
             for name, value in record.items()
-            if key(name) not in (*_OURS, "")  # pandas' index has no name
+            if key(name) not in (*_STEP_FIELDS, "")  # pandas' index has no name
         )
-        beside = unique(further, where)
-        seen = checked_object(given.get("observation", beside), where)
-        steps.append({"observation": seen, "action": _whole(action)})
+        beside = unique(other_fields, where)
+        observation = checked_object(fields.get("observation", beside), where)
+        steps.append({"observation": observation, "action": _int_if_whole(action)})
     return steps
 
 
 def _check_one_episode(records: list[Record]) -> None:
-    """A change of `episode` begins another, and so does one of a field like participant.code."""
+    """Refuse records in which `episode`, or a field like participant.code, changes."""
     check_spelling(records, ["episode"])
     first: dict[str, str] = {}
     for where, pairs in records:
         for name, value in pairs:
             if is_missing(value) or not (key(name) == "episode" or _names_a_player(name)):
                 continue
-            if first.setdefault(key(name), text := str(_whole(value))) != text:
+            if first.setdefault(key(name), text := str(_int_if_whole(value))) != text:
                 raise TomutilsError(
                     f"{where} begins a second episode, as {name!r} changes. "
                     "Give one episode at a time."
@@ -151,26 +151,26 @@ def actions_seen(steps: list[Step]) -> tuple:
 
 
 def checked_object(observation: object, where: str) -> dict[str, Any]:
-    """In JSON's own types, with None for NaN."""
+    """An observation as a dictionary in JSON's own types, with None for NaN."""
     try:
         text = json.dumps(
             observation, default=lambda part: None if is_missing(part) else part.tolist()
         )
-        found = json.loads(
-            text, parse_constant=lambda _: None, parse_float=lambda n: _whole(float(n))
+        parsed = json.loads(
+            text, parse_constant=lambda _: None, parse_float=lambda n: _int_if_whole(float(n))
         )
     except (TypeError, ValueError, AttributeError, RecursionError):
-        found = None
-    if not isinstance(found, dict):
+        parsed = None
+    if not isinstance(parsed, dict):
         raise TomutilsError(
             f"{where}: an observation must be an object that JSON can hold, not "
             f"{shown(observation)}."
         )
     if len(text) > MOST_CHARACTERS:
         raise TomutilsError(f"{where}: the observation is over {MOST_CHARACTERS:,} characters.")
-    return found
+    return parsed
 
 
-def _whole(value: Any) -> Any:
-    """pandas turns a column with a gap into floats."""
+def _int_if_whole(value: Any) -> Any:
+    """A whole float as an int, since pandas turns a column with a gap into floats."""
     return int(value) if isinstance(value, float) and value.is_integer() else value

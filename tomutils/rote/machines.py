@@ -24,7 +24,7 @@ class Moment(NamedTuple):
         return _target(self.move)[1](self)
 
 
-Reading = tuple[str, Callable[[Moment], object]]  # as Python, and as a function
+Reading = tuple[str, Callable[[Moment], object]]  # a condition, as Python source and as a function
 
 CONDITIONS: dict[str, Reading] = {
     "wall": ("wall_ahead(obs, {heading})", lambda m: parts.wall_ahead(m.obs, m.heading)),
@@ -33,14 +33,14 @@ CONDITIONS: dict[str, Reading] = {
     "on block": ("on_block(obs)", lambda m: parts.on_block(m.obs)),
     "carrying": ("carrying(obs)", lambda m: parts.carrying(m.obs)),
     "not carrying": ("not carrying(obs)", lambda m: not parts.carrying(m.obs)),
-    "start column": ("position(obs)[0] == self.trail[0][0]", lambda m: _level(m, 0)),
-    "start row": ("position(obs)[1] == self.trail[0][1]", lambda m: _level(m, 1)),
+    "start column": ("position(obs)[0] == self.trail[0][0]", lambda m: _is_level_with_start(m, 0)),
+    "start row": ("position(obs)[1] == self.trail[0][1]", lambda m: _is_level_with_start(m, 1)),
     "there": ("position(obs) == {target}", lambda m: m.trail[-1] == m.target),
     "beside it": ("steps_to(obs, {target}) <= 1", lambda m: parts.steps_to(m.obs, m.target) <= 1),
 }
 
 
-def _level(moment: Moment, axis: int) -> bool:
+def _is_level_with_start(moment: Moment, axis: int) -> bool:
     return moment.trail[-1][axis] == moment.trail[0][axis]
 
 
@@ -65,7 +65,7 @@ def _target(move: str) -> tuple[str, Callable[[Moment], tuple]]:
 
 
 def first_heading(state: State) -> int:
-    """For a state that stays or interacts, its action."""
+    """The heading with which a state begins. For one that stays or interacts, its action."""
     return 0 if state.kind == "go" else NAMES.index(state.move)
 
 
@@ -74,17 +74,19 @@ def has_ended(state: State, moment: Moment) -> bool:
 
 
 def steered(state: State, obs: Observation, heading: int) -> int:
+    """The heading after any turn that the state makes at a wall."""
     at_wall = state.turn and parts.wall_ahead(obs, heading)
     return parts.turned(heading, state.turn) if at_wall else heading
 
 
 def extended(trail: list, obs: Observation) -> list:
+    """The trail with `obs` added, cut to the first, the previous and the present position."""
     return [*trail[:1], *trail[1:][-1:], parts.position(obs)]
 
 
 @dataclass(frozen=True)
 class Machine:
-    """A `Program`. It is data, not model-written code, so it runs outside the sandbox."""
+    """A `Program` that follows a plan. Being data, not code, it runs outside the sandbox."""
 
     plan: Plan
 
@@ -94,8 +96,8 @@ class Machine:
 
     def run(self, observations: Sequence[Observation], memory: tuple | None = None) -> tuple:
         states, actions = self.plan.states, []
-        i, steps, kept, trail = memory or (0, 0, tuple(map(first_heading, states)), [])
-        headings = list(kept)
+        i, steps, saved_headings, trail = memory or (0, 0, tuple(map(first_heading, states)), [])
+        headings = list(saved_headings)
         for obs in observations:
             trail = extended(trail, obs)
             for _ in states:
@@ -114,7 +116,7 @@ class Machine:
 
     @cached_property
     def source(self) -> str:
-        """A class that does the same, given the functions of `parts`."""
+        """The plan as a Python class that acts alike, given the functions of `parts`."""
         states = self.plan.states
         alone = len(states) == 1  # then its ending leads nowhere, and only a turn at a wall is left
         endings = [line for i in range(len(states)) if not alone for line in self._ending(i)]

@@ -27,7 +27,7 @@ Pools = Sequence[Sequence[Program]]  # one for each episode
 
 
 def rote(proposer: Proposer | None = None, *, seed: int, **options: Any) -> Method:
-    """With frozen weights, as in the paper's protocols. An empty ensemble guesses."""
+    """ROTE as a method, with weights frozen as in the paper. An empty ensemble guesses."""
 
     def method(steps: Sequence[Step]) -> Ensemble:
         with warnings.catch_warnings(action="ignore", category=NoProgramWarning):
@@ -49,11 +49,12 @@ def rote_on(episodes: Sequence[Watched], *draws: Pools, seed: int, **options: An
 
 
 def n_weak(drafts: Sequence[Draft]) -> int:
-    """How many rejuvenation draws again: those that fail, or match no better than chance."""
+    """The number of drafts that rejuvenation redraws: those that fail, or do not beat chance."""
     return sum(draft.matched <= 1 / len(draft.program.actions) for draft in drafts)
 
 
 def pools_of(drafts: Sequence[Sequence[Draft]]) -> Pools:
+    """The drafts' programs, in a list for each episode."""
     return [[draft.program for draft in pool] for pool in drafts]
 
 
@@ -71,10 +72,11 @@ def by_count(
     A method with `spares` is rejuvenated: one of them joins for each weak program.
     """
     rows = []
-    for name, own in pools.items():
-        further, most = (spares or {}).get(name, [[]] * len(own)), max(map(len, own))
-        for case in zip(episodes, own, further, strict=True):
-            rows += [(name, *row) for row in _rows(*case, most)]
+    for name, method_pools in pools.items():
+        spare_pools = (spares or {}).get(name, [[]] * len(method_pools))
+        largest = max(map(len, method_pools))
+        for case in zip(episodes, method_pools, spare_pools, strict=True):
+            rows += [(name, *row) for row in _rows(*case, largest)]
     return pd.DataFrame(rows, columns=["method", *COLUMNS]).astype({"characters": float})
 
 
@@ -82,8 +84,10 @@ def _rows(
     episode: Episode, pool: Sequence[Program], spares: Sequence[Program], most: int
 ) -> Iterator[tuple]:
     evidence, future = Evidence(episode.evidence, Noise(EPSILON)), episode.future[: episode.horizon]
-    seen = [step["observation"] for step in future]
-    votes: Callable = cache(lambda own: votes_of(own, evidence.replays[own].memory, seen))
+    observations = [step["observation"] for step in future]
+    votes: Callable = cache(
+        lambda voter: votes_of(voter, evidence.replays[voter].memory, observations)
+    )
     for n in range(1, max(1, most) + 1):
         running = filter(evidence.runs, pool[:n])
         useful = sum(fmean(evidence.replays[p].matches) > 1 / len(ACTIONS) for p in running)

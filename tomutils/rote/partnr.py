@@ -47,7 +47,7 @@ def read_graph(text: str) -> dict[str, Any] | str:
 
 
 MOST_BYTES, LEAST_STEPS = 200_000_000, 3
-CLUSTERS = {  # the paper's three names. Its method is unknown, so the first match of ours counts.
+CLUSTERS = {  # the paper's three names. Its method is unknown, so our first matching pattern wins.
     "interacting with objects": r"\b(clean|wash|wipe|fill|pour|turn|switch|power)",
     "organising items": r"\b(organi[sz]|tidy|arrang|sort|set up|next to|put away)",
     "moving across rooms": "",
@@ -56,7 +56,7 @@ CLUSTERS = {  # the paper's three names. Its method is unknown, so the first mat
 
 @dataclass(frozen=True)
 class Log:
-    """The second-to-last action is the one to predict. No method is shown the instruction."""
+    """One episode, scored on its second-to-last action. No method is shown the instruction."""
 
     name: str
     instruction: str
@@ -113,17 +113,16 @@ def read_logs(folder: str | Path) -> tuple[list[Log], list[str]]:
             f"{folder} is not a folder with .json or .json.gz files, or with "
             "<episode>/agent_0.json.gz. Check partnr_dir."
         )
-    logs = [log_of(path.as_posix(), _loaded(folder / path)) for path in paths]
+    logs = [log_of(path.as_posix(), _read_json(folder / path)) for path in paths]
     short = [log.name for log in logs if len(log.steps) < LEAST_STEPS]
     return [log for log in logs if log.name not in short], short
 
 
-def _loaded(path: Path) -> Any:
+def _read_json(path: Path) -> Any:
     try:
         with path.open("rb") as file:
-            zipped = (
-                file.peek(2)[:2] == b"\x1f\x8b"
-            )  # a browser may unzip a file, but keep its name
+            # A browser may unzip a file, but keep its name.
+            zipped = file.peek(2)[:2] == b"\x1f\x8b"
             data = (gzip.GzipFile(fileobj=file) if zipped else file).read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
             raise TomutilsError(
@@ -139,36 +138,37 @@ def _loaded(path: Path) -> Any:
 
 
 def log_of(name: str, records: Any) -> Log:
+    """The `Log` made from one file's list of records, each of them checked."""
     if not isinstance(records, list) or len(records) > MOST_STEPS:
         raise TomutilsError(f"{name} must hold a JSON list of at most {MOST_STEPS:,} steps.")
-    agent = found[1] if (found := re.search(r"agent_(\d+)\.json", name)) else "0"
-    read = [_record(record, agent, f"{name}, step {i}") for i, record in enumerate(records, 1)]
-    return Log(name, str(read[0].instruction) if read else "", list(map(_step, read)))
+    agent = match[1] if (match := re.search(r"agent_(\d+)\.json", name)) else "0"
+    checked = [_record(record, agent, f"{name}, step {i}") for i, record in enumerate(records, 1)]
+    return Log(name, str(checked[0].instruction) if checked else "", list(map(_step, checked)))
 
 
 def _record(record: Any, agent: str, where: str) -> Record:
-    """Any field may be given by agent, as in {"0": ...}."""
-    given = fields_of(record, Record.model_fields, where)
-    for name, value in given.items():
+    """One step's checked record. Any field may be given by agent, as in {"0": ...}."""
+    fields = fields_of(record, Record.model_fields, where)
+    for name, value in fields.items():
         if not isinstance(value, Mapping):
             continue
         if len(value) == 1 and (name == "agent_action" or str(*value).isdigit()):
-            (given[name],) = value.values()
+            (fields[name],) = value.values()
         elif agent in value and (name != "curr_graph" or isinstance(value[agent], str)):
-            given[name] = value[agent]
-    return validated(Record, given, where)
+            fields[name] = value[agent]
+    return validated(Record, fields, where)
 
 
 def _step(record: Record) -> Step:
     graph, tools = record.curr_graph, record.tool_list
     spelling = {tool.casefold(): tool for tool in tools}
-    seen = {
+    observation = {
         "scene_graph": read_graph(graph) if isinstance(graph, str) else graph,
         "agent_state": record.agent_state,
         "tools": tools,
     }
     tool = record.agent_action
-    return {"observation": seen, "action": spelling.get(tool.casefold(), tool)}
+    return {"observation": observation, "action": spelling.get(tool.casefold(), tool)}
 
 
 _ANY_CASE = """
@@ -180,7 +180,7 @@ def act(tool, *rest):
 
 
 def setting_of(logs: Sequence[Log]) -> Setting:
-    """The actions are all the tools that the logs list or use."""
+    """The `Setting` for some logs. Its actions are all the tools that they list or use."""
     steps = [step for log in logs for step in log.steps]
     tools = sorted({tool for s in steps for tool in (s["action"], *s["observation"]["tools"])})
     return Setting(
@@ -196,7 +196,7 @@ def setting_of(logs: Sequence[Log]) -> Setting:
 
 
 def _describe(observation: Observation, before: Observation | None) -> str:
-    """The whole graph at first, and then only the parts of it that are new."""
+    """One step as text: the whole graph at first, and then only the parts of it that are new."""
     graph = observation["scene_graph"]
     known = set(facts(before["scene_graph"])) if before else set()
     news = [fact for fact in facts(graph) if fact not in known]
@@ -205,6 +205,7 @@ def _describe(observation: Observation, before: Observation | None) -> str:
 
 
 def facts(value: Any, path: str = "") -> list[str]:
+    """A scene graph flattened to lines, each with the keys that lead to its value."""
     if isinstance(value, Mapping):
         return [fact for key, part in value.items() for fact in facts(part, f"{path}{key}: ")]
     parts = value if isinstance(value, list) else str(value).splitlines()
@@ -212,7 +213,7 @@ def facts(value: Any, path: str = "") -> list[str]:
 
 
 def evaluate(methods: Mapping[str, Method], logs: Sequence[Log]) -> pd.DataFrame:
-    """Every method sees the state before the scored action, and none the state after it."""
+    """A scored row for each method and log. A method sees no state after the scored action."""
     rows = []
     for name, method in methods.items():
         with progress(name, len(logs)) as bar:

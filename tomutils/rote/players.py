@@ -17,7 +17,7 @@ ABOUT = (
 
 
 def logs(n: int, held_out: bool = True) -> list[Episode]:
-    """Two for each of the first `n` matches: one of the task "people", and one of "bots"."""
+    """Two episodes for each of the first `n` matches, with the tasks "people" and "bots"."""
     matches = [match for match in people.matches() if match.held_out == held_out]
     return [
         Episode(f"{task} {match.number}", task, _steps(rounds), [], WATCHED, PREDICTED)
@@ -27,26 +27,29 @@ def logs(n: int, held_out: bool = True) -> list[Episode]:
 
 
 def _steps(rounds: Sequence[tuple]) -> list[Step]:
-    """A round is left out if a move is missing from it, or from the one before."""
+    """A step for each round, unless a move is missing from it or from the round before."""
     return [
-        {"observation": {"own": own, "other": other, "result": outcome(own, other)}, "action": move}
-        for (own, other), (move, reply) in pairwise(rounds)
-        if own and other and move and reply
+        {
+            "observation": {"own": played, "other": faced, "result": outcome(played, faced)},
+            "action": move,
+        }
+        for (played, faced), (move, reply) in pairwise(rounds)
+        if played and faced and move and reply
     ]
 
 
-def _from(whose: str, won: int, lost: int, tied: int) -> Callable[[Observation], str]:
-    steps = {"won": won, "lost": lost, "tied": tied}
-    return lambda seen: shifted(seen[whose], steps[seen["result"]])
+def _shift_rule(whose: str, won: int, lost: int, tied: int) -> Callable[[Observation], str]:
+    shifts = {"won": won, "lost": lost, "tied": tied}
+    return lambda seen: shifted(seen[whose], shifts[seen["result"]])
 
 
 ONE_LINERS: dict[str, Callable[[Observation], str]] = {
-    "repeat own move": _from("own", 0, 0, 0),
-    "beat own move": _from("own", 1, 1, 1),
-    "lose to own move": _from("own", -1, -1, -1),
-    "copy the other": _from("other", 0, 0, 0),
-    "beat the other": _from("other", 1, 1, 1),
-    "lose to the other": _from("other", -1, -1, -1),
-    "stay after a win, or go up": _from("own", 0, 1, 1),
-    "stay after a win, or go down": _from("own", 0, -1, -1),
+    "repeat own move": _shift_rule("own", 0, 0, 0),
+    "beat own move": _shift_rule("own", 1, 1, 1),
+    "lose to own move": _shift_rule("own", -1, -1, -1),
+    "copy the other": _shift_rule("other", 0, 0, 0),
+    "beat the other": _shift_rule("other", 1, 1, 1),
+    "lose to the other": _shift_rule("other", -1, -1, -1),
+    "stay after a win, or go up": _shift_rule("own", 0, 1, 1),
+    "stay after a win, or go down": _shift_rule("own", 0, -1, -1),
 }

@@ -27,7 +27,7 @@ class ProgramError(TomutilsError):
 
 
 class Program(Protocol):
-    """Hashable, and without state of its own: its memory is a value that `run` takes and gives."""
+    """A hashable, stateless model of an agent. Its memory is a value that `run` takes and gives."""
 
     @property
     def source(self) -> str: ...
@@ -40,14 +40,14 @@ class Program(Protocol):
 
 
 class Forecaster(Protocol):
-    """It never changes an attribute in place, so `copy.copy` gives an independent one."""
+    """A predictor of actions. It changes no attribute in place, so `copy.copy` is independent."""
 
     def probabilities(self, observation: Observation) -> dict[Any, float]: ...
 
     def observe(self, observation: Observation, action: Any) -> None: ...
 
     def restart(self) -> None:
-        """The same agent begins a new episode."""
+        """Begin a new episode of the same agent."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ Method = Callable[[Sequence[Step]], Forecaster]
 
 
 def forecasts(forecaster: Forecaster, steps: Sequence[Step]) -> Iterator[dict[Any, float]]:
-    """Its probabilities at each step, when the true steps are shown one by one."""
+    """A forecaster's probabilities at each step, when the true steps are shown one by one."""
     forecaster = copy.copy(forecaster)
     for step in steps:
         yield forecaster.probabilities(step["observation"])
@@ -34,12 +34,15 @@ def forecasts(forecaster: Forecaster, steps: Sequence[Step]) -> Iterator[dict[An
 
 
 def _scored(forecaster: Forecaster, steps: Sequence[Step], lesson: Any) -> list[tuple]:
-    """Frozen programs never see the true actions, so each can run through all steps at once."""
-    every: Iterable[dict] = forecasts(forecaster, steps)
+    """For each step: the score, no distance, and the predicted and actual actions.
+
+    Frozen programs never see the true actions, so each can run through all steps at once.
+    """
+    step_chances: Iterable[dict] = forecasts(forecaster, steps)
     if isinstance(forecaster, Ensemble) and forecaster.frozen and steps:
-        seen = [step["observation"] for step in steps]
-        votes = list(map(votes_of, forecaster.programs, forecaster.memories, repeat(seen)))
-        every = (
+        observations = [step["observation"] for step in steps]
+        votes = list(map(votes_of, forecaster.programs, forecaster.memories, repeat(observations)))
+        step_chances = (
             forecaster.noise.tally([actions[t] for actions in votes], forecaster.log_weights)
             for t in range(len(steps))
         )
@@ -50,14 +53,17 @@ def _scored(forecaster: Forecaster, steps: Sequence[Step], lesson: Any) -> list[
             choose(chances, step["observation"]),
             step["action"],
         )
-        for chances, step in zip(every, steps, strict=True)
+        for chances, step in zip(step_chances, steps, strict=True)
     ]
 
 
 def predictions(
     method: Method, episode: Episode, protocols: Sequence[str], lesson: Any = lesson
 ) -> list[list]:
-    """The last of `COLUMNS` for each. The single step is the first of the multi-step protocol."""
+    """A row for each prediction in one episode, holding `COLUMNS` from "protocol" on.
+
+    The single step is the first of the multi-step protocol.
+    """
     fitted, future = method(episode.evidence), episode.future[: episode.horizon]
     scores = {MULTI: _scored(fitted, future, lesson)}
     scores[SINGLE] = scores[MULTI][:1]
@@ -68,8 +74,8 @@ def predictions(
         scores[NEW_LAYOUT] = _scored(fitted, episode.elsewhere[: episode.horizon], lesson)
     return [
         [protocol, step, *score, has_no_program(fitted)]
-        for protocol, own in scores.items()
-        for step, score in enumerate(own, 1)
+        for protocol, step_scores in scores.items()
+        for step, score in enumerate(step_scores, 1)
     ]
 
 
@@ -84,19 +90,19 @@ def evaluate(
     label: str = "",
     predict: Callable[[Method, Episode, Sequence[str]], list[list]] = predictions,
 ) -> pd.DataFrame:
-    """A row for each prediction."""
+    """A table of one method's predictions on the episodes, with a row for each."""
     rows: list[list] = []
     with progress(label or "Predicting", len(episodes)) as bar:
         for episode in episodes:
-            own = predict(method, episode, protocols)
-            rows += [[label, episode.name, episode.task, *row] for row in own]
+            episode_rows = predict(method, episode, protocols)
+            rows += [[label, episode.name, episode.task, *row] for row in episode_rows]
             bar.update()
-    kinds = {"step": int, "accuracy": float, "distance": float, "no_program": bool}
-    return pd.DataFrame(rows, columns=COLUMNS).astype(kinds)
+    dtypes = {"step": int, "accuracy": float, "distance": float, "no_program": bool}
+    return pd.DataFrame(rows, columns=COLUMNS).astype(dtypes)
 
 
 def timed(method: Method, episode: Episode, horizon: int) -> list[float]:
     """The seconds spent after 0, 1, ... `horizon` predictions. All of them are really made."""
     started = time.perf_counter()
-    made = forecasts(method(episode.evidence), episode.future[:horizon])
-    return [time.perf_counter() - started] + [time.perf_counter() - started for _ in made]
+    pending = forecasts(method(episode.evidence), episode.future[:horizon])
+    return [time.perf_counter() - started] + [time.perf_counter() - started for _ in pending]

@@ -50,22 +50,29 @@ class _Play:
 
 
 class Recorder(widgets.HBox):
-    """The ten tasks in a random order. Each move is saved at once, in a file for each task.
+    """A widget in which a person plays the ten tasks, in a random order.
 
-    It goes on from what is in `folder`. Once all ten are there, it begins a further round.
+    Each move is saved at once, in a file for each task. Play goes on from what is in `folder`.
+    Once all ten tasks are there, a further round begins.
     """
 
     def __init__(self, folder: str | Path, seed: int | None = None) -> None:
         self.folder, rng = Path(folder).expanduser(), random.Random(seed)
         earlier = list(_recorded(self.folder))
-        times = Counter(play.task for play in earlier if len(play.steps) >= STEPS)
-        left = [task for task in TASKS if times[task] == min(times[name] for name in TASKS)]
-        begun = {own.task: own for own in earlier if len(own.steps) < STEPS and own.task in left}
+        finished = Counter(play.task for play in earlier if len(play.steps) >= STEPS)
+        remaining = [
+            task for task in TASKS if finished[task] == min(finished[name] for name in TASKS)
+        ]
+        begun = {
+            play.task: play
+            for play in earlier
+            if len(play.steps) < STEPS and play.task in remaining
+        }
         self._plays, self._done = list(begun.values()), list[_Play]()
-        for task in rng.sample(left, len(left)):
+        for task in rng.sample(remaining, len(remaining)):
             name = re.sub(r"\W", "_", task) + f"_{uuid.uuid4().hex[:8]}.jsonl"
-            new = _Play(task, self.folder / name, draw_world(rng, blocks=7, walls=3), [])
-            self._plays += [new] * (task not in begun)
+            new_play = _Play(task, self.folder / name, draw_world(rng, blocks=7, walls=3), [])
+            self._plays += [new_play] * (task not in begun)
         self.text, self.view = widgets.HTML(), widgets.Image(format="png", width=280, height=280)
         self.buttons = {
             a: widgets.Button(description=NAMES[a]) for a in (STAY, UP, INTERACT, LEFT, DOWN, RIGHT)
@@ -85,36 +92,37 @@ class Recorder(widgets.HBox):
     def play(self, action: int) -> None:
         if not self._plays:
             return
-        own = self._plays[0]
-        if self._saved(
-            own, [*own.steps, {"observation": own.world.observation(), "action": action}]
+        current = self._plays[0]
+        if self._try_save(
+            current,
+            [*current.steps, {"observation": current.world.observation(), "action": action}],
         ):
-            if len(own.steps) == STEPS:
+            if len(current.steps) == STEPS:
                 self._done.append(self._plays.pop(0))
             self._show()
 
     def undo(self) -> None:
         """Take back the last move, as when a click was made while the kernel was busy."""
         if self._plays and self._plays[0].steps:
-            if self._saved(self._plays[0], self._plays[0].steps[:-1]):
+            if self._try_save(self._plays[0], self._plays[0].steps[:-1]):
                 self._show()
-        elif self._done and self._saved(self._done[-1], self._done[-1].steps[:-1]):
+        elif self._done and self._try_save(self._done[-1], self._done[-1].steps[:-1]):
             self._plays.insert(0, self._done.pop())
             self._show()
 
-    def _saved(self, own: _Play, steps: list[Step]) -> bool:
-        lines = (json.dumps({"format": FORMAT, "task": own.task, **step}) for step in steps)
+    def _try_save(self, play: _Play, steps: list[Step]) -> bool:
+        lines = (json.dumps({"format": FORMAT, "task": play.task, **step}) for step in steps)
         try:
             if steps:
                 text = "".join(f"{line}\n" for line in lines)
-                write_together({own.path: text.encode()}, "play_dir")
+                write_together({play.path: text.encode()}, "play_dir")
             else:
                 with writing_to(self.folder, "play_dir"):
-                    own.path.unlink(missing_ok=True)
+                    play.path.unlink(missing_ok=True)
         except TomutilsError as error:  # raised from a button, it would reach only the log
             self.text.value = escape(f"That move was not saved. {error}")
             return False
-        own.steps = steps
+        play.steps = steps
         return True
 
     def _show(self) -> None:
@@ -123,23 +131,23 @@ class Recorder(widgets.HBox):
         if not self._plays:
             self.text.value = escape(f"All ten tasks are saved in {self.folder}. Thank you.")
             return
-        own, world = self._plays[0], self._plays[0].world
-        is_next = bool(self._done) and not own.steps
+        current, world = self._plays[0], self._plays[0].world
+        is_next = bool(self._done) and not current.steps
         load = f" You carry block {world.carried}." if world.carried >= 0 else ""
         self.text.value = (
-            f"{'That task is finished. Next:<br>' * is_next}<b>{TASKS[own.task]}</b><br>"
+            f"{'That task is finished. Next:<br>' * is_next}<b>{TASKS[current.task]}</b><br>"
             f"Task {len(TASKS) - len(self._plays) + 1} of {len(TASKS)}, "
-            f"move {len(own.steps) + 1} of {STEPS}.{load}<br>"
-            f"Each move is saved in {escape(str(own.path.absolute()))}"
+            f"move {len(current.steps) + 1} of {STEPS}.{load}<br>"
+            f"Each move is saved in {escape(str(current.path.absolute()))}"
         )
-        now: Step = {"observation": world.observation(), "action": STAY}
-        self.view.value = encoded(picture([now], cell=40, path=False))
+        step: Step = {"observation": world.observation(), "action": STAY}
+        self.view.value = encoded(picture([step], cell=40, path=False))
 
 
 def _recorded(folder: Path) -> Iterator[_Play]:
-    """The files that a recorder wrote, oldest first. No other file is ever written to."""
-    ours = (p for p in folder.glob("*.jsonl") if re.fullmatch(r"\w+_[0-9a-f]{8}", p.stem))
-    for path in sorted(ours, key=lambda path: path.stat().st_mtime_ns):
+    """The plays that a recorder saved, oldest first. No other file is ever written to."""
+    paths = (p for p in folder.glob("*.jsonl") if re.fullmatch(r"\w+_[0-9a-f]{8}", p.stem))
+    for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
         with suppress(TomutilsError):  # `read_play` reports it
             (_, task, steps), *others = read_trajectories(path)
             if task in TASKS and not others:

@@ -52,7 +52,7 @@ def sheet(episodes: Sequence[Episode], steps: int, cell: int = 20, columns: int 
 
 
 def animation(episodes: Sequence[Episode], length: int = 30) -> bytes:
-    """A GIF of `sheet`."""
+    """A GIF of the episodes side by side, with a `sheet` for each step."""
     first, *rest = (sheet(episodes, steps) for steps in range(1, length + 1))
     return encoded(first, "GIF", save_all=True, append_images=rest, duration=300, loop=0)
 
@@ -63,7 +63,10 @@ def inference(
     """A GIF of an episode, beside the posterior `shares[steps seen][program]` of some programs."""
     font = ImageFont.truetype(findfont("DejaVu Sans Mono"), 12)
     texts = [source.splitlines() for source in sources]
-    texts = [own if len(own) <= MOST_LINES else [*own[: MOST_LINES - 1], "..."] for own in texts]
+    texts = [
+        listing if len(listing) <= MOST_LINES else [*listing[: MOST_LINES - 1], "..."]
+        for listing in texts
+    ]
     frames = []
     for seen, posterior in enumerate(shares[: len(steps)]):
         room = picture(steps[: seen + 1], cell=32)
@@ -85,6 +88,7 @@ def inference(
 
 
 def encoded(image: Image.Image, form: str = "PNG", **options: object) -> bytes:
+    """The bytes of an image's file, in the format `form`."""
     data = io.BytesIO()
     image.save(data, form, **options)
     return data.getvalue()

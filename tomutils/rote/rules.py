@@ -15,25 +15,24 @@ _HEAD = """class FSMAgent:
 
 
 def decision_lists(steps: Sequence[Step], n: int, seed: int = 0) -> list[str]:
-    """Python for the `n` lists that fit best. It quotes the log, so it runs in the sandbox."""
+    """Python for the `n` rule lists that fit best. It quotes the log, so it runs in the sandbox."""
     tests, actions = _tests(steps), [step["action"] for step in steps]
 
     def fitted(rules: tuple[str, ...]) -> tuple[int, list[str]]:
-        """The matches, when each rule and then the default return their commonest tool."""
-        left, matches, tools = set(range(len(steps))), 0, list[str]()
-        for covered in [*(tests[rule] for rule in rules), set(left)]:
-            ((tool, count),) = Counter(actions[i] for i in sorted(covered & left)).most_common(
-                1
-            ) or [("", 0)]
-            left, matches, tools = left - covered, matches + count, [*tools, tool]
+        """The number of matches, and the commonest tool for each rule and then the default."""
+        uncovered, matches, tools = set(range(len(steps))), 0, list[str]()
+        for covered in [*(tests[rule] for rule in rules), set(uncovered)]:
+            tool_counts = Counter(actions[i] for i in sorted(covered & uncovered))
+            ((tool, count),) = tool_counts.most_common(1) or [("", 0)]
+            uncovered, matches, tools = uncovered - covered, matches + count, [*tools, tool]
         return matches if all(tools) else -1, tools
 
-    found = beam = [tuple[str, ...]()]
+    candidates = beam = [tuple[str, ...]()]
     for _ in range(MOST_RULES):
         longer = [(*rules, test) for rules in beam for test in tests]
         beam = [r for r in heapq.nlargest(BEAM, longer, lambda r: fitted(r)[0]) if fitted(r)[0] > 0]
-        found = found + beam
-    best = heapq.nlargest(n, found, lambda rules: (fitted(rules)[0], -len(rules)))
+        candidates = candidates + beam
+    best = heapq.nlargest(n, candidates, lambda rules: (fitted(rules)[0], -len(rules)))
     return [_source(rules, fitted(rules)[1]) for rules in best]
 
 

@@ -73,20 +73,20 @@ class Sandboxed:
 
     @cached_property
     def _endless(self) -> list[tuple]:
-        """The observations and memories on which it has timed out, so as not to wait twice."""
+        """The observations and memories that have timed out, kept so as not to wait twice."""
         return []
 
     def run(self, observations: Sequence[Observation], memory: bytes | None = None) -> tuple:
-        """The memory is a snapshot of the whole interpreter, so globals are covered too."""
+        """The actions, and a snapshot of the whole interpreter as memory, globals included."""
         if memory is None:
             _check_syntax(self.source)
-        if (given := (list(observations), memory)) in self._endless:
+        if (inputs := (list(observations), memory)) in self._endless:
             raise ProgramError("time-out", _OVER["time-out"])
         try:
             return self._run(observations, memory)
         except ProgramError as error:
             if error.kind == "time-out":
-                self._endless.append(copy.deepcopy(given))
+                self._endless.append(copy.deepcopy(inputs))
             raise
 
     def _run(self, observations: Sequence[Observation], memory: bytes | None) -> tuple:
@@ -107,7 +107,7 @@ class Sandboxed:
             raise _failure(error) from None
 
     def _action(self, returned: object) -> Any:
-        """A tool may come as (tool, target, None), of which only the tool is scored."""
+        """The action that `act` returned. Of (tool, target, None), only the tool is scored."""
         action = returned[0] if isinstance(returned, tuple | list) and returned else returned
         return _one_of(self.actions, action, "act returned")
 
@@ -150,7 +150,7 @@ class Script(Sandboxed):
 
 
 def _until_action(paused: Any) -> monty.FunctionSnapshot | None:
-    """None if the script ends first. Whatever else it asks of the host is refused."""
+    """The script paused at its next action, or None if it ends. Other host calls are refused."""
     deadline = time.monotonic() + SECONDS
     while not isinstance(paused, monty.MontyComplete):
         if isinstance(paused, monty.FunctionSnapshot) and paused.function_name == "_acted":
@@ -161,14 +161,14 @@ def _until_action(paused: Any) -> monty.FunctionSnapshot | None:
     return None
 
 
-def _one_of(actions: tuple, given: Any, how: str) -> Any:
-    if type(given) not in {int, str, *map(type, actions)} or given not in actions:
-        raise ProgramError("no action", f"{how} {_shown(given)}, not one of {actions}")
-    return given
+def _one_of(actions: tuple, action: Any, origin: str) -> Any:
+    if type(action) not in {int, str, *map(type, actions)} or action not in actions:
+        raise ProgramError("no action", f"{origin} {_shown(action)}, not one of {actions}")
+    return action
 
 
 def _shown(value: object) -> str:
-    """A program's containers are never walked here, as they can be of any depth or size."""
+    """A value as short text. Containers are never walked, as they can be of any depth or size."""
     if isinstance(value, str):
         return repr(value[:60])
     is_small = value is None or (isinstance(value, int | float) and abs(value) < 1e9)
@@ -176,7 +176,10 @@ def _shown(value: object) -> str:
 
 
 def _check_syntax(source: str) -> None:
-    """Parsing runs nothing. It tells bad Python from Python that the sandbox does not know."""
+    """Refuse overlong or invalid source, without running it.
+
+    This tells bad Python from Python that the sandbox does not know.
+    """
     if len(source) > MOST_CHARACTERS:
         raise ProgramError("out of memory", f"the program is over {MOST_CHARACTERS:,} characters")
     try:
@@ -187,7 +190,10 @@ def _check_syntax(source: str) -> None:
 
 
 def _failure(error: monty.MontyError) -> ProgramError:
-    """A limit's message leaves out what was spent, which varies: it may go into a prompt."""
+    """A sandbox error as a `ProgramError`.
+
+    A limit's message leaves out what was spent, which varies: it may go into a prompt.
+    """
     kind = _kind(error)
     return ProgramError(kind, _OVER.get(kind, str(error)[:300]))
 
@@ -210,5 +216,5 @@ def _kind(error: monty.MontyError) -> str:
 
 
 def _exists_in_python(kind: str = "", attribute: str = "") -> bool:
-    """Such as `dict.get` when it is passed as a key."""
+    """Whether a built-in has this attribute, such as `dict.get` when it is passed as a key."""
     return hasattr(builtins, kind) and hasattr(getattr(builtins, kind), attribute)

@@ -39,20 +39,21 @@ def search(steps: Sequence[Step], n: int, seed: int = 0) -> list[Machine]:
     """The `n` most probable programs found. The search is deterministic."""
     fits, end = _Fits(steps[:MOST_READ]), min(len(steps), MOST_READ)
     beams: dict[int, list[_Partial]] = {0: [_Partial(0.0, (), "")]}
-    found: dict[Plan, float] = {}
+    scores: dict[Plan, float] = {}
     while beams:
         time = min(beams)
         for partial in heapq.nlargest(BEAM * (4 if time == end else 1), beams.pop(time)):
             for plan in _completions(partial):
-                found[plan] = plan.log_prior + fits.whole(plan)
+                scores[plan] = plan.log_prior + fits.whole(plan)
             if time < min(end, LATEST) and len(partial.states) < max(grammar.LENGTHS):
                 for gain, until, state, route in fits.branches(time, partial.route):
                     longer = _Partial(partial.score + gain, (*partial.states, state), route)
                     beams.setdefault(until, []).append(longer)
-    for plan in heapq.nlargest(n, found, key=found.__getitem__):
-        for other in _rotations(plan):  # its true first state may have ended before the first step
-            found[other] = other.log_prior + fits.whole(other)
-    return [Machine(plan) for plan in heapq.nlargest(n, found, key=found.__getitem__)]
+    for plan in heapq.nlargest(n, scores, key=scores.__getitem__):
+        # The true first state may have ended before the first step.
+        for rotated in _rotations(plan):
+            scores[rotated] = rotated.log_prior + fits.whole(rotated)
+    return [Machine(plan) for plan in heapq.nlargest(n, scores, key=scores.__getitem__)]
 
 
 def _completions(partial: _Partial) -> Iterator[Plan]:
@@ -85,6 +86,7 @@ class _Fits:
         ]
 
     def whole(self, plan: Plan) -> float:
+        """A plan's log evidence against random play, over the whole trajectory."""
         headings, total = list(map(first_heading, plan.states)), 0.0
         time = i = idle = 0
         while time < len(self.actions):

@@ -1,4 +1,4 @@
-"""The parameters of notebooks 05 to 05b. Four values are those at quick, cpu, gpu and paper."""
+"""The parameters of notebooks 05 and 05a. Four values are those at quick, cpu, gpu and paper."""
 
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -89,5 +89,5 @@ class Settings(BaseSettings):
 
     @property
     def play_folder(self) -> Path:
-        """A run that makes way for earlier results, as into runs/quick-2, still finds its play."""
+        """The folder of recorded play. A run diverted to, say, runs/quick-2 keeps the usual one."""
         return Path(self.play_dir or usual_folder(self.out_dir) / "play").expanduser()

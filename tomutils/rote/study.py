@@ -47,7 +47,7 @@ class _Slow:
     """A method without a model, whose predictions are stored like a model's answers."""
 
     method: Method
-    recipe: Callable[[], list]  # gives all that determines them, besides the episode
+    recipe: Callable[[], list]  # gives all that determines the predictions, besides the episode
     check: Check = "exact"
 
     def __call__(self, steps: Sequence[Step]) -> Forecaster:
@@ -55,6 +55,8 @@ class _Slow:
 
 
 class Study:
+    """One run's settings, report and models, and the methods made from them."""
+
     def __init__(self, settings: Settings) -> None:
         check_models(settings, "the model that writes programs")
         self.settings, self.report = settings, Report("rote", settings)
@@ -70,7 +72,7 @@ class Study:
             self.grammar = f"ROTE, grammar by tuned {short(base)} (stand-in)"
 
     def backend(self, name: str, cached: bool = True, **loading: Any) -> Backend:
-        """`model` is at `base_url` if that is set. Others are local."""
+        """The backend for a model. Only the main `model` is at `base_url`, if that is set."""
         is_main = name == self.settings.model and not loading
         thinking_tokens = self.settings.thinking_tokens if is_main else 0
         label = "tuned " * bool(loading.get("adapter")) + short(name)
@@ -109,7 +111,7 @@ class Study:
         return _Slow(method, lambda: ["ROTE", self.settings.seed, repr(options), *self._edits()])
 
     def _edits(self) -> list[str]:
-        """What a key needs, so that the work of an edited inference is done again."""
+        """The part of a stored key that changes when inference is edited, so its work is redone."""
         parts = self.lesson
         return edit_key("inference", parts.step_logp, parts.log_weights, parts.tally, parts.smc)
 
@@ -125,7 +127,10 @@ class Study:
     def model_baselines(
         self, speaker: Backend, episodes: Sequence[Watched] = (), **options: Any
     ) -> dict[str, Method]:
-        """Minds for any `episodes` are proposed now and together, which is quicker."""
+        """The naive and the AutoToM-style methods, by name.
+
+        Minds for any `episodes` are proposed now and together, which is quicker.
+        """
         n, seed, setting = self.settings.goals, self.settings.seed, options.get("setting", GRID)
         watched = [episode.evidence for episode in episodes]
         minds = propose_minds(speaker, setting, watched, n, seed)
@@ -136,11 +141,12 @@ class Study:
         return {self.naive: self.direct(speaker, **options), self.planner: planner}
 
     def direct(self, speaker: Backend, **options: Any) -> Method:
+        """The naive method, which asks the model directly for each action."""
         return partial(NaiveModel, speaker=speaker, **options)
 
     @cached_property
     def clone(self) -> Method:
-        """It is trained when it is first needed."""
+        """Behaviour cloning as a method. Its network is trained when it is first needed."""
         n, updates = self.settings.cloning_episodes, self.settings.cloning_steps
         seed = self.settings.seed
         network = cache(lambda: cloning.train(draw_episodes(n, seed, "training"), updates, seed))
@@ -171,19 +177,21 @@ class Study:
     ) -> str:
         """The verdicts that the stand-ins would get in an exhibit, and the rivals' accuracies."""
         kinds: dict[str, Kind] = {self.grammar: "tuned stand-in", SEARCH: "stand-in"}
-        claim, alike = claim_of(f"rote.{slug}"), tables.shared(trials)
+        claim, shared_trials = claim_of(f"rote.{slug}"), tables.shared(trials)
         verdicts = "; ".join(
             f"{name}: {decide(claim, tables.evidence(trials, name, baselines, protocol, kind))[0]}"
             for name, kind in kinds.items()
         )
-        scores = {name: tables.accuracy(alike, name, protocol) for name in [*kinds, *baselines]}
+        scores = {
+            name: tables.accuracy(shared_trials, name, protocol) for name in [*kinds, *baselines]
+        }
         note = f"By the same rule, {verdicts}. Accuracies: {tables.listed(scores)}."
         return f"{note} {tables.caveat(trials, protocol)}".strip()
 
     def evaluate(
         self, methods: Mapping[str, Method], episodes: Sequence[Episode], *extra: str
     ) -> pd.DataFrame:
-        """The single and multi-step protocols, and any `extra` ones."""
+        """Each method's predictions under the single-step, multi-step and `extra` protocols."""
         rows = [
             protocols.evaluate(method, episodes, extra, name, self._predictions)
             for name, method in methods.items()
@@ -194,7 +202,7 @@ class Study:
         predict = partial(protocols.predictions, method, episode, extra, self.lesson)
         if not isinstance(method, _Slow):
             return predict()
-        shown = [episode.steps, episode.elsewhere, episode.observed, episode.horizon]
+        episode_key = [episode.steps, episode.elsewhere, episode.observed, episode.horizon]
         scoring = edit_key("scoring", self.lesson.credit, self.lesson.rolled_out)
-        request = [method.recipe(), shown, extra, *scoring]
+        request = [method.recipe(), episode_key, extra, *scoring]
         return measured_once(self.report.replay, "predictions", request, predict, method.check)

@@ -43,7 +43,7 @@ def shared(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def shares(trials: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
-    """Accuracy where each episode has one prediction."""
+    """Accuracy with an interval for a proportion, where each episode has one prediction."""
     table = stats.proportions(trials, "accuracy", by, "accuracy")
     return _unless_no_program(table, trials, by, "accuracy")
 
@@ -51,7 +51,7 @@ def shares(trials: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 def _unless_no_program(
     table: pd.DataFrame, trials: pd.DataFrame, by: Sequence[str], of: str
 ) -> pd.DataFrame:
-    """Without any program ROTE only guesses, and chance is no score of ROTE's."""
+    """The table with NaN where no program ran: ROTE then guesses, and chance is not its score."""
     if "no_program" in trials:
         empty = trials.groupby(list(by), sort=False, dropna=False).no_program.all().to_numpy()
         table.loc[empty, [of, "low", "high"]] = np.nan
@@ -59,7 +59,7 @@ def _unless_no_program(
 
 
 def durations(times: pd.DataFrame) -> pd.DataFrame:
-    """The geometric mean over episodes, so that the interval of a time stays above zero."""
+    """Geometric mean seconds over episodes, so that the interval of a time stays above zero."""
     logs = times.assign(seconds=np.log(times.seconds))
     table = stats.means(logs, "seconds", ["method", "predictions"], "seconds")
     table[["seconds", "low", "high"]] = np.exp(table[["seconds", "low", "high"]])
@@ -67,12 +67,14 @@ def durations(times: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_published(table: pd.DataFrame, slug: str) -> pd.DataFrame:
-    """Adds the column "paper": the authors' accuracy for the method, where they give one."""
-    given = pd.read_csv(DATA / "rote_published.csv", keep_default_na=False).query("slug == @slug")
+    """The table with a column "paper": the authors' accuracy for the method, if they give one."""
+    published = pd.read_csv(DATA / "rote_published.csv", keep_default_na=False).query(
+        "slug == @slug"
+    )
     paper = pd.Series(np.nan, table.index)
-    for row in given.itertuples():
-        alike = table.method.str.startswith(row.method)
-        paper[alike & (table.get("protocol", row.protocol) == row.protocol)] = row.accuracy
+    for row in published.itertuples():
+        same_method = table.method.str.startswith(row.method)
+        paper[same_method & (table.get("protocol", row.protocol) == row.protocol)] = row.accuracy
     return table.assign(paper=paper)
 
 
@@ -82,11 +84,15 @@ def _rows(trials: pd.DataFrame, method: str, protocol: str) -> pd.DataFrame:
 
 
 def per_episode(trials: pd.DataFrame, method: str, protocol: str = MULTI) -> pd.Series:
+    """A method's mean accuracy in each episode."""
     return _rows(trials, method, protocol).groupby("episode", sort=False).accuracy.mean()
 
 
 def _guessed(trials: pd.DataFrame, method: str, protocol: str) -> float:
-    """The share of wide ties. An unreadable reply ties all actions, as does no program."""
+    """The share of a method's predictions that are wide ties.
+
+    An unreadable reply ties all actions, as does having no program.
+    """
     rows = _rows(trials, method, protocol)
     tied = rows.accuracy.between(0, WIDE_TIE, inclusive="right")
     return (tied | rows.get("no_program", False)).mean()
@@ -100,33 +106,38 @@ def guessing(trials: pd.DataFrame, protocol: str = MULTI) -> dict[str, float]:
 
 def caveat(trials: pd.DataFrame, protocol: str = MULTI) -> str:
     """A sentence about the `guessing` methods, if there are any."""
-    told = [f"{method} ({share:.0%})" for method, share in guessing(trials, protocol).items()]
+    guessers = [f"{method} ({share:.0%})" for method, share in guessing(trials, protocol).items()]
     start = (
         "These guessed, for want of a readable reply or a program that runs, and give no verdict"
     )
-    return f"{start}: {'; '.join(told)}." if told else ""
+    return f"{start}: {'; '.join(guessers)}." if guessers else ""
 
 
 def accuracy(trials: pd.DataFrame, method: str, protocol: str = MULTI) -> Estimate:
-    """NaN if no program ran in any episode."""
-    found = stats.mean(per_episode(trials, method, protocol))
+    """A method's mean accuracy over episodes, or NaN if no program ran in any of them."""
+    estimate = stats.mean(per_episode(trials, method, protocol))
     if np.all(_rows(trials, method, protocol).get("no_program", False)):
-        return Estimate(np.nan, np.nan, np.nan, found.n)
-    return found._replace(
-        low=float(np.clip(found.low, 0, 1)), high=float(np.clip(found.high, 0, 1))
+        return Estimate(np.nan, np.nan, np.nan, estimate.n)
+    return estimate._replace(
+        low=float(np.clip(estimate.low, 0, 1)), high=float(np.clip(estimate.high, 0, 1))
     )
 
 
 def lead(
     trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI, shuffled: bool = False
 ) -> Estimate:
-    """The paired difference, on the episodes that both ran. Guessing leaves it no interval."""
-    found = stats.paired_difference(
+    """The accuracy of `method` less that of `over`, paired on the episodes that both ran.
+
+    It has no interval if either method guessed too often.
+    """
+    difference = stats.paired_difference(
         per_episode(trials, method, protocol),
         per_episode(trials, over, protocol),
         shuffled=shuffled,
     )
-    return unless_unreadable(found, *(_guessed(trials, name, protocol) for name in (method, over)))
+    return unless_unreadable(
+        difference, *(_guessed(trials, name, protocol) for name in (method, over))
+    )
 
 
 def evidence(
@@ -136,7 +147,7 @@ def evidence(
     protocol: str = MULTI,
     kind: Kind = "pretrained",
 ) -> Evidence:
-    """That `method` leads each of the `baselines`."""
+    """The evidence for a verdict on whether `method` leads each of the `baselines`."""
     leads, controls = (
         [lead(trials, method, over, protocol, shuffled) for over in baselines]
         for shuffled in (False, True)
@@ -159,11 +170,12 @@ def compared(trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI
     gap = lead(trials, method, over, protocol)
     if np.isnan(gap.low):
         return f"{method} and {over} cannot be compared: one guessed, or there is one episode."
-    how = "above" if gap.low > 0 else "below" if gap.high < 0 else "not clearly apart from"
-    return f"{method} is {how} {over}: {stats.bracketed(gap, '+.2f')} on {gap.n} episodes."
+    relation = "above" if gap.low > 0 else "below" if gap.high < 0 else "not clearly apart from"
+    return f"{method} is {relation} {over}: {stats.bracketed(gap, '+.2f')} on {gap.n} episodes."
 
 
 def listed(estimates: Mapping[str, Estimate], form: str = ".2f") -> str:
+    """Named estimates as one line of text."""
     return "; ".join(f"{name}: {told(estimate, form)}" for name, estimate in estimates.items())
 
 
@@ -195,12 +207,14 @@ def repetition(episodes: Iterable[Episode]) -> pd.DataFrame:
 
 def watched(episodes: Iterable[Episode], length: int = OBSERVED) -> pd.DataFrame:
     """The first steps of each episode, as JSON, from which a figure can draw the room."""
-    rows = [(own.task, json.dumps(step)) for own in episodes for step in own.steps[:length]]
+    rows = [
+        (episode.task, json.dumps(step)) for episode in episodes for step in episode.steps[:length]
+    ]
     return pd.DataFrame(rows, columns=["task", "step"])
 
 
 def correlation(x: pd.Series, y: pd.Series) -> Estimate:
-    """Pearson's, with Fisher's interval. There is none where either side never varies."""
+    """Pearson's r with Fisher's interval, or NaN for under four pairs or a constant side."""
     x, y = x.align(y, join="inner")
     if len(x) < 4 or min(x.std(), y.std()) < 1e-9:
         return Estimate(np.nan, np.nan, np.nan, len(x))

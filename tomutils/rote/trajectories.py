@@ -58,7 +58,7 @@ class Trajectory(NamedTuple):
 
 def read_steps(path: str | os.PathLike) -> list[Step]:
     """The steps of the one episode in a file."""
-    return _only(read_trajectories(path))
+    return _steps_of_one_episode(read_trajectories(path))
 
 
 def read_trajectories(path: str | os.PathLike) -> list[Trajectory]:
@@ -72,7 +72,10 @@ def read_trajectories(path: str | os.PathLike) -> list[Trajectory]:
 
 
 def _unpacked(pairs: list[tuple[str, Any]], where: str) -> dict[str, Any]:
-    """A table's cell holds a list as text, and pandas may name its column "observation.time"."""
+    """A record's fields by name, with lists read from text.
+
+    A table's cell holds a list as text, and pandas may name its column "observation.time".
+    """
     unprefixed = ((key(name).removeprefix("observation") or name, cell) for name, cell in pairs)
     record = named(unprefixed, _BESIDE, where)
     written = ["observation"] if "observation" in record else FIELDS
@@ -88,12 +91,12 @@ def _unpacked(pairs: list[tuple[str, Any]], where: str) -> dict[str, Any]:
 
 
 def literal(text: str) -> Any:
-    """JSON, or Python's notation, in which pandas writes a cell."""
+    """The value of text in JSON, or in Python's notation, in which pandas writes a cell."""
     return json.loads(text) if '"' in text else ast.literal_eval(text)
 
 
 def checked_steps(steps: Iterable[object], actions: Sequence = ACTIONS) -> list[Step]:
-    """The observations of a world with other `actions` are passed on as they are."""
+    """One episode's checked steps. With other `actions`, observations are passed on as they are."""
     if isinstance(steps, pd.DataFrame):
         steps = steps.to_dict("records")
     if isinstance(steps, str | os.PathLike | Mapping) or not isinstance(steps, Iterable):
@@ -102,14 +105,16 @@ def checked_steps(steps: Iterable[object], actions: Sequence = ACTIONS) -> list[
     if not records or (actions == ACTIONS and len(records) > MOST_STEPS):
         raise TomutilsError(f"Give 1 to {MOST_STEPS:,} steps, not {len(records):,}.")
     if actions == ACTIONS:
-        given = [(at, list(step.items())) for at, step in records if isinstance(step, Mapping)]
-        check_spelling(given, ["episode"])
-        return _only(_trajectories(records))
+        step_fields = [
+            (at, list(step.items())) for at, step in records if isinstance(step, Mapping)
+        ]
+        check_spelling(step_fields, ["episode"])
+        return _steps_of_one_episode(_trajectories(records))
     for where, step in records:
         if not isinstance(step, Mapping) or not {"observation", "action"} <= step.keys():
             raise TomutilsError(f'{where} needs an "observation" and an "action".')
-    check_actions(found := [step for _, step in records], actions)
-    return found
+    check_actions(plain_steps := [step for _, step in records], actions)
+    return plain_steps
 
 
 def check_actions(steps: Sequence[Step], actions: Sequence) -> None:
@@ -120,7 +125,7 @@ def check_actions(steps: Sequence[Step], actions: Sequence) -> None:
             )
 
 
-def _only(trajectories: list[Trajectory]) -> list[Step]:
+def _steps_of_one_episode(trajectories: list[Trajectory]) -> list[Step]:
     if len(trajectories) > 1:
         raise TomutilsError(
             f"{trajectories[1].where} begins a second episode, as its time starts again or its "
@@ -130,44 +135,47 @@ def _only(trajectories: list[Trajectory]) -> list[Step]:
 
 
 def _trajectories(records: Iterable[tuple[str, object]]) -> list[Trajectory]:
-    """A new one begins where `episode` changes, or `time` falls back to where it began."""
-    found, times, episode = list[Trajectory](), list[int](), None
+    """Records split into trajectories where `episode` changes or `time` falls back to its start."""
+    trajectories, times, episode = list[Trajectory](), list[int](), None
     for where, record in records:
-        given = fields_of(record, _BESIDE, where)
-        step, before = _checked_step(given, where), episode
-        episode = episode if is_missing(given.get("episode")) else str(given["episode"])
-        timed = not is_missing(_observed(given, where).get("time"))
+        fields = fields_of(record, _BESIDE, where)
+        step, last_episode = _checked_step(fields, where), episode
+        episode = episode if is_missing(fields.get("episode")) else str(fields["episode"])
+        timed = not is_missing(_observed(fields, where).get("time"))
         # A `time` beside the observation may be a clock's, so only a count of steps is heeded.
-        now: Any = step["observation"]["time"] if timed else _COUNTS.get(str(given.get("time")))
+        now: Any = step["observation"]["time"] if timed else _COUNTS.get(str(fields.get("time")))
         fell = now is not None and bool(times) and now < times[-1]
         restarted = fell and now <= max(times[0] * timed, 1)
-        if not found or restarted or before not in (None, episode):
-            found.append(Trajectory(where, str(given.get("task", "unnamed")), []))
+        if not trajectories or restarted or last_episode not in (None, episode):
+            trajectories.append(Trajectory(where, str(fields.get("task", "unnamed")), []))
             times = []
         elif fell and timed:
             raise TomutilsError(
                 f"{where}: time goes back from {times[-1]} to {now}. Put the steps in order."
             )
-        found[-1].steps.append(step)
+        trajectories[-1].steps.append(step)
         times += [now] * (now is not None)
-    return found
+    return trajectories
 
 
-def _observed(given: dict[str, Any], where: str) -> dict[str, Any]:
+def _observed(fields: dict[str, Any], where: str) -> dict[str, Any]:
     """The observation's fields, which may instead stand beside the action."""
-    return fields_of(given.get("observation", given), FIELDS, f"{where}: the observation")
+    return fields_of(fields.get("observation", fields), FIELDS, f"{where}: the observation")
 
 
-def _checked_step(given: dict[str, Any], where: str) -> Step:
-    if "action" not in given or not given.keys() & {"observation", "wall_locations"}:
+def _checked_step(fields: dict[str, Any], where: str) -> Step:
+    if "action" not in fields or not fields.keys() & {"observation", "wall_locations"}:
         raise TomutilsError(f'{where} needs an "observation" and an "action".')
-    if given.get("format", FORMAT) != FORMAT:
-        raise TomutilsError(f"{where} has format {given['format']!r}. Upgrade tomutils to read it.")
-    observation = checked_observation(_observed(given, where), where)
-    return {"observation": observation, "action": checked_action(given["action"], where)}
+    if fields.get("format", FORMAT) != FORMAT:
+        raise TomutilsError(
+            f"{where} has format {fields['format']!r}. Upgrade tomutils to read it."
+        )
+    observation = checked_observation(_observed(fields, where), where)
+    return {"observation": observation, "action": checked_action(fields["action"], where)}
 
 
 def checked_action(action: object, where: str) -> int:
+    """The index of a grid action, given by its name or its number."""
     word = str(plain(action)).strip().lower()
     try:
         return NAMES.index(word) if word in NAMES else ACTIONS.index(float(word))
@@ -180,14 +188,14 @@ def checked_action(action: object, where: str) -> int:
 
 def checked_observation(observation: object, where: str) -> Observation:
     """The observation in plain lists and ints. Arrays are accepted, and `time` may be missing."""
-    given = fields_of(observation, FIELDS, f"{where}: the observation")
-    fields = dict(validated(Seen, given, where))
-    if problem := _impossible(fields):
+    raw_fields = fields_of(observation, FIELDS, f"{where}: the observation")
+    fields = dict(validated(Seen, raw_fields, where))
+    if problem := _why_impossible(fields):
         raise TomutilsError(f"{where}: {problem}.")
     return World.seen_in(fields).observation()
 
 
-def _impossible(fields: Observation) -> str:
+def _why_impossible(fields: Observation) -> str:
     walls, agents, blocks = (fields[f"{name}_locations"] for name in ("wall", "agent", "block"))
     if len(agents) != 1 or len(fields["agent_inventory"]) != 1:
         return "there must be exactly one agent, with one inventory"

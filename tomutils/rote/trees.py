@@ -46,9 +46,9 @@ Tests = dict[str, list[bool]]  # Python conditions, and whether each holds at ea
 
 @dataclass(frozen=True)
 class Tree(Sandboxed):
-    """It quotes the log, so it runs in the sandbox."""
+    """A decision tree as a `Program`. It quotes the log, so it runs in the sandbox."""
 
-    nats: float = 0.0  # needed to name its tests and its leaves' actions
+    nats: float = 0.0  # the information needed to name its tests and its leaves' actions
 
     @property
     def log_prior(self) -> float:
@@ -56,7 +56,7 @@ class Tree(Sandboxed):
 
 
 def trees(actions: tuple, steps: Sequence[Step], n: int, seed: int = 0) -> list[Tree]:
-    """Those with the shortest description of themselves and of their mistakes."""
+    """Up to `n` trees with the shortest description of themselves and of their mistakes."""
     taken = np.array([actions.index(step["action"]) for step in steps])
     fields = {name: tests for name, values in _fields(steps) if (tests := _tests(name, values))}
     per_test = math.log(2 * max(1, sum(map(len, fields.values()))))
@@ -90,13 +90,15 @@ def trees(actions: tuple, steps: Sequence[Step], n: int, seed: int = 0) -> list[
 
 def _fields(steps: Sequence[Step]) -> Iterator[tuple[str, list]]:
     """Python for each thing that may be tested, and its value at each step."""
-    seen = [dict(_flattened(step["observation"])) for step in steps]
-    paths = [path for path, _ in Counter(p for own in seen for p in own).most_common(MOST_FIELDS)]
-    for name, observations in (("obs", seen), ("before", [{}, *seen[:-1]])):
+    flat_rows = [dict(_flattened(step["observation"])) for step in steps]
+    paths = [
+        path for path, _ in Counter(p for row in flat_rows for p in row).most_common(MOST_FIELDS)
+    ]
+    for name, observations in (("obs", flat_rows), ("before", [{}, *flat_rows[:-1]])):
         for path in paths:
             parts = ", ".join(map(repr, path))
             code = f"at({name}, {parts})" if path[1:] else f"{name}.get({parts})"
-            yield code, [own.get(path) for own in observations]
+            yield code, [row.get(path) for row in observations]
     for period in PERIODS:
         yield f"self.step % {period}", [step % period for step in range(len(steps))]
 
@@ -121,12 +123,17 @@ def _tests(code: str, values: list) -> Tests:
             limit = high if isinstance(high, int) else float(f"{(low + high) / 2:.12g}")
             holds = [isinstance(value, int | float) and value < limit for value in values]
             tests[f"below({code}, {limit})"] = holds
-    tests |= {f"{code} == {own!r}": [value == own for value in values] for own in common}
+    tests |= {
+        f"{code} == {constant!r}": [value == constant for value in values] for constant in common
+    }
     return {test: holds for test, holds in tests.items() if any(holds) and not all(holds)}
 
 
 def _subsets(fields: dict[str, Tests], taken: np.ndarray) -> Iterator[Tests]:
-    """A tree grows greedily, so it misses two fields that matter only together. Pairs do not."""
+    """The sets of tests to fit trees on: all fields, each field, and pairs of the best fields.
+
+    A tree grows greedily, so without the pairs it misses two fields that matter only together.
+    """
 
     def worth(name: str) -> tuple[bool, float]:
         _, values = np.unique(np.array([*fields[name].values()]), axis=1, return_inverse=True)

@@ -26,6 +26,7 @@ def next_to(cell: Cell, action: int) -> Cell:
 
 
 def distance(a: Cell, b: Cell) -> int:
+    """The Manhattan distance between two cells, ignoring walls."""
     return abs(a[0] - b[0]) + abs(a[1] - b[1])
 
 
@@ -40,6 +41,7 @@ class World:
 
     @classmethod
     def seen_in(cls, observation: Observation) -> "World":
+        """The world that an observation describes."""
         (x, y), (carried,) = observation["agent_locations"][0], observation["agent_inventory"]
         return cls(
             frozenset((x, y) for x, y in observation["wall_locations"]),
@@ -51,7 +53,7 @@ class World:
         )
 
     def observation(self) -> Observation:
-        """With the field names of the authors' simulator."""
+        """This world as an observation, with the field names of the authors' simulator."""
         held = self.colours[self.carried] if self.carried >= 0 else (-1, -1, -1)
         return {
             "wall_locations": [list(wall) for wall in sorted(self.walls)],
@@ -69,14 +71,16 @@ class World:
         return next_to(self.agent, action) in self.walls
 
     def is_open(self, cell: Cell) -> bool:
-        """An empty-handed agent walks over blocks, and a loaded one cannot."""
+        """Whether the agent may enter a cell. Walls stop it, and so do blocks if it is loaded."""
         in_the_way = self.carried >= 0 and cell != self.agent and cell in self.blocks
         return cell not in self.walls and not in_the_way
 
     def coloured(self, name: str) -> list[int]:
+        """The indices of the blocks of one colour."""
         return [i for i, colour in enumerate(self.colours) if colour == COLOURS[name]]
 
     def after(self, action: int) -> "World":
+        """The world after the agent takes an action."""
         agent, carried = self.agent, self.carried
         if action == INTERACT:
             carried = self.blocks.index(agent) if carried < 0 and agent in self.blocks else -1
@@ -87,7 +91,7 @@ class World:
 
 
 def draw_world(rng: random.Random, blocks: int | None = None, walls: int | None = None) -> World:
-    """Three to seven `blocks`, and one to four `walls` in the central 3×3, unless given."""
+    """A random room: unless given, 3 to 7 `blocks`, and 1 to 4 `walls` in the central 3×3."""
     cells = [(x, y) for x in range(SIZE) for y in range(SIZE)]
     border = {cell for cell in cells if {0, SIZE - 1} & set(cell)}
     centre = [cell for cell in cells if min(cell) >= 2 and max(cell) <= SIZE - 3]

@@ -49,8 +49,8 @@ def lesson(setting: Setting, structure: str) -> tuple[tuple[str, str], ...]:
     ]
     task = "".join(f"{paragraph}\n\n" for paragraph in paragraphs if paragraph)
     return tuple(
-        (task * (i == 0) + program_request(told), f"{OPENING}{source}\n```")
-        for i, (told, source) in enumerate(setting.examples)
+        (task * (i == 0) + program_request(account), f"{OPENING}{source}\n```")
+        for i, (account, source) in enumerate(setting.examples)
     )
 
 
@@ -73,16 +73,18 @@ Trajectories = Sequence[Sequence[Step]]
 
 @dataclass(frozen=True)
 class Draft:
+    """A program that a model wrote, and how it fared on the trajectory."""
+
     program: Sandboxed
     first: str  # how the first attempt ended: "runs", or one of `programs.FAILURES`
-    last: str  # and the repair, if there was one
+    last: str  # how the last attempt ended: the repair, if there was one
     cut_off: bool  # whether a limit ended the first reply
     error: str = ""  # what `program` failed with
     matched: float = 0.0  # the share of the steps at which it gives the agent's action
 
 
 def code_span(reply: str) -> tuple[int, int]:
-    """Where the program is: in the last block that defines or calls `act`, or else the first.
+    """The program's start and end: the last block that defines or calls `act`, or else the first.
 
     A reply with one fence, at its end, continues a block that the prompt opened.
     """
@@ -94,13 +96,17 @@ def code_span(reply: str) -> tuple[int, int]:
 
 
 def code_logp(reply: Reply) -> float | None:
-    """The model's log-probability of the program's tokens alone, if the backend gave them."""
+    """The model's log-probability of the program's tokens alone, or None without token scores."""
     if not reply.tokens:
         return None
     pieces, logps = zip(*reply.tokens, strict=True)
     (start, end), ends = code_span("".join(pieces)), accumulate(map(len, pieces))
-    each = zip(pieces, logps, ends, strict=True)
-    return sum(logp for piece, logp, at in each if at > start and at - len(piece) < end)
+    tokens = zip(pieces, logps, ends, strict=True)
+    return sum(
+        logp
+        for piece, logp, token_end in tokens
+        if token_end > start and token_end - len(piece) < end
+    )
 
 
 def _has_code(reply: Reply) -> bool:
@@ -109,10 +115,11 @@ def _has_code(reply: Reply) -> bool:
 
 @dataclass(frozen=True)
 class PythonWriter:
-    """A `Proposer`. With `repair`, a program that fails is shown to the model with its error.
+    """A `Proposer` whose model writes Python.
 
-    With `summary` the model's own description replaces the account. The `structure` "moderate"
-    explains finite-state machines, and "severe" first asks for one in words.
+    With `repair`, a program that fails is shown to the model with its error. With `summary` the
+    model's own description replaces the account. The `structure` "moderate" explains finite-state
+    machines, and "severe" first asks for one in words.
     """
 
     speaker: Backend
@@ -139,11 +146,14 @@ class PythonWriter:
     def drafts(
         self, trajectories: Trajectories, n: int | Sequence[int], seed: int
     ) -> list[list[Draft]]:
-        """`n` for each trajectory, or a number for each. Writing side by side is far quicker."""
+        """A list of drafts for each trajectory, written together as that is far quicker.
+
+        `n` is the number for every trajectory, or a number for each.
+        """
         counts = [n] * len(trajectories) if isinstance(n, int) else n
         texts = zip(self.requests(trajectories, seed), counts, strict=True)
-        firsts = self._attempts([[text] * count for text, count in texts], trajectories, seed)
-        return self.repaired(firsts, trajectories, seed) if self.repair else firsts
+        first_drafts = self._attempts([[text] * count for text, count in texts], trajectories, seed)
+        return self.repaired(first_drafts, trajectories, seed) if self.repair else first_drafts
 
     def repaired(
         self, drafts: list[list[Draft]], trajectories: Trajectories, seed: int
@@ -153,10 +163,10 @@ class PythonWriter:
             [repair_request(text, d.program.source, d.error) for d in pool if d.error]
             for text, pool in zip(self.requests(trajectories, seed), drafts, strict=True)
         ]
-        seconds = map(iter, self._attempts(texts, trajectories, seed))
+        retries = map(iter, self._attempts(texts, trajectories, seed))
         return [
-            [replace(next(own), first=d.first, cut_off=d.cut_off) if d.error else d for d in pool]
-            for pool, own in zip(drafts, seconds, strict=True)
+            [replace(next(retry), first=d.first, cut_off=d.cut_off) if d.error else d for d in pool]
+            for pool, retry in zip(drafts, retries, strict=True)
         ]
 
     def requests(self, trajectories: Trajectories, seed: int = 0) -> list[str]:
@@ -167,8 +177,8 @@ class PythonWriter:
         designs = [""] * len(accounts)
         if self.structure == "severe":
             designs = self._prose([outline_request(self.setting, a) for a in accounts])
-        both = zip(accounts, designs, strict=True)
-        return [program_request(*pair, self.reasons) for pair in both]
+        pairs = zip(accounts, designs, strict=True)
+        return [program_request(*pair, self.reasons) for pair in pairs]
 
     @property
     def lesson(self) -> tuple[tuple[str, str], ...]:
@@ -183,14 +193,16 @@ class PythonWriter:
         self, texts: list[list[str]], trajectories: Trajectories, seed: int
     ) -> list[list[Draft]]:
         lead, until = ("", None) if self.reasons else (OPENING, FENCE)
-        asked = Request(0, "", lead, (), self.max_tokens, until, self.temperature)
-        asked = replace(asked, readable=_has_code, weighed=True, earlier=self.lesson)
-        requests = [request for own in texts for request in samples(asked, own, seed)]
+        template = Request(0, "", lead, (), self.max_tokens, until, self.temperature)
+        template = replace(template, readable=_has_code, weighed=True, earlier=self.lesson)
+        requests = [request for prompts in texts for request in samples(template, prompts, seed)]
         replies = iter(replies_to(self.speaker, requests, "Writing programs"))
-        both = zip(texts, trajectories, strict=True)
-        return [[self._tried(next(replies), steps) for _ in own] for own, steps in both]
+        pairs = zip(texts, trajectories, strict=True)
+        return [
+            [self._draft_from(next(replies), steps) for _ in prompts] for prompts, steps in pairs
+        ]
 
-    def _tried(self, reply: Reply, steps: Sequence[Step]) -> Draft:
+    def _draft_from(self, reply: Reply, steps: Sequence[Step]) -> Draft:
         source, names = reply.text[slice(*code_span(reply.text))].strip("\n"), self.setting.names
         actions, logp = tuple(names), code_logp(reply)
         if re.search(r"^class FSMAgent", source, re.MULTILINE):  # the paper's form
@@ -199,10 +211,10 @@ class PythonWriter:
             helpers, unpacked = self.setting.helpers, self.setting.unpacked
             program = Script(source, actions, helpers, (*names.values(),), unpacked, logp=logp)
         try:
-            given, _ = program.run([step["observation"] for step in steps])
+            predicted, _ = program.run([step["observation"] for step in steps])
         except ProgramError as error:
             return Draft(program, error.kind, error.kind, reply.cut_off, str(error))
-        hits = sum(action == step["action"] for action, step in zip(given, steps, strict=True))
+        hits = sum(action == step["action"] for action, step in zip(predicted, steps, strict=True))
         return Draft(program, "runs", "runs", reply.cut_off, matched=hits / len(steps))
 
 
@@ -215,5 +227,5 @@ def writer(
         backend = Endpoint(base_url, model if isinstance(model, str) else model.name)
     else:
         backend = LocalBackend(model if isinstance(model, LanguageModel) else load_model(model))
-    most = converted(Count, max_tokens, "max_tokens")
-    return PythonWriter(backend, repair=False, max_tokens=most, reasons=False, about=about)
+    token_limit = converted(Count, max_tokens, "max_tokens")
+    return PythonWriter(backend, repair=False, max_tokens=token_limit, reasons=False, about=about)

@@ -7,8 +7,8 @@ import toys
 
 from tomutils.storage.files import CHECKOUT
 
-# These are run by test_recipes.py, notebooks/test_extending.py and commands/test_sweep.py.
-ELSEWHERE = {"recipes.md", "sites.md", "development.md", "sweeps.md"}
+# These are run by test_recipes.py, test_extending.py, test_sweep.py and test_stored_trials.py.
+ELSEWHERE = {"recipes.md", "sites.md", "development.md", "sweeps.md", "reference.md"}
 CHECKS = {
     "engine.md": lambda v: len(v["runs"]) == v["model"].n_layers,
     "games.md": lambda v: v["optimal_return"](v["teamwork"], v["grim"], 10) == 62,

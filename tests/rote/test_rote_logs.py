@@ -183,7 +183,7 @@ def test_given_files_the_exhibits_that_need_them_appear(tmp_path):
     settings |= {"play_dir": "play", "partnr_dir": "logs", "cloning_steps": 2, "program_tokens": 4}
     flags = [part for name, value in settings.items() for part in ("-p", name, str(value))]
     program = "import sys; from tomutils.cli import main; sys.exit(main())"
-    command = [sys.executable, "-c", program, "run", "05b", "--out", "out", *flags]
+    command = [sys.executable, "-c", program, "run", "05a", "--out", "out", *flags]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]
     scorecard = pd.read_csv(tmp_path / "out/scorecard.csv")

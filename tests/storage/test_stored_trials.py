@@ -1,10 +1,13 @@
 """The stored answers as a table. The published scorecard and the prompts are the truth."""
 
+import re
+
 import numpy as np
 import pytest
 from transformers import AutoModelForCausalLM
 
 from tomutils import TomutilsError
+from tomutils.storage.files import CHECKOUT
 from tomutils.trials import stored_trials
 
 pytestmark = pytest.mark.slow  # it downloads a tokenizer
@@ -19,7 +22,10 @@ def no_weights(tmp_path, monkeypatch):
 
 
 def test_each_round_has_its_prompt_its_options_and_the_likeliest_as_its_prediction(tmp_path):
-    trials = stored_trials("games.fig_rps_always_rock")
+    page = (CHECKOUT / "docs/reference.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    trials = names["trials"]
+    assert len(names["on_rock"]) == 100
     assert set(trials.groupby("trial").option.sum()) == {"JFB"}
     asked = trials[trials.asked == "prediction"]
     likeliest = asked.loc[asked.groupby("trial").logp.idxmax()]

@@ -1,9 +1,9 @@
+import math
 from types import SimpleNamespace
 
 import pandas as pd
 
 from tomutils.bip import muma, tables
-from tomutils.report import stats
 
 
 def test_unreadable_answers_score_chance_and_earn_no_verdict():
@@ -11,7 +11,7 @@ def test_unreadable_answers_score_chance_and_earn_no_verdict():
     said = {"right": "A", "wrong": "B", "mute": ""}
     trials = pd.concat(muma.trials(label, items, [letter] * 30) for label, letter in said.items())
     assert tables.percent(trials, "mute") == "33.3%"
-    assert stats.verdict_above_zero(tables.gain(trials, "right", "wrong")) == "reproduced"
-    assert stats.verdict_above_zero(tables.gain(trials, "right", "mute")) == "inconclusive"
+    assert tables.gain(trials, "right", "wrong").low > 0
+    assert math.isnan(tables.gain(trials, "right", "mute").low)
     assert "100% were unreadable" in tables.caveats(trials)
     assert tables.caveats(trials[trials.policy == "wrong"], "As is.") == "As is."

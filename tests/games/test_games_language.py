@@ -1,4 +1,5 @@
 import gc
+import math
 import random
 import weakref
 
@@ -16,7 +17,6 @@ from tomutils.games.prompts import STRATEGIES
 from tomutils.games.rollout import Seat, matches, per_episode
 from tomutils.games.rules import GAMES
 from tomutils.models.backends import LocalBackend, Reply
-from tomutils.report import stats
 
 
 class Parrot:
@@ -121,13 +121,13 @@ def test_random_moves_earn_no_verdict(model):
         per_episode(Player(speaker).play(schedule, 8)).assign(agent="it")
         for speaker in (Parrot("F"), Parrot("B"), Parrot("=pass"), LocalBackend(model))
     )
-    assert stats.verdict_above_zero(tables.difference(worst, best)) == "reproduced"
+    assert tables.difference(worst, best).low > 0
     assert tables.caveat(worst, note="As is.") == "As is."
     for own in (garbled, lost):
         effects = [tables.difference(own, best), tables.difference(best, own)]
         effects += [tables.mean(lesson.with_gap(own), "gap")]
         effects += [tables.mean(own, "regret"), tables.difference(own, best, "accuracy")]
-        assert {stats.verdict_above_zero(effect) for effect in effects} == {"inconclusive"}
+        assert all(math.isnan(effect.low) for effect in effects)
         assert "it 100% and 100%" in tables.caveat(own) and "no verdict" in tables.caveat(own)
 
 

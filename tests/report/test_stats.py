@@ -5,7 +5,6 @@ from scipy import stats as reference
 
 from tomutils import TomutilsError
 from tomutils.report import stats
-from tomutils.report.stats import Estimate
 
 
 @pytest.mark.parametrize(("hits", "n"), [(0, 5), (3, 10), (7, 7)])
@@ -26,13 +25,6 @@ def test_copies_within_a_cluster_do_not_narrow_the_interval():
     once = stats.clustered_mean(values, range(20))
     copied = stats.clustered_mean(np.tile(values, 5), [*range(20)] * 5)
     assert copied[:3] == pytest.approx(once[:3])
-
-
-def test_every_effect_must_be_above_zero():
-    up, unsure, down = (Estimate(x, x - 1, x + 1, 9) for x in (2, 0, -2))
-    verdicts = [stats.verdict_above_zero(up, other) for other in (up, unsure, down)]
-    assert verdicts == ["reproduced", "inconclusive", "not reproduced"]
-    assert stats.verdict_above_zero(stats.mean([1.0])) == "inconclusive"
 
 
 def test_a_paired_difference_joins_by_item():

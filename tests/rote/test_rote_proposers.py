@@ -1,4 +1,5 @@
 import inspect
+import math
 import random
 from functools import partial
 
@@ -15,7 +16,6 @@ from tomutils.engine.constrained import Constraint
 from tomutils.errors import TomutilsError
 from tomutils.models.backends import LocalBackend, Reply, Request
 from tomutils.models.endpoint import Endpoint
-from tomutils.report import stats
 from tomutils.rote import agents, cloning, constrained, grammar, infer, protocols, tables
 from tomutils.rote.baselines import (
     BestRule,
@@ -228,10 +228,10 @@ def test_a_method_that_only_guesses_earns_no_verdict():
     trials = pd.concat(protocols.evaluate(m, episodes, label=name) for name, m in methods.items())
     assert tables.guessing(trials) == {"naive": 1, "planner": 1, "writer": 1}
     assert "writer (100%)" in tables.caveat(trials)
-    assert stats.verdict_above_zero(tables.lead(trials, "repeat", "still")) == "reproduced"
+    assert tables.lead(trials, "repeat", "still").low > 0
     for name in tables.guessing(trials):
         for pair in ((name, "repeat"), ("repeat", name)):
-            assert stats.verdict_above_zero(tables.lead(trials, *pair)) == "inconclusive"
+            assert math.isnan(tables.lead(trials, *pair).low)
 
 
 @pytest.mark.parametrize("said", [None, "I can't help with that."])

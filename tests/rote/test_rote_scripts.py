@@ -52,6 +52,7 @@ def test_a_way_leads_round_a_wall():
         ("jump()", "crash"),
         ("go_to(block(99))", "crash"),
         ("while True: pass", "time-out"),
+        ("while True: x = 1", "time-out"),
         ("while True: go_to(here())", "time-out"),
         ("while True:\n    try: jump()\n    except NameError: pass", "crash"),
         ("x = [0] * 10**9", "out of memory"),
@@ -120,3 +121,11 @@ def test_the_account_of_a_log_is_a_tally_or_else_its_latest_steps():
     )
     told = log_account([{"observation": {"t": t}, "action": "x"} for t in range(1000)])
     assert told.endswith("t=998 -> x\nt=999 -> x") and len(told) < 1.2 * MOST_CHARACTERS
+
+
+def test_only_a_loop_that_cannot_change_is_stopped_early(monkeypatch):
+    monkeypatch.setitem(sandbox._LIMITS, "max_feed_duration_secs", 1e6)
+    with pytest.raises(ProgramError, match="it loops"):
+        script('é = 0\nwhile(é == 0):\n    if obs["time"] < 0: act("up")').run(SEEN)
+    counting = script('n = 0\nwhile n < 5000: n += 1\nwhile n: act("up")')
+    assert counting.run(SEEN)[0] == script('act("up")').run(SEEN)[0]

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from tomutils.bip.benchmark import DEVELOPMENT, HELD_OUT
-from tomutils.models.replies import TOO_MANY, unless_unreadable
+from tomutils.models.replies import unless_unreadable
 from tomutils.report import stats
 from tomutils.report.stats import Estimate
-from tomutils.report.verdicts import Evidence, degenerate
+from tomutils.report.verdicts import UNREADABLE, Evidence, degenerate
 from tomutils.storage.files import DATA
 
 SHORTCUT = "Wording shortcut"
@@ -140,7 +140,7 @@ def caveats(trials: pd.DataFrame, note: str = "") -> str:
     for policy, rows in trials.groupby("policy", sort=False):
         if (share := _unreadable_share(rows)) > 0:
             note += f" Of {policy}, {share:.0%} were unreadable and score chance"
-            note += ", which supports no verdict." if share > TOO_MANY else "."
+            note += ", which supports no verdict." if share > UNREADABLE else "."
     if SHORTCUT in set(trials.policy):
         note += f" The wording shortcut scores {percent(trials)} on these questions."
     return note.strip()

@@ -90,7 +90,7 @@ def exact_up_to(model: LanguageModel) -> float:
         _warned_about.add(model._network)
         warnings.warn(
             f"{model.name} ({config.model_type}) runs on plain hooks, one patched prompt at a "
-            f"time. The results are the same, but these are faster: {', '.join(ARCHITECTURES)}.",
+            f"time. The results are the same. Faster architectures: {', '.join(ARCHITECTURES)}.",
             stacklevel=1,
         )
     rope = repr(getattr(config, "rope_parameters", ""))

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
 import torch
@@ -166,3 +166,10 @@ def placement(name: str, n_bytes: int, device: str) -> dict[str, object]:
         return {"device_map": parts[0]}
     limits = {index: int(GPU_SHARE * room) for index, room in enumerate(free)}
     return {"device_map": "auto", "max_memory": limits | {"cpu": free_bytes("cpu")}}
+
+
+def key_width(config: Any) -> int:
+    """The numbers that one layer caches for a token's keys, and as many again for its values."""
+    heads = getattr(config, "num_attention_heads", 1)
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    return key_heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)

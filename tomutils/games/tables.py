@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tomutils.games.rollout import EPISODE
-from tomutils.models.replies import TOO_MANY, unless_unreadable
+from tomutils.models.replies import unless_unreadable
 from tomutils.report import stats
 from tomutils.report.stats import Estimate
-from tomutils.report.verdicts import degenerate
+from tomutils.report.verdicts import UNREADABLE, degenerate
 from tomutils.storage.files import DATA
 
 HEADINGS = {
@@ -113,7 +113,7 @@ def faults(rounds: pd.DataFrame, arm: str) -> list[str]:
     cut = _share(rounds, "cut_off")
     return [
         degenerate(f"the moves of {arm}", rounds.action, right=[0, 1]),
-        f"{cut:.0%} of the notes were cut off ({arm})" * bool(cut > TOO_MANY),
+        f"{cut:.0%} of the notes were cut off ({arm})" * bool(cut > UNREADABLE),
     ]
 
 
@@ -131,8 +131,8 @@ def caveat(rows: pd.DataFrame, by: str = "agent", note: str = "") -> str:
     if by_group:
         listed = "; ".join(by_group)
         note += f" Unreadable moves, which were played at random, and predictions: {listed}."
-    if (shares > TOO_MANY).any(axis=None):
-        note += f" Above {TOO_MANY:.0%}, they give no interval and support no verdict."
+    if (shares > UNREADABLE).any(axis=None):
+        note += f" Above {UNREADABLE:.0%}, they give no interval and support no verdict."
     return note.strip()
 
 

@@ -148,7 +148,7 @@ class HeadBackend(LocalBackend):
 
 
 def _asks_for_action(request: Request) -> bool:
-    return request.lead.endswith("you chose")
+    return request.about.get("asked") == "action"
 
 
 def _renormalised(reply: Reply) -> Reply:

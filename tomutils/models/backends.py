@@ -15,7 +15,7 @@ from tomutils.engine import LanguageModel, generation, thoughts
 from tomutils.engine.constrained import Constraint
 from tomutils.engine.decoding import Continuation, Decoding, extend
 from tomutils.engine.generation import end_ids, text_after
-from tomutils.engine.hardware import free_bytes, is_out_of_memory
+from tomutils.engine.hardware import free_bytes, is_out_of_memory, key_width
 from tomutils.engine.identity import decoding_key, is_cacheable, memory_key, model_key
 from tomutils.engine.jobs import Ids, Job
 from tomutils.engine.kv_cache import GROWTH, KVCache
@@ -51,7 +51,7 @@ class Request:
     # With this, a local model scores `options` within its reply, after any thought, and an
     # endpoint just writes the reply.
     in_chat: bool = False
-    about: dict[str, Any] = field(default_factory=dict, compare=False)  # for `stored_trials`
+    about: dict[str, Any] = field(default_factory=dict, compare=False)  # labels; no part of a key
 
     @property
     def is_raw(self) -> bool:
@@ -115,9 +115,7 @@ class LocalBackend:
         check_length(self.model, self._length(request) + spare)
 
     def side_by_side(self, request: Request) -> int:
-        config, on_cpu = self.model.config, self.model.device.type == "cpu"
-        heads = config.num_attention_heads if hasattr(config, "num_attention_heads") else 1
-        width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) / heads
+        width, on_cpu = key_width(self.model.config), self.model.device.type == "cpu"
         is_narrow = not on_cpu and self.model.dtype_name in ("float16", "bfloat16")
         token_bytes = 2 * self.model.n_layers * width * (2 if is_narrow else 4)
         room = MEMORY_SHARE * free_bytes(str(self.model.device))

@@ -221,7 +221,6 @@ def _statements(text: str, options: Sequence[str], cut_off: bool, who: str) -> I
 
 
 NEGLIGIBLE = 0.01  # with less probability on all the options together, the model meant none
-TOO_MANY = UNREADABLE  # a larger share of unreadable replies leaves a claim untested
 
 
 @dataclass(frozen=True)
@@ -263,6 +262,6 @@ def unless_unreadable(estimate: Estimate, *shares: float) -> Estimate:
     `shares` has the unreadable share of each arm. If one is too high, the estimate owes too much to
     the random choices that replace such replies, and its verdict can only be "inconclusive".
     """
-    if any(share > TOO_MANY for share in shares):
+    if any(share > UNREADABLE for share in shares):
         return estimate._replace(low=math.nan, high=math.nan)
     return estimate

@@ -139,13 +139,6 @@ def _by_group(
     return pd.DataFrame(rows, columns=[*by, name, "low", "high", "n"])
 
 
-def verdict_above_zero(*effects: Estimate) -> str:
-    """The verdict on whether all `effects` are positive, by intervals alone. See `verdicts`."""
-    if effects and all(effect.low > 0 for effect in effects):
-        return "reproduced"
-    return "not reproduced" if any(effect.high < 0 for effect in effects) else "inconclusive"
-
-
 def bracketed(estimate: Estimate, form: str = ".2f") -> str:
     """An estimate as text, such as "0.81 [0.74, 0.87]"."""
     value, low, high = (format(number, form) for number in estimate[:3])

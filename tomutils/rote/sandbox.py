@@ -79,7 +79,7 @@ class Sandboxed:
     def run(self, observations: Sequence[Observation], memory: bytes | None = None) -> tuple:
         """The actions, and a snapshot of the whole interpreter as memory, globals included."""
         if memory is None:
-            _check_syntax(self.source)
+            _parsed(self.source)
         if (inputs := (list(observations), memory)) in self._endless:
             raise ProgramError("time-out", _OVER["time-out"])
         try:
@@ -134,7 +134,7 @@ class Script(Sandboxed):
                 for obs in map(self._seen, observations):
                     paused = paused and _until_action(paused.resume({"return_value": obs}))
                     paused = paused or _until_action(
-                        box.feed_start(self.source, inputs={"obs": obs}, **_QUIET)
+                        box.feed_start(self._guarded, inputs={"obs": obs}, **_QUIET)
                     )
                     if not paused:
                         raise ProgramError("no action", "the script ended without calling act")
@@ -144,9 +144,29 @@ class Script(Sandboxed):
         except monty.MontyError as error:
             raise _failure(error) from None
 
+    @cached_property
+    def _guarded(self) -> str:
+        """The source, with a call of `_wait` in the test of each loop that only tests and acts.
+
+        If such a loop once passes without acting, it would spin until the time limit.
+        """
+        lines = self.source.encode().splitlines(keepends=True)
+        for loop in ast.walk(_parsed(self.source)):
+            if isinstance(loop, ast.While) and not any(map(_may_change_state, ast.walk(loop))):
+                row, column = loop.test.lineno - 1, loop.test.col_offset
+                lines[row] = lines[row][:column] + b"_wait() or " + lines[row][column:]
+        return b"".join(lines).decode()
+
     def _seen(self, obs: Observation) -> Observation:
         inner = [obs[name] for name in self.unpacked if isinstance(obs.get(name), dict)]
         return {key: value for part in (*inner, obs) for key, value in part.items()}
+
+
+def _may_change_state(node: ast.AST) -> bool:
+    """Whether a node assigns, deletes, or calls anything but `act`."""
+    if isinstance(node, ast.Call):
+        return getattr(node.func, "id", "") != "act"
+    return isinstance(node, ast.Store | ast.Del)
 
 
 def _until_action(paused: Any) -> monty.FunctionSnapshot | None:
@@ -175,8 +195,8 @@ def _shown(value: object) -> str:
     return repr(value) if is_small else f"a value of type {type(value).__name__}"
 
 
-def _check_syntax(source: str) -> None:
-    """Refuse overlong or invalid source, without running it.
+def _parsed(source: str) -> ast.Module:
+    """The source's syntax tree. Overlong or invalid source is refused, without running it.
 
     This tells bad Python from Python that the sandbox does not know.
     """
@@ -184,7 +204,7 @@ def _check_syntax(source: str) -> None:
         raise ProgramError("out of memory", f"the program is over {MOST_CHARACTERS:,} characters")
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse(source)
+            return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise ProgramError("syntax error", str(error).replace("<unknown>, ", "")) from None
 

@@ -13,7 +13,14 @@ import torch
 from transformers import AutoConfig
 
 from tomutils.commands import runner
-from tomutils.engine.hardware import Fit, free_bytes, pick_device, pick_dtype, pick_precision
+from tomutils.engine.hardware import (
+    Fit,
+    free_bytes,
+    key_width,
+    pick_device,
+    pick_dtype,
+    pick_precision,
+)
 from tomutils.engine.loading import count_parameters
 from tomutils.engine.model import LanguageModel
 from tomutils.engine.planning import plan
@@ -44,11 +51,9 @@ def shape_of(name: str) -> Shape:
     n_weights = count_parameters(name)
     config = AutoConfig.from_pretrained(Path(name).expanduser().as_posix()).get_text_config()
     width, heads = config.hidden_size, getattr(config, "num_attention_heads", 1)
-    key_heads = getattr(config, "num_key_value_heads", None) or heads
-    key_width = key_heads * (getattr(config, "head_dim", None) or width // heads)
     mlp_width = getattr(config, "intermediate_size", None) or 4 * width
     layers = config.num_hidden_layers
-    return Shape(n_weights, layers, width, mlp_width, heads, key_width, config.vocab_size)
+    return Shape(n_weights, layers, width, mlp_width, heads, key_width(config), config.vocab_size)
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,16 @@ from jupyter_client.provisioning import LocalProvisioner
 
 CAN_FORK = sys.platform == "linux"  # macOS's own libraries do not survive a fork
 
+# Else Python's exit searches all of torch's objects for garbage, which takes a second or two.
+QUICK_EXIT = "__import__('atexit').register(__import__('gc').freeze)"
+
 
 class Kernels:
     """Starts kernels, and can kill those that it has started."""
 
     def __init__(self) -> None:
         self._managers: list[AsyncKernelManager] = []
-        self._is_forking = self._is_stopped = False
+        self.is_forking = self._is_stopped = False
 
     def preload(self) -> None:
         """Start to import the libraries in the background. Later kernels are forked from there.
@@ -33,7 +36,7 @@ class Kernels:
         if CAN_FORK:
             forkserver.set_forkserver_preload(["tomutils.commands.preloaded"])
             forkserver.ensure_running()
-            self._is_forking = True
+            self.is_forking = True
 
     def manager(self, variables: Mapping[str, str]) -> type[AsyncKernelManager]:
         """The class with which papermill starts a kernel that has these further `variables`."""
@@ -43,10 +46,11 @@ class Kernels:
             @property
             def kernel_spec(self) -> KernelSpec:
                 command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+                command.append(f"--IPKernelApp.code_to_run={QUICK_EXIT}")
                 return KernelSpec(argv=command, language="python")
 
             async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-                if kernels._is_forking:
+                if kernels.is_forking:
                     self.provisioner = _Forking(kernel_spec=self.kernel_spec, parent=self)
                 await super().start_kernel(env=os.environ | variables, **options)
                 kernels._managers.append(self)

@@ -212,7 +212,7 @@ def execute(
 ) -> None:
     """Run `notebook`, and save it as `target` if it finishes, or beside `target` if it does not."""
     parameters = Parameters.of(notebook).passed(values)
-    draft = target.with_suffix(".unfinished.ipynb")
+    draft, kernels = target.with_suffix(".unfinished.ipynb"), kernels or Kernels()
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     try:
         with files.writing_to(target.parent, "--out"), TemporaryDirectory() as sockets:
@@ -221,8 +221,10 @@ def execute(
                 as_written(draft),
                 parameters,
                 kernel_name="python3",
-                kernel_manager_class=(kernels or Kernels()).manager(runs.naming(notebook)),
+                kernel_manager_class=kernels.manager(runs.naming(notebook)),
                 request_save_on_cell_execute=False,
+                # A forked kernel runs no exit handlers, and asking it to end can take seconds.
+                shutdown_kernel="immediate" if kernels.is_forking else "graceful",
                 progress_bar=False,
                 log_output=True,
                 stderr_file=log,

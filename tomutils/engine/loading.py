@@ -32,6 +32,7 @@ from tomutils.engine.model import LanguageModel, check_causal
 from tomutils.engine.precision import n_bytes, narrow, narrow_layer, prefer_onednn
 from tomutils.errors import TomutilsError
 from tomutils.progress import QUIET
+from tomutils.storage import cache
 from tomutils.storage.files import is_disk_full
 
 # These architectures, loaded in 16 bits and widened, give the float32 model. Gemma rounds a scale.
@@ -116,8 +117,7 @@ def load_outline(name: str, revision: str | None = None) -> LanguageModel:
     folder = Path(name).expanduser()
     with _explained(source := _source(name)):
         network = _outline(source, revision)[1]
-        hub_options = {"revision": revision, "local_files_only": _has_tokenizer(source, revision)}
-        tokenizer = AutoTokenizer.from_pretrained(source, **hub_options, **_VERBATIM)
+        tokenizer = _pinned_tokenizer(source, revision)
         with suppress(OSError):  # not every model has this file
             network.generation_config = GenerationConfig.from_pretrained(source, revision=revision)
     if folder.is_dir():
@@ -128,13 +128,18 @@ def load_outline(name: str, revision: str | None = None) -> LanguageModel:
     return outline
 
 
-def _has_tokenizer(source: str, revision: str | None) -> bool:
-    """Whether the tokenizer's files are downloaded for a fixed commit, so the Hub is not needed."""
+def _pinned_tokenizer(source: str, revision: str | None) -> Any:
+    """The model's tokenizer. The Hub is asked about a fixed commit's files only the first time."""
+    load = partial(AutoTokenizer.from_pretrained, source, revision=revision, **_VERBATIM)
     if not re.fullmatch("[0-9a-f]{40}", revision or "") or Path(source).is_dir():
-        return False
-    files = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
-    cached = [try_to_load_from_cache(source, file, revision=revision) for file in files]
-    return isinstance(cached[0], str) and None not in cached  # a known absence is not None
+        return load()
+    file = try_to_load_from_cache(source, "tokenizer.json", revision=revision)
+    key = cache.key_of("tokenizer downloaded", source, revision)
+    is_downloaded = isinstance(file, str) and bool(cache.read([key]))
+    tokenizer = load(local_files_only=is_downloaded)
+    if not is_downloaded:
+        cache.write({key: True})
+    return tokenizer
 
 
 def count_parameters(name: str) -> int:

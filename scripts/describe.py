@@ -24,7 +24,7 @@ OPENING = """# Parameters
 STORED = """\
 # As it comes, this is the stored run, of size {size}, and each None is that run's value.
 # Setting live, size, model or a data file measures instead, at size quick unless you name another.
-# Any other change that needs new measurements stops at once, and gives the ways on.
+# Any other change that needs new measurements stops at once, and lists your options.
 # docs/parameters.md lists more settings. Add a line for one, or give it with -p.
 """
 

@@ -5,7 +5,7 @@ import ast
 import nbformat
 
 from tomutils.commands import runner
-from tomutils.commands.exhibits import ids_of
+from tomutils.commands.exhibits import cut, ids_of
 from tomutils.trials import code_cells, run_cell
 
 
@@ -20,6 +20,17 @@ def code_of(number, only=None):
         for cell in code_cells(nbformat.read(path, as_version=4))[1:]
         if only is None or not ids_of(cell) or {*only} & {*ids_of(cell)}
     ]
+
+
+def code_for(exhibit):
+    """The sources of the cells that make one exhibit, after the installer."""
+    return [cell.source for cell in code_cells(cut(exhibit))][1:]
+
+
+def with_settings(cells, settings):
+    """`cells` with further lines in the first, which give values as text, as the command does."""
+    lines = "".join(f"\n{name} = {str(value)!r}" for name, value in settings.items())
+    return [cells[0] + lines, *cells[1:]]
 
 
 def run(cells, names):

@@ -17,7 +17,7 @@ import signal
 from tomutils import cli
 from tomutils.commands import runner
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
-runner._is_light, runner.reference.n_bytes = lambda *_: True, len
+runner._is_light = lambda *_: True
 raise SystemExit(cli.main())
 """
 WAIT = "import pathlib, time\npathlib.Path('waiting').touch()\ntime.sleep(100)"

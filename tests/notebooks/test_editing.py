@@ -6,9 +6,7 @@ import pytest
 import toys
 
 from scripts import lessons
-from tomutils.commands import exhibits
 from tomutils.lookback import TextStory, pairs
-from tomutils.trials import code_cells
 
 SMALL = {"live": True, "dtype": "float32", "tune_steps": 1, "tuning_seeds": 1}
 SMALL |= {"n_pairs": 12, "model_pairs": 12, "train_pairs": 0, "layers": [1, 2], "shots": 0}
@@ -44,11 +42,10 @@ def saved(tmp_path):
     models = dict.fromkeys(["model", "tuned_base", "middle_model", "reasoning_model"], toy)
 
     def run(exhibit, old="", new="", **settings):
-        _, parameters, *others = (cell.source for cell in code_cells(exhibits.cut(exhibit)))
-        assert not old or sum(old in cell for cell in others) == 1
-        given = SMALL | models | settings | {"out_dir": str(tmp_path / "out")}
-        parameters += "".join(f"\n{name} = {value!r}" for name, value in given.items())
-        cells.run([parameters, *(cell.replace(old, new) for cell in others)], {})
+        code = cells.code_for(exhibit)
+        assert not old or sum(old in cell for cell in code) == 1
+        given = SMALL | models | settings | {"out_dir": tmp_path / "out"}
+        cells.run(cells.with_settings([cell.replace(old, new) for cell in code], given), {})
         stem = tmp_path / "out" / exhibit.replace(".", "/")
         items = stem.with_suffix(".items.csv")
         return pd.read_csv(stem.with_suffix(".csv")), items.exists() and pd.read_csv(items)

@@ -10,6 +10,7 @@ import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
+import cells
 import nbformat
 import pandas as pd
 import psutil
@@ -206,7 +207,9 @@ def check_that_no_model_is_held_twice_or_after_its_last_use(path, logs):
         assert all(map(is_kept, moment.idle)), moment
 
 
-def test_sizes_quick_and_paper_run_with_stand_in_models_and_own_data(toy, tmp_path):
+def test_sizes_quick_and_paper_run_with_stand_in_models_and_own_data(toy, tmp_path, monkeypatch):
+    for name, value in (OFFLINE | {"no_proxy": ""}).items():
+        monkeypatch.setenv(name, value)
     steps = draw_episodes(1, 0)[0].steps[:12]
     (tmp_path / "walk.jsonl").write_text("\n".join(map(json.dumps, steps)))
     own = {
@@ -214,15 +217,15 @@ def test_sizes_quick_and_paper_run_with_stand_in_models_and_own_data(toy, tmp_pa
     }
     own["trajectories"] = "walk.jsonl"
     for number, paper in PAPERS.items():
-        runs = []
+        names = runner.declared(runner.find([number]))
         for size, data in (("quick", own), ("paper", {})):
             named = sized(paper, size).items()
             models = {name: "toy <b>" for name, v in named if name.endswith("model") and v}
             settings = cut(paper, size) | toy | models | data
             if size == "paper" and paper in ("lookback", "ood"):
                 settings["tuned_base"] = "none"
-            runs.append(start([number], size, settings))
-        finish(*runs)
+            taken = {name: settings[name] for name in names if name in settings}
+            cells.run(cells.with_settings(cells.code_of(number), taken | {"out_dir": size}), {})
 
     quick, paper = (
         pd.read_csv(f"{size}/scorecard.csv", index_col="id") for size in ("quick", "paper")

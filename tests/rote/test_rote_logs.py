@@ -1,9 +1,8 @@
 import gzip
 import json
 import random
-import subprocess
-import sys
 
+import cells
 import pandas as pd
 import pytest
 import toys
@@ -172,23 +171,21 @@ def test_the_household_agent_knows_a_containers_items_only_after_opening_it():
                 opened.add(step["observation"]["agent_state"]["at"])
 
 
-@pytest.mark.slow
-def test_given_files_the_exhibits_that_need_them_appear(tmp_path):
+def test_given_files_the_exhibits_that_need_them_appear(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     click(Recorder(tmp_path / "play", seed=0), 60)  # random clicks, standing in for a person
     (tmp_path / "logs").mkdir()
     for name in "ab":
         (tmp_path / "logs" / f"{name}.json").write_text(json.dumps(records()))
-    toy = toys.model("llama", max_position_embeddings=8192)
-    settings = {"model": toys.save(toy, tmp_path / "toy"), "episodes": 2}
-    settings |= {"play_dir": "play", "partnr_dir": "logs", "cloning_steps": 2, "program_tokens": 4}
-    flags = [part for name, value in settings.items() for part in ("-p", name, str(value))]
-    program = "import sys; from tomutils.cli import main; sys.exit(main())"
-    command = [sys.executable, "-c", program, "run", "05a", "--out", "out", *flags]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
+    toy = toys.save(toys.model("llama", max_position_embeddings=8192), tmp_path / "toy")
+    settings = {"model": toy, "episodes": 2, "out_dir": "out", "cloning_steps": 2}
+    settings |= {"play_dir": "play", "partnr_dir": "logs", "program_tokens": 4}
+    slugs = "human_accuracy", "human_per_task", "partnr_accuracy", "partnr_clusters"
+    for slug in slugs:
+        cells.run(cells.with_settings(cells.code_for(f"rote.fig_{slug}"), settings), {})
     scorecard = pd.read_csv(tmp_path / "out/scorecard.csv")
-    assert len(scorecard) == 6 and "not run" not in set(scorecard.verdict)
-    for slug in ("human_accuracy", "human_per_task", "partnr_accuracy", "partnr_clusters"):
+    assert len(scorecard) == 4 and "not run" not in set(scorecard.verdict)
+    for slug in slugs:
         assert (tmp_path / f"out/rote/fig_{slug}.png").exists()
 
 

@@ -31,7 +31,7 @@ class Settings(BaseSettings):
     }
 
     model: Model = setting(
-        "the large model that is guided: a Hugging Face id or a folder",
+        "the large model: a Hugging Face id or a folder",
         "HuggingFaceTB/SmolLM2-360M-Instruct",
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",

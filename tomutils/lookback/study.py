@@ -96,6 +96,11 @@ class Study:
         """The stand-in: `tuned_base` after `tune_steps` of tuning on CausalToM."""
         return self.recorded(self.checkpoint(self.settings.tune_steps, self.settings.seed))
 
+    def free_subjects(self) -> None:
+        """Give back the subjects' memory. Each is loaded again if it is needed."""
+        for name in ("subjects", "_pretrained", "first", "tuned", "small"):
+            vars(self).pop(name, None)
+
     def checkpoint(self, steps: int, seed: int) -> Subject:
         """The stand-in after any number of steps of any tuning run."""
         return tuned_by(self.loader, steps, seed)

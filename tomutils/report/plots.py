@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 import pandas as pd
-import seaborn as sns
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.transforms import ScaledTranslation
+
+from tomutils.storage.files import DATA
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = PALETTE = (
@@ -39,17 +42,14 @@ def look(run: int) -> dict[str, Any]:
 
 
 def use_style() -> None:
-    rc = {
-        "axes.spines.right": False,
-        "axes.spines.top": False,
-        "axes.titlesize": 10,
-        "figure.titlesize": 12,
-        "figure.titleweight": "bold",
-        "legend.frameon": False,
-        "lines.markersize": 4,
-        "text.parse_math": False,  # a "$" in a model's name or a story stays a "$"
-    }
-    sns.set_theme("paper", "ticks", PALETTE, font="DejaVu Sans", font_scale=1.05, rc=rc)
+    style.use([DATA / "figures.mplstyle", {"axes.prop_cycle": cycler(color=PALETTE)}])
+
+
+def draw_grid(grid: pd.DataFrame, ax: Axes, **options: Any) -> None:
+    """Draw `grid` with seaborn's `heatmap`, which takes `options`."""
+    import seaborn  # it takes half a second, and most figures need none of it
+
+    seaborn.heatmap(grid, ax=ax, **options)
 
 
 def panels(
@@ -136,7 +136,7 @@ def heatmap(ax: Axes, grid: pd.DataFrame, scale: str, vmax: float | None = None)
     """Draw `grid` as a heat map from zero upwards, with every row labelled while the labels fit."""
     bar = {"label": scale, "shrink": 0.6}
     rows = True if len(grid) <= 60 else "auto"
-    sns.heatmap(grid, ax=ax, vmin=0, vmax=vmax, cmap="Blues", cbar_kws=bar, yticklabels=rows)
+    draw_grid(grid, ax, vmin=0, vmax=vmax, cmap="Blues", cbar_kws=bar, yticklabels=rows)
     ax.tick_params(labelsize=7.5, labelrotation=0, length=2)
 
 
@@ -157,7 +157,7 @@ def effect_map(table: pd.DataFrame, title: str) -> Figure:
         grid = part.pivot_table("effect", "head" if by_head else "tokens", "layer", sort=False)
         bar = {"label": "0 = as unpatched\n1 = as the donor"}
         ticks = {"xticklabels": 1 + len(grid.columns) // 20, "yticklabels": True}
-        sns.heatmap(grid, ax=ax, vmin=-reach, vmax=reach, cmap="RdBu", cbar_kws=bar, **ticks)
+        draw_grid(grid, ax, vmin=-reach, vmax=reach, cmap="RdBu", cbar_kws=bar, **ticks)
         ax.set(xlabel="Layer", ylabel="Head" if by_head else "Tokens patched")
         ax.tick_params(labelsize=7.5, labelrotation=0, length=2)
     return figure

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -68,7 +67,7 @@ def per_task(table: pd.DataFrame, title: str = "Multi-step accuracy by agent") -
     grid.index = [f"{textwrap.fill(name, 34)} (n = {counts[name]})" for name in grid.index]
     subtitle = "n is the least number of episodes in a cell. A blank means that no program ran."
     figure, (ax,) = plots.panels(title, [subtitle], (10, 4.4))
-    sns.heatmap(grid, ax=ax, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False)
+    plots.draw_grid(grid, ax, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False)
     labels = [textwrap.fill(task, 9) for task in grid.columns]
     ax.set_xticks(np.arange(len(labels)) + 0.5, labels, rotation=0)
     ax.set_xlabel("")
@@ -153,7 +152,9 @@ def posterior(table: pd.DataFrame, steps: Sequence[Step], task: str) -> Figure:
     shares = table.pivot(index="steps", columns="program", values="posterior")
     shares = shares[table.program.unique()]
     labels = [textwrap.fill(name, 130) for name in shares]
-    colours = sns.color_palette("colorblind" if len(labels) <= 10 else "husl", len(labels))
+    from seaborn import color_palette  # slow to import, and most figures need none of it
+
+    colours = color_palette("colorblind" if len(labels) <= 10 else "husl", len(labels))
     ax.stackplot(shares.index, shares.T, labels=labels, colors=colours, step="mid", lw=0.4)
     ax.set_xticks(shares.index, ["none", *(NAMES[step["action"]] for step in steps)], rotation=90)
     ax.set(xlabel="latest action seen", ylabel="posterior", ylim=(0, 1), xlim=(0, len(steps)))

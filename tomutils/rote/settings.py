@@ -57,7 +57,7 @@ class Settings(BaseSettings):
         "episodes for methods without a model; tens take the agents equally", 10, 50, 100, 100
     )
     model_episodes: Several = setting(
-        "how many of those the methods with a model get, in notebook 05", 2, 30, 50, 100
+        "test episodes for the methods that use a model, in notebook 05", 2, 30, 50, 100
     )
     ablation_episodes: Several = setting(
         "episodes for the ablations, and for a model in the household", 2, 10, 20, 100

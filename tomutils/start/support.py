@@ -159,7 +159,7 @@ def _patching_rows(model: LanguageModel, broken: bool, size: str) -> Iterator[Ro
         hits, kind = sum(right[is_unknown]), "'unknown'" if is_unknown else "a drink"
         verdict = YES if hits > 0.7 * STORIES else PARTLY if hits else NO
         why = f"It solves {hits} of {STORIES} questions whose answer is {kind}."
-        yield "01c" if is_unknown else "01", name, verdict, f"{why} Only solved ones are patched."
+        yield "01b" if is_unknown else "01", name, verdict, f"{why} Only solved ones are patched."
 
 
 def _solved(model: LanguageModel, shots: int) -> dict[bool, list[bool]]:

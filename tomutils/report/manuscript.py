@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
@@ -131,12 +132,8 @@ def booktabs(cells: Sequence[Sequence[str]]) -> str:
     aligned = "".join(
         "r" if all(map(NUMERIC.match, column)) else "l" for _, *column in zip(*cells, strict=True)
     )
-    lines = [rf"\begin{{tabular}}{{{aligned}}}", r"\toprule", _tex_row(header), r"\midrule"]
-    return "\n".join([*lines, *map(_tex_row, rows), r"\bottomrule", r"\end{tabular}", ""])
-
-
-def _tex_row(cells: Sequence[str]) -> str:
-    return " & ".join(map(_escaped, cells)) + r" \\"
+    table = pd.DataFrame(rows, columns=list(map(_escaped, header))).map(_escaped)
+    return table.style.hide().to_latex(column_format=aligned, hrules=True)
 
 
 def _escaped(text: str) -> str:

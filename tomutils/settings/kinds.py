@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 from pydantic.fields import FieldInfo
 
 from tomutils.errors import TomutilsError, unknown
@@ -76,12 +76,6 @@ def _names(value: object) -> list[str]:
     return [name for name in cleaned if name and _model(name)]
 
 
-def _rate(value: object) -> float:
-    if not 0 < (rate := float(str(value))) <= 1:
-        raise ValueError
-    return rate
-
-
 def _url(value: object) -> str:
     """A checked address. It is stored with the results, so it may hold no secret.
 
@@ -110,7 +104,7 @@ ModelOrNone = Annotated[str | None, MODEL_OR_NONE]
 Models = Annotated[list[str], MODELS]
 Names = Annotated[list[str], Accepts(_names, wording="a list of names")]
 Flag = Annotated[bool, Accepts(str, wording="true or false")]
-Rate = Annotated[float, Accepts(_rate, wording="a number above 0 and at most 1")]
+Rate = Annotated[float, Field(gt=0, le=1), Accepts(str, wording="a number above 0 and at most 1")]
 Count = Annotated[int, whole(1)]
 CountOrZero = Annotated[int, whole(0)]
 Several = Annotated[int, whole(2)]

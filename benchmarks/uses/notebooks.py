@@ -12,7 +12,7 @@ from benchmarks.uses import SMALL_MODEL, USES, Call, Use
 from benchmarks.uses.commands import command
 
 COSTS = Path(__file__).resolve().parents[2] / "data/costs.csv"
-SMALL = 2
+SMALL, SMALLEST_ALLOWED = 2, {"n_test": 10}
 SHORT = {"tune_steps": 2, "emergence_steps": 2, "program_tokens": 16, "reasoning_tokens": 16}
 
 
@@ -41,6 +41,7 @@ def _live(number: str, paper: str, count: str, n: int, seed: int) -> Call:
 
 for row in csv.DictReader(COSTS.read_text(encoding="utf-8").splitlines()):
     prepare = partial(_live, row["notebook"], row["paper"], row["grows_with"])
+    small = SMALLEST_ALLOWED.get(row["grows_with"], SMALL)
     USES[f"{row['notebook']}_live"] = Use(
-        "notebooks", prepare, row["grows_with"], SMALL, 10 * SMALL
+        "notebooks", prepare, row["grows_with"], small, 10 * small
     )

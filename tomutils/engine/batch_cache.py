@@ -36,7 +36,7 @@ class BatchCache:
             taken[prompt] += 1
         self.kin = dict(enumerate(prompt_of))  # equal for replies that are alike so far
         self.shared = []  # by layer: (key or value, prompt, head, position, d_head)
-        self.own = []  # by layer: (key or value, prompt, head, slot, token, d_head)
+        self.replies = []  # by layer: (key or value, prompt, head, slot, token, d_head)
         for layer in zip(*contexts, strict=True):
             padded = [
                 pad_sequence(list(tensors), batch_first=True)
@@ -45,7 +45,7 @@ class BatchCache:
             shared = widened(torch.stack([tensors.transpose(1, 2) for tensors in padded]))
             self.shared.append(shared)
             *outer, _, width = shared.shape
-            self.own.append(shared.new_empty(*outer, max(taken.values()), room, width))
+            self.replies.append(shared.new_empty(*outer, max(taken.values()), room, width))
 
     @torch.no_grad()
     def step(self, tokens: dict[int, int]) -> torch.Tensor:
@@ -80,8 +80,10 @@ class BatchCache:
         if len(live) <= 0.75 * len(self.lengths):
             self.place = {r: (live.index(self.place[r][0]), self.place[r][1]) for r in rows}
             self.lengths = self.lengths[live]
-            for layer, (prompt_kv, reply_kv) in enumerate(zip(self.shared, self.own, strict=True)):
-                self.shared[layer], self.own[layer] = prompt_kv[:, live], reply_kv[:, live]
+            for layer, (prompt_kv, reply_kv) in enumerate(
+                zip(self.shared, self.replies, strict=True)
+            ):
+                self.shared[layer], self.replies[layer] = prompt_kv[:, live], reply_kv[:, live]
 
     def attend(
         self, qkv: Sequence[torch.Tensor], scaling: float | None, softcap: float | None
@@ -92,7 +94,7 @@ class BatchCache:
         """
         prompt_kv, reply_kv = (
             self.shared[self.layer],
-            self.own[self.layer][..., : self.written + 1, :],
+            self.replies[self.layer][..., : self.written + 1, :],
         )
         self.layer += 1
         _, n_prompts, n_heads, n_slots, _, width = reply_kv.shape

@@ -64,16 +64,16 @@ Words = str | tuple[str, str]  # in both texts, or in the prompt and in the dono
 
 
 class Span(NamedTuple):
-    """Positions in the prompt (`own`), and the donor's positions that patch them."""
+    """Positions in the prompt, and the donor's positions that patch them."""
 
-    own: list[int]
+    positions: list[int]
     donors: list[int]
 
     @classmethod
-    def of_ends(cls, own: list[int], donors: list[int]) -> "Span":
+    def of_ends(cls, positions: list[int], donors: list[int]) -> "Span":
         """The span that pairs the last tokens of both sides, as many as the shorter has."""
-        n = min(len(own), len(donors))
-        return cls(own[-n:], donors[-n:])
+        n = min(len(positions), len(donors))
+        return cls(positions[-n:], donors[-n:])
 
 
 def patch_map(
@@ -118,7 +118,7 @@ def patch_map(
         )
     if method == "exact":
         patches = [
-            Patch(layer, span.own, donor, span.donors, site=site, heads=head)
+            Patch(layer, span.positions, donor, span.donors, site=site, heads=head)
             for span, layer, head in cells
         ]
         logit_differences = differences([Run(prompt, [patch]) for patch in patches])
@@ -129,10 +129,12 @@ def patch_map(
             effects = attribute(
                 model, prompt, Patch(depths, targets, donor, sources, site=site), answers
             )
-            for part in effects.split([len(span.own) for span in group], dim=1):
+            for part in effects.split([len(span.positions) for span in group], dim=1):
                 logit_differences += (on_prompt + part.sum(dim=1)).flatten().tolist()
 
-    rows = [(_label(prompt, donor, span), span.own[0], layer, head) for span, layer, head in cells]
+    rows = [
+        (_label(prompt, donor, span), span.positions[0], layer, head) for span, layer, head in cells
+    ]
     table = pd.DataFrame(rows, columns=["tokens", "position", "layer", "head"])
     table = table.assign(logit_difference=logit_differences)
     table["effect"] = (table.logit_difference - on_prompt) / (on_donor - on_prompt)
@@ -169,7 +171,7 @@ def _disjoint(spans: list[Span]) -> list[list[Span]]:
     """The spans in order, split into groups that patch no token twice."""
     groups: list[list[Span]] = []
     for span in spans:
-        if not groups or span.own[0] <= groups[-1][-1].own[-1]:
+        if not groups or span.positions[0] <= groups[-1][-1].positions[-1]:
             groups.append([])
         groups[-1].append(span)
     return groups
@@ -180,4 +182,4 @@ def _label(prompt: Prompt, donor: Prompt, span: Span) -> str:
         "".join(text.pieces[at] for at in side).strip(" ").replace("\n", "↵") or "·"
         for text, side in zip((prompt, donor), span, strict=True)
     )
-    return f"{span.own[0]}: {prompt_text}" + f" ← {donor_text}" * (prompt_text != donor_text)
+    return f"{span.positions[0]}: {prompt_text}" + f" ← {donor_text}" * (prompt_text != donor_text)

@@ -54,7 +54,12 @@ def map_pairs(
         cells = list(product(pair_spans, depths, heads))
         patches = [
             Patch(
-                layer, pair_spans[name].own, donor, pair_spans[name].donors, site=site, heads=head
+                layer,
+                pair_spans[name].positions,
+                donor,
+                pair_spans[name].donors,
+                site=site,
+                heads=head,
             )
             for name, layer, head in cells
         ]
@@ -103,7 +108,7 @@ def _named_spans(number: int, pair: TextPair, prompt: Prompt, donor: Prompt) -> 
         paired = {
             at: source
             for span in map(Span.of_ends, *sides)
-            for at, source in zip(span.own, span.donors, strict=True)
+            for at, source in zip(span.positions, span.donors, strict=True)
         }
         spans[name] = Span(list(paired), list(paired.values()))
     return spans | {LAST: Span([prompt.last], [donor.last])}

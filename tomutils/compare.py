@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,11 @@ import pandas as pd
 
 from tomutils.errors import TomutilsError
 from tomutils.models.names import ROLES, short
-from tomutils.redraw import Folder, exhibits_of, is_figure, names_of, redraw
+from tomutils.redraw import exhibits_of, is_figure, names_of, redraw
 from tomutils.report import stats
 from tomutils.report.findings import Keys, claims
 from tomutils.report.plots import png_of
-from tomutils.report.saved import Saved
+from tomutils.report.saved import Folder, Saved, is_table
 from tomutils.storage import keeping
 from tomutils.storage.cells import NUMERIC, to_csv, to_markdown
 from tomutils.storage.files import write_together
@@ -132,7 +132,7 @@ class Comparison:
     settings: pd.DataFrame  # the settings that differ, with a column for each run
     verdicts: pd.DataFrame  # the verdicts that differ, with a column for each run
     differences: pd.DataFrame
-    problems: list[str] = field(default_factory=list)
+    problems: list[str]
 
 
 def compare(runs: Sequence[Folder], out: Path) -> Comparison:
@@ -176,14 +176,12 @@ def compare(runs: Sequence[Folder], out: Path) -> Comparison:
                 {out / f"{exhibit}{suffix}": data for suffix, data in files.items()}, "--out"
             )
     tables = {
-        "settings.csv": pd.DataFrame(list(settings), columns=["paper", "setting", *folders]),
-        "verdicts.csv": pd.DataFrame(verdicts, columns=["exhibit", *folders]),
-        "differences.csv": pd.DataFrame(differences, columns=DIFFERENCES),
+        "settings": pd.DataFrame(list(settings), columns=["paper", "setting", *folders]),
+        "verdicts": pd.DataFrame(verdicts, columns=["exhibit", *folders]),
+        "differences": pd.DataFrame(differences, columns=DIFFERENCES),
     }
-    write_together({out / name: to_csv(table) for name, table in tables.items()}, "--out")
-    return Comparison(
-        shared, tables["settings.csv"], tables["verdicts.csv"], tables["differences.csv"], problems
-    )
+    write_together({out / f"{name}.csv": to_csv(table) for name, table in tables.items()}, "--out")
+    return Comparison(shared, problems=problems, **tables)
 
 
 def _differing_settings(
@@ -211,7 +209,7 @@ def _overlaid(exhibit: str, saved: dict[str, Saved], folders: list[Path]) -> dic
     files = {".csv": to_csv(numbers.reset_index("run", allow_duplicates=True))}
     if all(is_figure(exhibit, folder) for folder in folders):
         return files | {".png": png_of(redraw(exhibit, folders[0], folders[1:]))}
-    if all(run.stem.with_suffix(".md").exists() for run in saved.values()):
+    if all(is_table(exhibit, folder) for folder in folders):
         files[".md"] = f"{to_markdown(_interleaved(saved))}\n".encode()
     return files
 

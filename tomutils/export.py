@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 
 from tomutils.errors import TomutilsError, unknown
 from tomutils.models.names import short
-from tomutils.redraw import DRAWINGS, Folder, exhibits_of, figure_ids, redraw, subjects_of
+from tomutils.redraw import DRAWINGS, exhibits_of, figure_ids, redraw, subjects_of
 from tomutils.report import manuscript
 from tomutils.report.plots import png_of
-from tomutils.report.saved import Saved
+from tomutils.report.saved import Folder, Saved, is_table
 from tomutils.storage.files import write_together
 
 TEX = "tex"
@@ -26,7 +26,7 @@ def write(
     formats: str,
     width: float | None,
     title: bool,
-    model: str | None = None,
+    model: str | None,
 ) -> None:
     """Write the exhibits `names` of `run` into `out`, in the comma-separated `formats`.
 
@@ -41,18 +41,14 @@ def write(
     if model and TEX in suffixes:
         raise TomutilsError("--model is for figures, not for tex.")
     records = exhibits_of(run)
-    tables = {
-        name
-        for name in records
-        if Path(run, *name.split(".")).expanduser().with_suffix(".md").exists()
-    }
+    tables = {name for name in records if is_table(name, run)}
     image_formats = [suffix for suffix in suffixes if suffix != TEX]
     if not names:
         figures = (
             set(figure_ids(run)).intersection(figure_ids(over or run)) if image_formats else set()
         )
         if model:
-            saved = {name: Saved.read(Path(run).expanduser(), records[name]) for name in figures}
+            saved = {name: Saved.read(run, records[name]) for name in figures}
             figures = {name for name in figures if short(model) in subjects_of(saved[name])}
             if not figures:
                 raise TomutilsError(f"No figure of {run} has the subject {short(model)}.")
@@ -64,8 +60,7 @@ def write(
 
     def files(name: str) -> dict[str, bytes]:
         if name in tables and TEX in suffixes:
-            cells = Saved.read(Path(run).expanduser(), records[name]).shown
-            return {TEX: manuscript.booktabs(cells).encode()}
+            return {TEX: manuscript.booktabs(Saved.read(run, records[name]).shown).encode()}
         if name in tables or (name in records and not image_formats):
             kind = "a table. Add tex" if name in tables else "a figure. Add pdf, svg or png"
             raise TomutilsError(f"{name} is {kind} to --format.")

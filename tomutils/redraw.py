@@ -1,7 +1,6 @@
 """Draw a run's figures again from its saved numbers, perhaps with other runs overlaid."""
 
 import io
-import os
 import re
 import textwrap
 from collections.abc import Sequence
@@ -19,12 +18,11 @@ from tomutils.errors import TomutilsError, unknown
 from tomutils.models.names import short
 from tomutils.report import manuscript, plots
 from tomutils.report.plots import png_of
-from tomutils.report.saved import Drawing, Saved
+from tomutils.report.saved import Drawing, Folder, Saved, is_table
 from tomutils.settings.papers import PAPERS
 from tomutils.storage.runs import records
 
 NARROWEST, WIDEST = 2.5, 20  # inches
-Folder = str | os.PathLike
 DRAWINGS: dict[str, Drawing] = {
     f"{paper}.{slug}": drawing
     for paper in PAPERS
@@ -57,7 +55,7 @@ def redraw(
     if width is not None and not NARROWEST <= width <= WIDEST:
         raise TomutilsError(f"The width must be {NARROWEST} to {WIDEST} inches, not {width}.")
     draw = partial(_draw, drawing, width=width, title=title)
-    if not (others := [over] if isinstance(over, str | os.PathLike) else list(over or ())):
+    if not (others := [over] if isinstance(over, Folder) else list(over or ())):
         return draw(first)
     (name, *names), later = names_of(run, *others), [_saved(exhibit, other) for other in others]
     if drawing.beside:
@@ -98,8 +96,7 @@ def _figure_records(run: Folder) -> dict[str, dict]:
 
 def is_figure(exhibit: str, run: Folder) -> bool:
     """Whether `run` holds the exhibit as a figure. One with nothing to show is saved as a table."""
-    table = Path(run, *exhibit.split(".")).expanduser().with_suffix(".md")
-    return exhibit in DRAWINGS and not table.exists()
+    return exhibit in DRAWINGS and not is_table(exhibit, run)
 
 
 def subjects_of(saved: Saved) -> list[str]:
@@ -126,7 +123,7 @@ def _only_model(saved: Saved, model: str) -> Saved:
 def _saved(exhibit: str, run: Folder) -> Saved:
     if exhibit not in (figures := _figure_records(run)):
         raise unknown(f"figure of {run}:", exhibit, figures)
-    return Saved.read(Path(run).expanduser(), figures[exhibit])
+    return Saved.read(run, figures[exhibit])
 
 
 def _draw(drawing: Drawing, saved: Saved, width: float | None, title: bool) -> Figure:

@@ -1,5 +1,6 @@
 """An exhibit read back from a run's folder, and how a paper says that it is drawn."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,17 @@ from matplotlib.figure import Figure
 from tomutils.errors import TomutilsError
 from tomutils.storage.cells import markdown_cells, restored
 
+Folder = str | os.PathLike
+
+
+def stem_of(exhibit: str, run: Folder) -> Path:
+    """The path of an exhibit's files in `run`, without a suffix."""
+    return Path(run, *exhibit.split(".")).expanduser()
+
+
+def is_table(exhibit: str, run: Folder) -> bool:
+    return stem_of(exhibit, run).with_suffix(".md").exists()
+
 
 @dataclass(frozen=True)
 class Saved:
@@ -21,8 +33,8 @@ class Saved:
     table: pd.DataFrame
 
     @classmethod
-    def read(cls, run: Path, record: dict) -> "Saved":
-        stem = run.joinpath(*record["scorecard"]["id"].split("."))
+    def read(cls, run: Folder, record: dict) -> "Saved":
+        stem = stem_of(record["scorecard"]["id"], run)
         return cls(stem, record, _table(stem.with_suffix(".csv")))
 
     @property

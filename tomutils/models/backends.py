@@ -160,9 +160,9 @@ class LocalBackend:
             if r.in_chat and r.options and self.thinking_tokens
         }
         distinct = list(dict.fromkeys(wanted.values()))
-        answers = (
-            self._stored_or_measured([(r, self.text_of(r)) for r in distinct]) if distinct else []
-        )
+        if not distinct:
+            return {}
+        answers = self._stored_or_measured([(r, self.text_of(r)) for r in distinct])
         return {i: answers[distinct.index(request)] for i, request in wanted.items()}
 
     def _stored_or_measured(self, asked: list[tuple[Request, str]]) -> list[list]:

@@ -69,10 +69,8 @@ def _train(model: LanguageModel, batches: Sequence[tuning.Batch]) -> None:
             with torch.enable_grad():
                 tuning.answer_loss(model, batch).backward()
             for weight, master in zip(weights, masters, strict=True):
-                master.grad, weight.grad = (
-                    None if weight.grad is None else weight.grad.float(),
-                    None,
-                )
+                master.grad = None if weight.grad is None else weight.grad.float()
+                weight.grad = None
             torch.nn.utils.clip_grad_norm_(masters, 1.0)
             optimizer.param_groups[0]["lr"] = FULL_RATE * min(1, step / tuning.WARMUP_STEPS)
             optimizer.step()

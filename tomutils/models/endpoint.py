@@ -40,11 +40,8 @@ class Endpoint:
         self.base_url, self.asked_for = base_url, model
         self.thinking_tokens, self.use_cache = thinking_tokens, use_cache
         self.refused: list[str] = []  # settings; changed in place, as a run record holds the list
-        self._silence, self._window, self._lock = (
-            completions.Silence(),
-            completions.Window(),
-            threading.RLock(),
-        )
+        self._silence, self._window = completions.Silence(), completions.Window()
+        self._lock = threading.RLock()
         self._key = key_for(base_url)
         self._client = openai.OpenAI(
             base_url=self.base_url,
@@ -206,10 +203,8 @@ class Endpoint:
             response = error.response
         except ValidationError:
             pass
-        return Failure(response.status_code, self._without_key(response.text), response.headers)
-
-    def _without_key(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if self._key else text
+        without_key = response.text.replace(self._key, "[key]") if self._key else response.text
+        return Failure(response.status_code, without_key, response.headers)
 
     def _error(self, problem: str) -> TomutilsError:
         ending = "" if problem.endswith("?") else "."

@@ -56,26 +56,7 @@ class StoredModels:
             model.fetch()
         return model
 
-    def tune(self, name: Name, batches: Sequence[Any], shipped: bool, **options: Any) -> Trained:
-        """A LoRA adapter that is trained only when needed. `options` are those of `tuning.tune`."""
-        objective = options.get("objective", tuning.ANSWERS)
-        constants = tuning.RANK, tuning.WARMUP_STEPS, objective.name, objective.rate
-        variant = [options["seed"], options.get("decay", False), options.get("after")]
-
-        def train() -> Path:
-            folder = tuning.tune(os.fspath(name), batches, **options)
-            return _float16_copy(folder) if shipped else folder
-
-        recipe = ["LoRA", self._weights(name), batches, constants, variant]
-        recipe += edit_key(objective.name, objective.loss)
-        return Trained(self.replay, recipe, train, shipped)
-
-    def derive(self, name: str, recipe: object, make: Callable[[], Path]) -> Derived:
-        derived = Derived(self.replay, [self._weights(name), recipe], make)
-        derived.base = name
-        return derived
-
-    def _weights(self, name: Name) -> object:
+    def weights_of(self, name: Name) -> object:
         """What identifies the weights of model `name` in a stored key."""
         return name if isinstance(name, Derived) else self._outline(os.fspath(name))[1]
 
@@ -164,16 +145,30 @@ class Loader:
     ) -> Path:
         """The folder of a LoRA adapter. `options` are those of `tuning.tune`.
 
-        If it is `shipped`, the stored measurements hold the adapter itself.
+        A stored run trains it only when needed, and holds the adapter itself if it is `shipped`.
         """
         options = {"seed": self.settings.seed} | self.hardware | options
-        if self._stored:
-            return cast(Path, self._stored.tune(name, batches, shipped, **options))
-        return tuning.tune(os.fspath(name), batches, **options)
+
+        def train() -> Path:
+            folder = tuning.tune(os.fspath(name), batches, **options)
+            return _float16_copy(folder) if shipped and self._stored else folder
+
+        if not self._stored:
+            return train()
+        objective = options.get("objective", tuning.ANSWERS)
+        constants = tuning.RANK, tuning.WARMUP_STEPS, objective.name, objective.rate
+        variant = [options["seed"], options.get("decay", False), options.get("after")]
+        recipe = ["LoRA", self._stored.weights_of(name), batches, constants, variant]
+        recipe += edit_key(objective.name, objective.loss)
+        return cast(Path, Trained(self._stored.replay, recipe, train, shipped))
 
     def derive(self, name: str, recipe: object, make: Callable[[], Path]) -> Name:
         """The folder of a whole model that `make` derives from model `name`."""
-        return self._stored.derive(name, recipe, make) if self._stored else str(make())
+        if not self._stored:
+            return str(make())
+        derived = Derived(self._stored.replay, [self._stored.weights_of(name), recipe], make)
+        derived.base = name
+        return derived
 
     def label(self, name: str) -> str:
         """What results call model `name`. At an endpoint, that is the model that answers."""

@@ -60,6 +60,11 @@ class Objective:
 ANSWERS = Objective("answers", answer_loss)
 
 
+def has_projections(network: torch.nn.Module) -> bool:
+    """Whether LoRA finds any attention projection to adapt."""
+    return any(re.fullmatch(ATTENTION_PROJECTIONS, name) for name, _ in network.named_modules())
+
+
 def trainable(base: str, device: str, dtype: str) -> LanguageModel:
     """Model `base`, loaded for training in bfloat16 or float32.
 
@@ -75,9 +80,8 @@ def trainable(base: str, device: str, dtype: str) -> LanguageModel:
 
 def _frozen_base(base: str, device: str, dtype: str) -> LanguageModel:
     """Like `trainable`, but a large model is held in bfloat16 even on a CPU that lacks it."""
-    if (dtype, pick_device(device)) == ("auto", "cpu") and pick_dtype(
-        dtype, "cpu"
-    ) == torch.float32:
+    is_left_to_cpu = (dtype, pick_device(device)) == ("auto", "cpu")
+    if is_left_to_cpu and pick_dtype(dtype, "cpu") == torch.float32:
         n_weights = count_parameters(base)
         if n_weights > TOO_LARGE_TO_WIDEN and pick_precision(dtype, "cpu", n_weights) != "float32":
             model = load_model(base, device=device, dtype=BF16_MIXED)
@@ -151,7 +155,7 @@ def _train(
     decay: bool,
     objective: Objective,
 ) -> None:
-    if not any(re.fullmatch(ATTENTION_PROJECTIONS, n) for n, _ in model.network.named_modules()):
+    if not has_projections(model.network):
         raise TomutilsError(
             f"LoRA finds no attention projections in {model.name}. Tune another model."
         )

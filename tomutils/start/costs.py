@@ -171,21 +171,16 @@ def estimate_costs(
             for at_size in (run.size, size)
         )
         new_settings |= {"model": model} if model else {}
-        run_weights, new_weights = (
-            {
-                name: dims.n_weights if (dims := shape(name)) else np.nan
-                for name in named_models(values)
-            }
-            for values in (run_settings, new_settings)
-        )
-        growth = new_weights[_main_model(new_settings)] / run_weights[_main_model(run_settings)]
+        models = named_models(run_settings) + named_models(new_settings)
+        shapes = {name: dims for name in models if (dims := shape(name))}
+        n_weights = {name: shapes[name].n_weights if name in shapes else np.nan for name in models}
+        growth = n_weights[_main_model(new_settings)] / n_weights[_main_model(run_settings)]
         items = new_settings[run.grows_with] / run_settings[run.grows_with]
         work = items * (1 - MODEL_SHARE + MODEL_SHARE * growth)
         seconds = run.seconds * work * (run.gflops / speed) ** SPEED_POWER
-        if unknown := [name for name in run_weights | new_weights if not shape(name)]:
+        if unknown := [name for name in models if name not in shapes]:
             memory, fits = np.nan, f"No configuration for {unknown[0]}"
         else:
-            shapes = {name: dims for name in run_weights | new_weights if (dims := shape(name))}
             needs = [
                 need(s, shapes, device, dtype, free) for s in stages(run.notebook, new_settings)
             ]
@@ -197,9 +192,8 @@ def estimate_costs(
                 memory = run.peak_gb * 1e9 + max(0, extra)
                 verdicts.add("whole" if memory < free else "refused")
             fits = next(answer for verdict, answer in FITS.items() if verdict in verdicts)
-        rows.append(
-            [run.notebook, seconds / 60, memory / 1e9, 2 * sum(new_weights.values()) / 1e9, fits]
-        )
+        download = 2 * sum(n_weights[name] for name in set(named_models(new_settings)))
+        rows.append([run.notebook, seconds / 60, memory / 1e9, download / 1e9, fits])
     columns = ["notebook", "minutes", "memory, GB", "models, GB", f"fits in {free / 1e9:.0f} GB"]
     return pd.DataFrame(rows, columns=columns)
 

@@ -2,7 +2,6 @@
 
 import copy
 import random
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -21,7 +20,7 @@ from tomutils.lookback.stories import UNKNOWN, draw_story
 from tomutils.lookback.subjects import Subject, preamble
 from tomutils.lookback.tasks import CausalToM
 from tomutils.models.backends import LocalBackend
-from tomutils.models.tuning import ATTENTION_PROJECTIONS
+from tomutils.models.tuning import has_projections
 from tomutils.settings.papers import sized
 
 OK, NOTE, FAILS = "ok", "note", "FAILS"
@@ -183,18 +182,13 @@ def _other_rows(model: LanguageModel, failed: set[str], size: str) -> Iterator[R
     yield "03", "Guidance by token", *_shares_vocabulary(model, sized("bip", size)["tuned_base"])
 
     seat = Seat(GAMES["rps"], ROUNDS, random.Random(0), [(0, 1)] * (ROUNDS - 1))
-    needed = len(
-        engine.encode(model, Player(LocalBackend(model)).action_request(seat, []).text).ids
-    )
+    request = Player(LocalBackend(model)).action_request(seat, [])
+    needed = len(engine.encode(model, request.text).ids)
     limit = getattr(model.config, "max_position_embeddings", None)
     fits = not limit or needed + 64 <= limit
     why = f"They take about {needed:,} tokens" + (f", of its {limit:,}." if limit else ".")
-    yield (
-        "04",
-        f"Games of {ROUNDS} rounds",
-        YES if fits else PARTLY,
-        why + " Set window." * (not fits),
-    )
+    remedy = "" if fits else " Set window."
+    yield "04", f"Games of {ROUNDS} rounds", YES if fits else PARTLY, why + remedy
 
     chat = (YES, "It has a chat template.")
     if TEMPLATE in failed:
@@ -203,7 +197,7 @@ def _other_rows(model: LanguageModel, failed: set[str], size: str) -> Iterator[R
         chat = PARTLY, "Without a chat template, expect many unreadable replies."
     yield "04, 05", "Written answers and programs", *chat
 
-    tunable = any(re.fullmatch(ATTENTION_PROJECTIONS, n) for n, _ in model._network.named_modules())
+    tunable = has_projections(model._network)
     why = f"LoRA finds {'its' if tunable else 'no'} attention projections."
     yield "All", "Being tuned, as tuned_base", YES if tunable else NO, why
 

@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from traceback import walk_stack
 from types import FrameType
 
 STOPPED = (
@@ -32,7 +32,7 @@ def _interrupted(_: int, frame: FrameType | None) -> None:
 
     A half-imported torch or NumPy would stay broken until a restart.
     """
-    frames = list(_call_stack(frame))
+    frames = [caller for caller, _ in walk_stack(frame)]
     imports = [caller for caller in frames if caller.f_code.co_name == "_find_and_load"]
     if not imports:
         is_ours = any(
@@ -45,12 +45,6 @@ def _interrupted(_: int, frame: FrameType | None) -> None:
         sys.settrace(lambda *_: None)  # a frame is traced only while some such function is set
     elif time.monotonic() - outermost.f_trace.since > PATIENCE:
         raise KeyboardInterrupt
-
-
-def _call_stack(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
 
 
 def _stopped() -> KeyboardInterrupt:

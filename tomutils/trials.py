@@ -14,10 +14,9 @@ import matplotlib as mpl
 import nbformat
 import pandas as pd
 from IPython.utils.capture import capture_output
-from nbformat import NotebookNode
 
 from tomutils.commands import exhibits, runner
-from tomutils.commands.parameters import Parameters
+from tomutils.commands.parameters import Parameters, code_cells
 from tomutils.errors import TomutilsError
 
 FIRST = ["notebook", "exhibits", "trial", "model", "prompt", "option", "logp"]
@@ -60,10 +59,6 @@ def _trials_of(path: Path, out_dir: str) -> Iterator[dict[str, Any]]:
             run_cell(cell.source, namespace)
             place = {"notebook": number, "exhibits": " ".join(exhibits.ids_of(cell))}
             yield from (place | trial for trial in replay.trials)
-
-
-def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
-    return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
 def run_cell(source: str, names: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from tomutils.commands import runner
+from tomutils.commands.parameters import code_cells
 from tomutils.errors import unknown
 
 EXAMPLE, AFTER = "example", "after:"
@@ -40,7 +41,7 @@ def cut(exhibit: str) -> NotebookNode:
     known = []
     for path in runner.find([]):
         notebook = nbformat.reader.reads(path.read_text(encoding="utf-8"))
-        cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+        cells = code_cells(notebook)
         if tagged := [at for at, cell in enumerate(cells) if exhibit in ids_of(cell)]:
             title = f"# {exhibit}\n\nThe cells of {path.name} that make this exhibit."
             notebook.cells = [nbformat.v4.new_markdown_cell(title)] + [

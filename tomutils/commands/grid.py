@@ -16,7 +16,8 @@ import pandas as pd
 from filelock import FileLock
 
 from tomutils.commands import runner
-from tomutils.commands.parameters import checked
+from tomutils.commands.exhibits import tags_of
+from tomutils.commands.parameters import checked, code_cells
 from tomutils.errors import TomutilsError
 from tomutils.models.names import short
 from tomutils.storage.files import check_writable, write_together
@@ -46,9 +47,7 @@ class Job:
 
     def missing(self) -> list[Path]:
         """The notebooks that have no finished copy with their current code."""
-        return [
-            path for path in self.notebooks if _code_cells(self._target(path)) != _code_cells(path)
-        ]
+        return [path for path in self.notebooks if _sources(self._target(path)) != _sources(path)]
 
     def kept(self) -> list[Outcome]:
         """The outcomes of the notebooks that are already done."""
@@ -69,10 +68,8 @@ class Job:
             return self.kept() + [self._execute(path) for path in self.missing()]
 
     def _execute(self, notebook: Path) -> Outcome:
-        values, started = (
-            {"live": "true"} | self.values | {"out_dir": str(self.folder)},
-            time.monotonic(),
-        )
+        values = {"live": "true"} | self.values | {"out_dir": str(self.folder)}
+        started = time.monotonic()
         target, status, problem = self._target(notebook), FINISHED, ""
         target.parent.mkdir(exist_ok=True)
         with target.with_suffix(".log").open("w", encoding="utf-8") as log:
@@ -102,11 +99,9 @@ def plan(
         raise TomutilsError(f"A sweep has at most {MOST_RUNS:,} pairs of a model and a seed.")
     if records(root):
         raise TomutilsError(f"{root} holds a single run. Give the sweep another --out.")
-    axes = [
-        [{"model": m} for m in models or []] or [{}],
-        [{"seed": s} for s in seeds or []] or [{}],
-    ]
-    cells = [values | model | seed for model, seed in product(*axes)]
+    each_model = [{"model": model} for model in models or []] or [{}]
+    each_seed = [{"seed": seed} for seed in seeds or []] or [{}]
+    cells = [values | model | seed for model, seed in product(each_model, each_seed)]
     folders = {
         root / _folder_name(checked(notebooks, cell, ["size", "seed"])): cell for cell in cells
     }
@@ -167,13 +162,9 @@ def _paper_number(notebook: Path) -> str:
     return number[0] if number else notebook.stem
 
 
-def _code_cells(path: Path) -> list[str] | None:
+def _sources(path: Path) -> list[str] | None:
     """The source of a notebook's code cells, except papermill's, or None if it is unreadable."""
     with suppress(OSError, ValueError, nbformat.ValidationError):
-        return [
-            cell.source
-            for cell in nbformat.read(path, as_version=4).cells
-            if cell.cell_type == "code"
-            and "injected-parameters" not in cell.metadata.get("tags", [])
-        ]
+        cells = code_cells(nbformat.read(path, as_version=4))
+        return [cell.source for cell in cells if "injected-parameters" not in tags_of(cell)]
     return None

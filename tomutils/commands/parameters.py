@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import nbformat
 import papermill
+from nbformat import NotebookNode
 
 from tomutils.errors import TomutilsError, unknown
 from tomutils.settings import BaseSettings
@@ -40,8 +41,7 @@ class Parameters(NamedTuple):
             cell = papermill.inspect_notebook(as_written(notebook))
         except ValueError as error:
             raise TomutilsError(f"{notebook} is not a readable notebook: {error}") from error
-        cells = nbformat.read(notebook, as_version=4).cells
-        code = "\n".join(c.source for c in cells if c.cell_type == "code")
+        code = "\n".join(c.source for c in code_cells(nbformat.read(notebook, as_version=4)))
         paper, number = re.search(_PAPER, code), re.search(_NUMBER, code)
         model = settings_of(paper[1]) if paper else BaseSettings
         return cls(cell, model, number[1] if number else "")
@@ -66,6 +66,10 @@ class Parameters(NamedTuple):
             for name, text in values.items()
             if name in self.names
         }
+
+
+def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
 def as_written(path: Path) -> str:

@@ -89,11 +89,10 @@ def run(notebooks: Sequence[Path], values: dict[str, str]) -> None:
                 Kernels().preload()  # while any notebook before them runs
         try:
             for are_light, stretch in groupby(plans.items(), lambda pair: _is_light(*pair)):
-                stretch_plans = dict(stretch)
-                run_stretch = (
-                    _run_side_by_side if are_light and len(stretch_plans) > 1 else _run_in_turn
-                )
-                run_stretch(stretch_plans, values, Kernels())
+                if len(stretch_plans := dict(stretch)) > 1 and are_light:
+                    _run_side_by_side(stretch_plans, values)
+                else:
+                    _run_in_turn(stretch_plans, values, Kernels())
         finally:
             has_news = _tell_of_other_runs(out_dir, run_id, set(earlier_ids))
             if has_news:
@@ -122,7 +121,7 @@ def _run_in_turn(plans: Plans, values: dict[str, str], kernels: Kernels) -> None
         print(f"\rFinished {notebook.stem} in {seconds:.0f} s\n", end="", flush=True)
 
 
-def _run_side_by_side(plans: Plans, values: dict[str, str], kernels: Kernels) -> None:
+def _run_side_by_side(plans: Plans, values: dict[str, str]) -> None:
     """Run a notebook on each core, after its paper's earlier ones, whose results it may read.
 
     After a failure no further notebook starts, and those that are running finish.
@@ -130,7 +129,7 @@ def _run_side_by_side(plans: Plans, values: dict[str, str], kernels: Kernels) ->
     papers = defaultdict[str, list[Path]](list)
     for notebook, plan in plans.items():
         papers[plan.stored_under].append(notebook)
-    has_failed, started = Event(), list[Future]()
+    kernels, has_failed, started = Kernels(), Event(), list[Future]()
 
     def run_after(earlier: list[Future], notebook: Path) -> None:
         wait(earlier)

@@ -13,10 +13,14 @@ from tomutils.engine import Prompt
 from tomutils.report.plots import ORANGE, SKY, effect_map, png_of
 
 
+def _show_html(html: str) -> None:
+    """Show `html` with MathJax switched off, so that a "$" stays a "$"."""
+    display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'))
+
+
 def say(*sentences: str) -> None:
     """Show computed sentences as a paragraph each."""
-    paragraphs = "".join(f"<p>{escape(sentence)}</p>" for sentence in sentences if sentence)
-    display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{paragraphs}</div>'))
+    _show_html("".join(f"<p>{escape(sentence)}</p>" for sentence in sentences if sentence))
 
 
 def show_folded(texts: Mapping[str, str]) -> None:
@@ -26,14 +30,13 @@ def show_folded(texts: Mapping[str, str]) -> None:
         f"{escape(text)}</pre></details>"
         for name, text in texts.items()
     )
-    display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{parts}</div>'))
+    _show_html(parts)
 
 
 def show_table(table: pd.DataFrame) -> None:
     """Show a table with its long texts whole, and without its index."""
     html = table.to_html(index=False, na_rep="", float_format="{:,.1f}".format, border=0)
-    html = re.sub("<(t[dh])>", r'<\1 style="text-align:left">', html)
-    display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'))
+    _show_html(re.sub("<(t[dh])>", r'<\1 style="text-align:left">', html))
 
 
 def show_figure(figure: Figure, png: bytes | None = None) -> None:
@@ -59,12 +62,8 @@ def show_tokens(
         elif position in underlined:
             style, tag = f"background:{SKY};color:black", "u"
         boxes.append(f'<{tag} style="{style}" title="token {position}">{text}</{tag}>')
-    display(
-        HTML(
-            f'<div class="tex2jax_ignore mathjax_ignore"><i>{escape(title)}</i>'
-            f'<div style="font-family:monospace;white-space:pre-wrap">{"".join(boxes)}</div></div>'
-        )
-    )
+    tokens = f'<div style="font-family:monospace;white-space:pre-wrap">{"".join(boxes)}</div>'
+    _show_html(f"<i>{escape(title)}</i>{tokens}")
 
 
 def try_it(answer: Callable[[str], object], example: str) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tomutils.errors import unknown
 from tomutils.report.display import say
+from tomutils.storage.fields import plain
 from tomutils.storage.files import DATA
 
 RIGHT, WRONG = "is right.", "is not right yet."
@@ -38,7 +39,7 @@ def _fault(exercise: dict, answer: Any) -> str | None:
 
 
 def _agree(answer: Any, expected: Any, within: float) -> bool:
-    answer = answer.tolist() if hasattr(answer, "tolist") else answer
+    answer = plain(answer)
     if isinstance(expected, list):
         is_alike = isinstance(answer, list | tuple) and len(answer) == len(expected)
         return is_alike and all(

@@ -39,16 +39,10 @@ def fit(figure: Figure, width: float) -> None:
     panels = [ax for ax in figure.axes if ax.get_subplotspec() and ax.get_label() != "<colorbar>"]
     rows, columns = panels[0].get_gridspec().get_geometry()  # type: ignore[union-attr]
     row_height = SCALE * figure.get_figheight() / rows
-    if (
-        new_columns := min(
-            columns, max(1, int(columns * width / (NARROWEST * figure.get_figwidth())))
-        )
-    ) < columns:
-        rows, columns, row_height = (
-            -(-len(panels) // new_columns),
-            new_columns,
-            min(row_height, 5.5),
-        )
+    fitting = max(1, int(columns * width / (NARROWEST * figure.get_figwidth())))
+    if fitting < columns:
+        rows, columns = -(-len(panels) // fitting), fitting
+        row_height = min(row_height, 5.5)
         grid = figure.add_gridspec(rows, columns)
         for number, ax in enumerate(panels):
             ax.set_subplotspec(grid[number])
@@ -83,21 +77,16 @@ def _letters(text: Text, inches: float) -> int:
     return max(8, int(inches * 72 / (0.56 * float(text.get_fontsize()))))
 
 
-def _wrapped(words: str, letters: int) -> str:
-    return "\n".join(textwrap.fill(line, letters) for line in words.split("\n"))
-
-
 def _wrap(text: Text, inches: float) -> None:
-    text.set_text(_wrapped(text.get_text(), _letters(text, inches)))
+    lines = text.get_text().split("\n")
+    text.set_text("\n".join(textwrap.fill(line, _letters(text, inches)) for line in lines))
 
 
 def _fit_panel(ax: Axes, width: float, height: float) -> None:
     for text in (ax.title, ax.xaxis.label):
         _wrap(text, 0.75 * width)
-    if (
-        not ax.axison and len(ax.texts) == 1 and ax.texts[0].get_in_layout()
-    ):  # an empty panel's note
-        _wrap(ax.texts[0], 0.6 * width)
+    if not ax.axison and len(ax.texts) == 1 and ax.texts[0].get_in_layout():
+        _wrap(ax.texts[0], 0.6 * width)  # an empty panel's note
     _wrap(ax.yaxis.label, 0.7 * height)
     if len(labels := ax.get_yticklabels()) > 0:
         texts, letters = [label.get_text() for label in labels], _letters(labels[0], 0.42 * width)

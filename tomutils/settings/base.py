@@ -3,7 +3,7 @@
 import ast
 import json
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
 from difflib import get_close_matches
@@ -128,30 +128,14 @@ class BaseSettings(BaseModel):
         from_papermill = injected(namespace)
         names += [name for name in from_papermill if name in cls.taken(number)]
         values = dict.fromkeys(cls.taken(number)) | {name: namespace[name] for name in names}
-        return cls._from_parameters(values, from_papermill, number)
-
-    @classmethod
-    def taken(cls, number: str) -> list[str]:
-        """The names of the settings that notebook `number` takes, or [] if it is not one of ours.
-
-        Any other notebook takes those of its parameters cell.
-        """
-        if number not in cls.taken_by:
-            return []
-        return [*BaseSettings.model_fields, *cls.taken_by[number].split()]
-
-    @classmethod
-    def _from_parameters(
-        cls, values: Mapping[str, Any], injected: Iterable[str], number: str = ""
-    ) -> Self:
-        for name in injected:
+        for name in from_papermill:
             if name not in values:
                 raise unknown("parameter", name, values)
         unset = [name for name in cls.model_fields if name not in values]
         for name in values.keys() - cls.model_fields.keys():
             for meant in get_close_matches(name, unset, n=1, cutoff=0.85):
                 message = f"{name!r} is taken as a parameter of your own. Did you mean {meant!r}?"
-                warnings.warn(message, stacklevel=3)
+                warnings.warn(message, stacklevel=2)
         settings = cls.planned(values, number)
         if settings._stored:
             try:
@@ -163,6 +147,16 @@ class BaseSettings(BaseModel):
             vars(settings)["out_dir"] = keeping.free_folder(settings.out_dir, planned)
         check_writable(settings.out_dir)
         return settings
+
+    @classmethod
+    def taken(cls, number: str) -> list[str]:
+        """The names of the settings that notebook `number` takes, or [] if it is not one of ours.
+
+        Any other notebook takes those of its parameters cell.
+        """
+        if number not in cls.taken_by:
+            return []
+        return [*BaseSettings.model_fields, *cls.taken_by[number].split()]
 
     @classmethod
     def planned(cls, given: Mapping[str, Any], number: str = "") -> Self:

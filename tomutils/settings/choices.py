@@ -1,13 +1,12 @@
 """Whether a notebook's parameters ask for the stored run or a new one, and a summary of the run."""
 
-import csv
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tomutils.errors import TomutilsError
 from tomutils.settings.kinds import MODEL, MODEL_OR_NONE, MODELS, PATH, accepted
-from tomutils.storage.files import DATA
+from tomutils.storage.files import data_rows
 from tomutils.storage.reference import Manifest
 
 if TYPE_CHECKING:
@@ -61,13 +60,10 @@ def _ways_to_measure(
 
 def _time_of(notebook: str, size: str) -> str:
     """How long `notebook` takes at `size` on two cores, in words."""
-    rows = csv.DictReader((DATA / "costs.csv").read_text(encoding="utf-8").splitlines())
-    timed = [
-        int(row["seconds"]) for row in rows if (row["notebook"], row["size"]) == (notebook, size)
-    ]
-    if not timed:
+    timed = {(row["notebook"], row["size"]): row["seconds"] for row in data_rows("costs.csv")}
+    if (notebook, size) not in timed:
         return "minutes" if size == "quick" else "an hour or more on two cores"
-    minutes = max(1, round(timed[0] / 60))
+    minutes = max(1, round(int(timed[notebook, size]) / 60))
     span = (
         f"{minutes / 60:.0f} hours" if minutes > 100 else f"{minutes} minute{'s' * (minutes > 1)}"
     )

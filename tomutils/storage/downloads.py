@@ -1,11 +1,10 @@
 """Public data sets, pinned by commit and checked by SHA-256."""
 
-import csv
 import os
 from pathlib import Path
 
 from tomutils.errors import MissingDownloadError, TomutilsError, unknown
-from tomutils.storage.files import DATA, cache_dir, writing_to
+from tomutils.storage.files import cache_dir, data_rows, writing_to
 
 GITHUB = "https://raw.githubusercontent.com"
 # Without one of these downloads an exhibit is left out. For any other, generated items stand in.
@@ -15,8 +14,7 @@ needed: set[str] = set()  # the downloads outside OPTIONAL that this process has
 
 def manifest() -> dict[str, dict[str, str]]:
     """The rows of data/downloads.csv, by name."""
-    with (DATA / "downloads.csv").open(encoding="utf-8", newline="") as file:
-        return {row["name"]: row for row in csv.DictReader(file)}
+    return {row["name"]: row for row in data_rows("downloads.csv")}
 
 
 def fetch(name: str) -> Path:

@@ -1,5 +1,6 @@
 """Where files live, and how they are written without harming earlier ones."""
 
+import csv
 import errno
 import os
 import sqlite3
@@ -15,6 +16,12 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 _BUNDLED = CHECKOUT / "tomutils" / "bundled"  # where a wheel keeps the checkout's folders
 DATA = (_BUNDLED if _BUNDLED.exists() else CHECKOUT) / "data"
 NOTEBOOKS = DATA.with_name("notebooks")
+
+
+def data_rows(name: str) -> list[dict[str, str]]:
+    """The rows of a CSV file in data/, or [] if there is none."""
+    path = DATA / name
+    return list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
 
 
 def cache_dir() -> Path:

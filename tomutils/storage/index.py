@@ -1,6 +1,5 @@
 """A run's index.html: one page that shows every exhibit, and that needs no connection."""
 
-import csv
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from jinja2 import Environment
 
 from tomutils.storage import keeping, runs
 from tomutils.storage.cells import markdown_cells
-from tomutils.storage.files import DATA, write_together
+from tomutils.storage.files import DATA, data_rows, write_together
 
 FILES = {"numbers": ".csv", "items": ".items.csv", "run record": ".json"}
 AGAIN = (
@@ -39,7 +38,7 @@ def page(out_dir: Path) -> str:
     records, by_paper = runs.records(out_dir), defaultdict(list)
     for record in records:
         by_paper[record["scorecard"]["id"].partition(".")[0]].append(record)
-    known = {row["paper"]: row for row in _table("papers.csv")}
+    known = {row["paper"]: row for row in data_rows("papers.csv")}
     papers = [
         _paper(out_dir, known.get(name, {"paper": name, "title": name}), by_paper[name])
         for name in dict.fromkeys([*known, *by_paper])
@@ -55,14 +54,9 @@ def page(out_dir: Path) -> str:
     return jinja.from_string(template).render(title=title, papers=papers, earlier=earlier) + "\n"
 
 
-def _table(name: str) -> list[dict[str, str]]:
-    path = DATA / name
-    return list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
-
-
 def _paper(out_dir: Path, about: dict[str, str], records: list[dict]) -> dict[str, Any]:
     """A paper's section of the page: its main exhibit, then the rest in its claims' order."""
-    order = [about.get("main"), *(row["slug"] for row in _table(f"{about['paper']}_claims.csv"))]
+    order = [about.get("main"), *(row["slug"] for row in data_rows(f"{about['paper']}_claims.csv"))]
     exhibits = [_exhibit(out_dir, record) for record in records]
     exhibits.sort(key=lambda row: [*order, row["slug"]].index(row["slug"]))
     stored = [provenance(record["measurements"]) for record in records if "measurements" in record]

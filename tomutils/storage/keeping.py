@@ -62,17 +62,10 @@ def set_aside(out_dir: Path, stem: Path, new: Mapping[str, Any]) -> Path | None:
         old = json.loads(stem.with_suffix(".json").read_bytes())
         if stem.with_suffix(".csv").exists() and differing(conditions(old), conditions(new)):
             folder = out_dir / EARLIER / re.sub(r"[^\w-]", "", runs.row_of(old)["run_id"])
-            paths = [
-                *map(stem.with_suffix, SUFFIXES),
-                out_dir / "notebooks" / old.get("notebook", ""),
-            ]
-            write_together(
-                {
-                    folder / path.relative_to(out_dir): path.read_bytes()
-                    for path in paths
-                    if path.is_file()
-                }
-            )
+            notebook = out_dir / "notebooks" / old.get("notebook", "")
+            paths = filter(Path.is_file, [*map(stem.with_suffix, SUFFIXES), notebook])
+            copies = {folder / path.relative_to(out_dir): path.read_bytes() for path in paths}
+            write_together(copies)
             write_together({folder / "scorecard.csv": runs.scorecard(folder)})
             return folder
     return None

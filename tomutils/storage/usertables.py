@@ -196,9 +196,5 @@ def _is_slip(column: str, name: str) -> bool:
     name_key, column_key = key(name), key(column)[:100]
     if name_key in column_key or re.findall(r"\d", name_key) != re.findall(r"\d", column_key):
         return column_key == f"{name_key}s"
-    return (
-        round(
-            (1 - SequenceMatcher(None, name_key, column_key).ratio()) * len(name_key + column_key)
-        )
-        <= 2
-    )
+    unlike = 1 - SequenceMatcher(None, name_key, column_key).ratio()
+    return round(unlike * len(name_key + column_key)) <= 2

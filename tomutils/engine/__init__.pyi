@@ -3,9 +3,8 @@ from .activation_cache import holding
 from .common_patches import ablate, steer
 from .generation import Trace, generate, strip_thinking, trace
 from .loading import load_model
-from .maps import attribute, patch_map
+from .maps import attribute, map_pairs, patch_map
 from .model import LanguageModel
-from .pairs import map_pairs
 from .patches import Knockout, Patch, Run, Subspace, freeze
 from .prompts import Prompt, encode, encode_chat
 from .readouts import attention_patterns, capture, logit_lens, logits

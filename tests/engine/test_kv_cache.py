@@ -15,6 +15,10 @@ from tomutils.errors import TomutilsError
 from tomutils.models.backends import LocalBackend, Request
 
 
+def held_bytes(cache):
+    return sum(t.nbytes for thread in cache._threads.values() for t in thread.layers.values())
+
+
 def plain(model, job):
     return model.network(torch.tensor([job.ids])).logits[0, -job.n_logits :]
 
@@ -63,7 +67,7 @@ def test_memory_is_linear_in_the_length_of_the_text(model):
     threads, per_token = KVCache(model), toys.LAYERS * 2 * 2 * 8 * 4
     for length in range(100, 1300, 100):
         threads.logits([(0, Job(tuple(2 + i % 400 for i in range(length)), n_logits=1))])
-        assert length * per_token <= threads.nbytes <= (length + GROWTH) * per_token
+        assert length * per_token <= held_bytes(threads) <= (length + GROWTH) * per_token
 
 
 @pytest.mark.parametrize("fast", [True, False])
@@ -92,8 +96,8 @@ def test_twelve_requests_run_where_memory_holds_one(model, threads):
 def test_other_threads_make_room_for_a_request(model):
     threads, job = KVCache(model), Job(tuple(range(2, 12)), n_logits=1)
     threads.logits([(0, Job((5,) * 300, n_logits=1))])
-    room = threads.nbytes
-    with toys.failing(model, MemoryError(), lambda _: threads.nbytes > room):
+    room = held_bytes(threads)
+    with toys.failing(model, MemoryError(), lambda _: held_bytes(threads) > room):
         torch.testing.assert_close(threads.logits([(1, job)])[0], plain(model, job))
 
 

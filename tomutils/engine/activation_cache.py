@@ -3,18 +3,19 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby, takewhile
+from itertools import accumulate, groupby
 from weakref import WeakKeyDictionary
 
 import torch
 
 from tomutils.engine import executor
 from tomutils.engine.batch_plan import Trie
+from tomutils.engine.context import shared_length
 from tomutils.engine.hardware import free_bytes, is_out_of_memory
 from tomutils.engine.identity import is_cacheable, memory_key
 from tomutils.engine.jobs import Ids, Job
 from tomutils.engine.kept_nodes import Memory
-from tomutils.engine.model import LanguageModel, check_length
+from tomutils.engine.model import LanguageModel, check_length, is_trainable
 from tomutils.engine.prompts import Prompt
 
 SHARE = 0.25  # of the free memory
@@ -29,9 +30,9 @@ class Held:
     trie: Trie = field(default_factory=lambda: Trie([]))
     memory: list[Memory] = field(default_factory=list)
 
-    def layers(self, model: LanguageModel) -> list[Memory] | list[None]:
-        """Each layer's memory, or None for each layer if nothing is held."""
-        return self.memory or [None] * model.n_layers
+    def new_memory(self, model: LanguageModel) -> list[Memory]:
+        """An empty memory for each layer, on top of whatever is held."""
+        return [Memory(held=layer) for layer in self.memory or [None] * model.n_layers]
 
 
 _held: WeakKeyDictionary[LanguageModel, Held] = WeakKeyDictionary()
@@ -59,7 +60,7 @@ def holding(model: LanguageModel, prompts: Iterable[Prompt]) -> Iterator[None]:
 def current(model: LanguageModel) -> Held:
     """The activations held for the model's present weights, computed on first use. May be empty."""
     held = _held.get(model)
-    if held is None or any(weight.requires_grad for weight in model._network.parameters()):
+    if held is None or is_trainable(model):
         return Held([])
     if held.weights != (weights := memory_key(model)):
         held.weights, held.trie, held.memory = "", Trie([]), []
@@ -106,13 +107,9 @@ _kept: WeakKeyDictionary[LanguageModel, Prefix] = WeakKeyDictionary()
 def worth_keeping(model: LanguageModel, sequences: Collection[Ids]) -> Ids:
     """The prefix common to all `sequences`, or nothing if it should not outlive the call."""
     first, last = min(sequences, default=()), max(sequences, default=())
-    matching = takewhile(
-        lambda tokens: tokens[0] == tokens[1], zip(first[:LONGEST], last, strict=False)
-    )
-    common = tuple(token for token, _ in matching)
-    if len(common) < SHORTEST or not is_cacheable(model):
-        return ()
-    return () if any(weight.requires_grad for weight in model._network.parameters()) else common
+    common = first[: shared_length(first[:LONGEST], last)]
+    is_worth_it = len(common) >= SHORTEST and is_cacheable(model) and not is_trainable(model)
+    return common if is_worth_it else ()
 
 
 def take(model: LanguageModel) -> Prefix:

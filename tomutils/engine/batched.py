@@ -16,7 +16,7 @@ from tomutils.engine.context import (
     switches_rope,
 )
 from tomutils.engine.jobs import Ids, Job, Output
-from tomutils.engine.model import LanguageModel
+from tomutils.engine.model import LanguageModel, is_trainable
 from tomutils.engine.plain import hooked
 from tomutils.engine.sites import select
 
@@ -29,9 +29,7 @@ class Batcher:
     def __init__(self, model: LanguageModel) -> None:
         self.model = model
         self._is_allowed = model.fast and not model._custody.has_foreign_code()
-        is_training = torch.is_grad_enabled() and any(
-            weight.requires_grad for weight in model._network.parameters()
-        )
+        is_training = torch.is_grad_enabled() and is_trainable(model)
         # A cache that holds a graph cannot be copied.
         self.shares = self._is_allowed and not is_training and can_branch(model)
 

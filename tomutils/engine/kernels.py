@@ -173,17 +173,23 @@ class BFloat16Linear(nn.Linear):
         return output if self.bias is None else output + self.bias
 
 
-class _WidenedProduct(torch.autograd.Function):
-    """`rows @ weight.T`, for a frozen weight, of which no float32 copy is kept."""
+class _FrozenProduct(torch.autograd.Function):
+    """`rows @ weight.T` by `product`, for a frozen weight, of which no float32 copy is kept."""
 
     @staticmethod
-    def forward(context: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        context.weight = weight
-        return rows @ weight.to(rows.dtype).T
+    def forward(
+        context: Any, rows: torch.Tensor, weight: torch.Tensor, product: Callable
+    ) -> torch.Tensor:
+        context.weight, context.product = weight, product
+        return product(rows, weight)
 
     @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return _WidenedProduct.apply(gradients[0], context.weight.T), None
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return _FrozenProduct.apply(gradients[0], context.weight.T, context.product), None, None
+
+
+def _widened_product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return rows @ weight.to(rows.dtype).T
 
 
 class WideningLinear(nn.Linear):
@@ -191,7 +197,8 @@ class WideningLinear(nn.Linear):
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         rows = hidden.reshape(-1, self.in_features)
-        output = _WidenedProduct.apply(rows, self.weight).view(*hidden.shape[:-1], -1)
+        output = _FrozenProduct.apply(rows, self.weight, _widened_product)
+        output = output.view(*hidden.shape[:-1], -1)
         return output if self.bias is None else output + self.bias
 
 
@@ -204,19 +211,6 @@ def _onednn_product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     if len(rows) <= FEW_ROWS and weight.is_contiguous():
         return product(weight, rows.contiguous(), None, "none", [], "").T.contiguous()
     return product(rows.contiguous(), weight, None, "none", [], "")
-
-
-class _OneDNNProduct(torch.autograd.Function):
-    """`rows @ weight.T`, for a frozen weight."""
-
-    @staticmethod
-    def forward(context: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        context.weight = weight
-        return _onednn_product(rows, weight)
-
-    @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return _OneDNNProduct.apply(gradients[0], context.weight.T), None
 
 
 class OneDNNLinear(nn.Linear):
@@ -232,6 +226,9 @@ class OneDNNLinear(nn.Linear):
             or torch._C._are_functorch_transforms_active()
         ):
             return super().forward(hidden)
-        product = _OneDNNProduct.apply if rows.requires_grad else _onednn_product
-        output = product(rows, weight).view(*hidden.shape[:-1], len(weight))
+        if rows.requires_grad:
+            output = _FrozenProduct.apply(rows, weight, _onednn_product)
+        else:
+            output = _onednn_product(rows, weight)
+        output = output.view(*hidden.shape[:-1], len(weight))
         return output if self.bias is None else output + self.bias

@@ -13,6 +13,7 @@ from transformers import AttentionInterface
 from tomutils.engine import executor
 from tomutils.engine.attention import attending, kernel, sdpa_on_cpu, widened
 from tomutils.engine.batch_cache import BatchCache
+from tomutils.engine.batch_plan import Trie
 from tomutils.engine.context import Context, shared_length
 from tomutils.engine.hardware import is_out_of_memory
 from tomutils.engine.jobs import Ids, Job
@@ -51,20 +52,15 @@ class _Branching:
             min(shared_length(thread.ids, job.ids), len(job.ids) - job.n_logits)
             for job in jobs.values()
         )
-        nodes: dict[tuple[int, int], int] = {}  # by parent and token
-        self.tokens, self.positions = list[int](), list[int]()
-        self.reads, paths = dict[int, list[int]](), []
-        for index, job in jobs.items():
-            path = [-1]
-            for position, token in enumerate(job.ids[self.start :], self.start):
-                path.append(nodes.setdefault((path[-1], token), len(nodes)))
-                if len(nodes) > len(self.tokens):
-                    self.tokens.append(token)
-                    self.positions.append(position)
-            self.reads[index] = path[-job.n_logits :]
-            paths.append(torch.tensor(path[1:]))
-        self.hidden = torch.ones(len(nodes), len(nodes), dtype=torch.bool)
-        for branch in paths:
+        trie = Trie(job.ids[self.start :] for job in jobs.values())
+        paths = trie.paths.values()
+        position = {node: at for path in paths for at, node in enumerate(path, self.start)}
+        self.tokens, self.positions = trie.token, list(position.values())
+        self.reads = {
+            index: trie.paths[job.ids[self.start :]][-job.n_logits :] for index, job in jobs.items()
+        }
+        self.hidden = torch.ones(len(self.tokens), len(self.tokens), dtype=torch.bool)
+        for branch in map(torch.tensor, paths):
             self.hidden[branch[:, None], branch] = branch[:, None] < branch
         self._mask: torch.Tensor | None = None
 
@@ -89,10 +85,6 @@ class KVCache:
         self.model, self.limit = model, executor.exact_up_to(model)
         self._threads: dict[Hashable, _Thread] = {}
         self._contexts: dict[Hashable, Context] = {}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(t.nbytes for thread in self._threads.values() for t in thread.layers.values())
 
     @torch.no_grad()
     def logits(self, jobs: Sequence[tuple[Hashable, Job]]) -> list[torch.Tensor]:

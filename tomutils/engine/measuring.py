@@ -142,15 +142,7 @@ def overwrite(replay: Replay, kind: str, request: object, value: object) -> None
 def described(run: Run) -> list:
     """The parts of a checked run that determine its result, for use in a request."""
     patches = [
-        [
-            p.layers,
-            p.positions,
-            p.donor,
-            p.donor_positions,
-            p.values,
-            p.site,
-            p.heads,
-        ]
+        [p.layers, p.positions, p.donor, p.donor_positions, p.values, p.site, p.heads]
         + ([p.subspace.basis, p.subspace.weights] if p.subspace else [])
         + ["added"] * isinstance(p.subspace, Addition)
         for p in run.patches

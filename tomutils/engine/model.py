@@ -162,6 +162,10 @@ def is_offloaded(module: nn.Module) -> bool:
     return any(weight.is_meta for weight in module.parameters())
 
 
+def is_trainable(model: LanguageModel) -> bool:
+    return any(weight.requires_grad for weight in model._network.parameters())
+
+
 def check_length(model: LanguageModel, n_tokens: int) -> None:
     limit = getattr(model.config, "max_position_embeddings", None)
     limit = limit or getattr(model.config, "max_seq_len", None)

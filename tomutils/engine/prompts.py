@@ -107,7 +107,7 @@ def encode(model: "LanguageModel", text: str) -> Prompt:
 
     Trailing spaces are dropped, because a space belongs to the word that follows it.
     """
-    return _encode(model, text, RAW)
+    return encode_all(model, [text])[0]
 
 
 def encode_chat(
@@ -119,7 +119,8 @@ def encode_chat(
     the model has no template, the system message opens the user's text. `Prompt.format` records
     which happened.
     """
-    return _encode(model, *chat_text(model, user, system, reply_start))
+    text, form = chat_text(model, user, system, reply_start)
+    return encode_all(model, [text], form)[0]
 
 
 def chat_text(
@@ -281,17 +282,13 @@ def with_answer(model: "LanguageModel", prompt: Prompt, answer: str) -> tuple[tu
     if not answer.strip():
         raise TomutilsError("An answer is empty. Give each candidate some text.")
     space = "" if re.search(r"""(\s|\s["'“«])\Z""", prompt.text[-2:]) else " "
-    ids = _encode(model, prompt.text + space + answer.strip(" "), prompt.format).ids
+    ids = encode_all(model, [prompt.text + space + answer.strip(" ")], prompt.format)[0].ids
     # Tokenisers may re-split the prompt's last characters once text follows them.
     changed = (i for i, (a, b) in enumerate(zip(prompt.ids, ids, strict=False)) if a != b)
     start = next(changed, len(prompt.ids))
     if not 0 < start < len(ids):
         raise TomutilsError(f"The answer {answer!r} merges with the prompt. End the prompt in ':'.")
     return ids, start
-
-
-def _encode(model: "LanguageModel", text: str, form: str) -> Prompt:
-    return encode_all(model, [text], form)[0]
 
 
 def encode_all(model: "LanguageModel", texts: Sequence[str], form: str = RAW) -> list[Prompt]:

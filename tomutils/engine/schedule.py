@@ -12,8 +12,7 @@ from tomutils.engine.batch_plan import Trie
 from tomutils.engine.batched import Batcher
 from tomutils.engine.hardware import is_out_of_memory
 from tomutils.engine.jobs import Job, Output, sequences_of
-from tomutils.engine.kept_nodes import Memory
-from tomutils.engine.model import LanguageModel, check_finite, check_length
+from tomutils.engine.model import LanguageModel, check_finite, check_length, is_trainable
 from tomutils.engine.plain import PlainRunner
 from tomutils.errors import TomutilsError
 from tomutils.progress import progress
@@ -94,14 +93,12 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
         return
     indices, queue = deque(jobs), list(jobs.values())
     # With frozen weights, unpatched tokens need no gradient: run them first, outside the graph.
-    trains_patches = _wants_gradient(queue) and not any(
-        weight.requires_grad for weight in model._network.parameters()
-    )
+    trains_patches = _wants_gradient(queue) and not is_trainable(model)
     last_turn = {ids: turn for turn, job in enumerate(queue) for ids in sequences_of(job)}
     kept = activation_cache.current(model)
     common = () if kept.memory else activation_cache.worth_keeping(model, last_turn)
     earlier = activation_cache.take(model) if common else None
-    memory = earlier.memory if earlier else [Memory(held=layer) for layer in kept.layers(model)]
+    memory = earlier.memory if earlier else kept.new_memory(model)
     last_turn[common] = len(queue)
     # Nodes from an earlier call are numbered first, as they were then.
     trie = Trie([earlier.ids if earlier else (), *last_turn], kept.trie)
@@ -124,7 +121,7 @@ def _fast_batches(model: LanguageModel, jobs: dict[int, Job]) -> Iterator[dict[i
             outputs = executor.run_batch(model, batch, trie, memory, later)
         except (RuntimeError, MemoryError) as error:
             budget = halved(model, batch, budget, error)
-            memory = [Memory(held=layer) for layer in kept.layers(model)]
+            memory = kept.new_memory(model)
             continue
         start = end
         yield {indices.popleft(): output for output in outputs}

@@ -78,10 +78,8 @@ def extend(
             reply, decoding = replies[row], replies[row].how
             if reply.constraint:
                 scores = reply.constraint(scores, reply.tokens)
-                token = int(scores.argmax())
-            deciding = scores
-            if ties.is_favouring():
-                deciding = ties.favoured(model.tokenizer, scores, reply.tokens, decoding.end_ids)
+            deciding = ties.favoured(model.tokenizer, scores, reply.tokens, decoding.end_ids)
+            if reply.constraint or deciding is not scores:
                 token = int(deciding.argmax())
             if decoding.temperature:
                 weights = (deciding.float().cpu() / decoding.temperature).softmax(dim=-1)

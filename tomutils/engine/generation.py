@@ -28,6 +28,7 @@ from tomutils.engine.jobs import Ids, Job, sequences_of
 from tomutils.engine.measuring import described, measured, run_in_words
 from tomutils.engine.model import LanguageModel, check_length
 from tomutils.engine.patches import Indices, Run, Runs, as_indices, checked_runs
+from tomutils.engine.prompts import texts_after
 from tomutils.engine.schedule import halved
 from tomutils.engine.stored import as_measured, replay_of
 from tomutils.engine.thoughts import spoken
@@ -222,7 +223,7 @@ def _traced(
     traces = []
     for i, job in enumerate(jobs):
         tokens = done[i]["tokens"].tolist()
-        texts = [text_after(model, job.ids, tokens[:n]) for n in range(len(tokens) + 1)]
+        texts = texts_after(model.tokenizer, job.ids, (tokens[:n] for n in range(len(tokens) + 1)))
         ends = tuple(map(len, texts[1:]))
         traces.append(Trace(texts[-1], ends, done[i]["top_logp"], done[i]["residuals"]))
     return traces
@@ -332,10 +333,4 @@ def _n_fitting(jobs: Iterable[Job], decoding: Decoding, budget: int) -> int:
 
 
 def text_after(model: LanguageModel, prompt: Sequence[int], tokens: list[int]) -> str:
-    """The text of `tokens` as they follow `prompt`.
-
-    Decoding after the prompt's end keeps the leading space that SentencePiece would drop.
-    """
-    leads = [list(prompt[-n:]) for n in range(8, 12)]  # one of these starts between characters
-    lead = next((ids for ids in leads if model.tokenizer.decode(ids)[:1] != "\ufffd"), leads[0])
-    return model.tokenizer.decode(lead + tokens)[len(model.tokenizer.decode(lead)) :]
+    return texts_after(model.tokenizer, prompt, [tokens])[0]

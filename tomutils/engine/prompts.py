@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -231,6 +231,19 @@ def key_ids(model: "LanguageModel", texts: Sequence[str]) -> list:
     rows, opening = model.tokenizer(list(texts), verbose=False)["input_ids"], _opening(model)
     # Results stored without this addition were computed with a BOS at most.
     return rows if opening in ((), (model.tokenizer.bos_token_id,)) else [*rows, opening]
+
+
+def texts_after(
+    tokenizer: Any, prompt: Sequence[int], replies: Iterable[Sequence[int]]
+) -> list[str]:
+    """The text of each reply as it follows `prompt`.
+
+    Decoding after the prompt's end keeps the leading space that SentencePiece would drop.
+    """
+    leads = [list(prompt[-n:]) for n in range(8, 12)]  # one of these starts between characters
+    lead = next((ids for ids in leads if tokenizer.decode(ids)[:1] != "\ufffd"), leads[0])
+    start = len(tokenizer.decode(lead))
+    return [tokenizer.decode([*lead, *reply])[start:] for reply in replies]
 
 
 def plain_vocabulary(tokenizer: Any) -> dict[str, int]:

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from tomutils.engine.prompts import texts_after
+
 _FAVOURED: ContextVar[tuple[str, float] | None] = ContextVar("favoured", default=None)
 
 
@@ -22,19 +24,18 @@ def favouring(text: str, margin: float) -> Iterator[None]:
         _FAVOURED.reset(before)
 
 
-def is_favouring() -> bool:
-    return _FAVOURED.get() is not None
-
-
 def favoured(
     tokenizer: Any, logits: torch.Tensor, written: Sequence[int], end_ids: Sequence[int]
 ) -> torch.Tensor:
     """`logits` with the margin added to each token that continues the favoured text.
 
-    Once `written` is the whole text, the `end_ids` gain the margin.
+    Once `written` is the whole text, the `end_ids` gain the margin. Outside `favouring`, or once
+    a reply has left the text, the result is `logits` itself.
     """
-    text, margin = _FAVOURED.get() or ("", 0.0)
-    (so_far,) = _texts(tokenizer, [written])
+    if (wanted := _FAVOURED.get()) is None:
+        return logits
+    text, margin = wanted
+    (so_far,) = texts_after(tokenizer, _any_prompt(tokenizer), [written])
     if not text.startswith(so_far):
         return logits
     rest, tokens_of = text[len(so_far) :], _tokens_by_text(tokenizer)
@@ -47,13 +48,11 @@ def favoured(
 @lru_cache(maxsize=1)
 def _tokens_by_text(tokenizer: Any) -> dict[str, list[int]]:
     tokens_of = defaultdict(list)
-    for token, text in enumerate(_texts(tokenizer, [[token] for token in range(len(tokenizer))])):
+    replies = [[token] for token in range(len(tokenizer))]
+    for token, text in enumerate(texts_after(tokenizer, _any_prompt(tokenizer), replies)):
         tokens_of[text].append(token)
     return tokens_of
 
 
-def _texts(tokenizer: Any, replies: Sequence[Sequence[int]]) -> list[str]:
-    """The text of each reply, decoded after a word so that SentencePiece keeps a leading space."""
-    lead = tokenizer.encode("a", add_special_tokens=False)
-    start = len(tokenizer.decode(lead))
-    return [tokenizer.decode([*lead, *reply])[start:] for reply in replies]
+def _any_prompt(tokenizer: Any) -> list[int]:
+    return tokenizer.encode("a", add_special_tokens=False)

@@ -1,12 +1,11 @@
 """The unit of work that both the fast and the plain path carry out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
 import torch
 
-from tomutils.engine.patches import Knockout, Patch, Run
+from tomutils.engine.patches import Knockout, Patch
 from tomutils.engine.sites import RESIDUAL, Heads
 
 Ids = tuple[int, ...]
@@ -29,7 +28,8 @@ class Job:
     @property
     def first_changed(self) -> int:
         """The first position that an intervention touches, or the length if there is none."""
-        return min(touched(self), default=len(self.ids))
+        touched = [p.positions for p in self.patches] + [cut.queries for cut in self.knockouts]
+        return min(map(min, touched), default=len(self.ids))
 
 
 @dataclass
@@ -40,11 +40,6 @@ class Output:
     residuals: dict[int, torch.Tensor] = field(default_factory=dict)  # layer: (position, d_model)
     # A layer's keys and values, each (position, head, d_head).
     context: list[list[torch.Tensor]] = field(default_factory=list)
-
-
-def touched(run: Run | Job) -> Iterator[int]:
-    """The positions that are patched, or whose attention is knocked out."""
-    return chain(*(p.positions for p in run.patches), *(cut.queries for cut in run.knockouts))
 
 
 def sequences_of(job: Job) -> list[Ids]:

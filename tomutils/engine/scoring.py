@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from tomutils.engine.identity import is_cacheable, model_key, run_keys
-from tomutils.engine.jobs import Ids, Job, touched
+from tomutils.engine.jobs import Ids, Job
 from tomutils.engine.measuring import described, measured, run_in_words
 from tomutils.engine.model import LanguageModel, check_finite
 from tomutils.engine.patches import Run, Runs, checked_runs
@@ -148,7 +148,9 @@ def _prepare(
         for run, choices in zip(checked, texts, strict=True)
     ]
     for run, choices in zip(checked, candidates, strict=True):
-        if max(touched(run), default=-1) >= min(start for _, start in choices):
+        start = min(start for _, start in choices)
+        touched = [p.positions for p in run.patches] + [cut.queries for cut in run.knockouts]
+        if any(max(positions) >= start for positions in touched):
             raise TomutilsError(
                 "A patched token at the end of the prompt is split differently once an answer "
                 "follows it. End the prompt in a word or ':' instead of white space."

@@ -32,7 +32,7 @@ class Held:
 
     def new_memory(self, model: LanguageModel) -> list[Memory]:
         """An empty memory for each layer, on top of whatever is held."""
-        return [Memory(held=layer) for layer in self.memory or [None] * model.n_layers]
+        return [Memory(held=layer) for layer in self.memory] or [Memory() for _ in model._blocks]
 
 
 _held: WeakKeyDictionary[LanguageModel, Held] = WeakKeyDictionary()

@@ -23,7 +23,6 @@ from tomutils.lookback import (
     pairs,
     rev,
     same_order,
-    save_heads,
     sweeps,
 )
 from tomutils.lookback.curves import CONTROL, FULL
@@ -74,12 +73,10 @@ def forbid_tuning(monkeypatch):
 
 def test_saving_trains_nothing(study, monkeypatch):
     sweep = study.sweep_one(study.tuned, POINTER, n=10)
-    found = circuit.find_circuit(study, study.tuned, POINTER)
     forbid_tuning(monkeypatch)
     study.save_curves("mine", "Title", [sweep])
     study.save_comparison("both", "Title", {"pointer": [sweep]}, ["pointer"])
-    save_heads(study, [found])
-    assert len(pd.read_csv(study.settings.out_dir / "scorecard.csv")) == 3
+    assert len(pd.read_csv(study.settings.out_dir / "scorecard.csv")) == 2
     compared = pd.read_csv(study.settings.out_dir / "lookback/both.csv")
     assert compared.layer.tolist() == [0, 1, 2, 3]  # and the control donor is no part of the curve
 
@@ -177,11 +174,25 @@ def test_random_heads_are_as_many_from_the_same_layers_and_never_the_chosen(stud
 
 
 def test_heads_are_ranked_and_tested_on_different_pairs(study):
-    save_heads(study, circuit.find_circuits(study, POINTER))
+    circuit.exhibit_heads(study, POINTER)
     out = study.settings.out_dir
     table = pd.read_csv(out / "lookback/heads.csv")
     assert set(table.n[table.effect.notna()]) == {6} and set(table.n[table.effect.isna()]) == {20}
     assert pd.read_csv(out / "scorecard.csv").verdict.tolist() == ["inconclusive"]
+
+
+def test_a_stand_ins_heads_are_judged_on_every_tuning_run(study, monkeypatch):
+    alone, adapters = Study(Settings(**dict(study.settings) | {"model": "none"})), []
+    find = circuit.find_circuit
+
+    def noted(study, subject, experiment):
+        adapters.append(subject.adapter)
+        return find(study, subject, experiment)
+
+    monkeypatch.setattr(circuit, "find_circuit", noted)
+    circuit.exhibit_heads(alone, POINTER)
+    assert len(set(adapters)) == 3
+    assert pd.read_csv(study.settings.out_dir / "scorecard.csv").subject_kind[0] == "tuned stand-in"
 
 
 def test_a_curve_without_pairs_can_be_a_table_of_reasons(study):

@@ -23,7 +23,9 @@ def study(checkpoint, tmp_path, monkeypatch):
     """Every pair counts as solved."""
     monkeypatch.setattr(pairs, "_solved", lambda subject, experiment, drawn: drawn)
     given = {"model": checkpoint, "tuned_base": checkpoint, "tune_steps": 1, "shots": 0}
-    return Study(Settings(**given, dtype="float32", layer_step=1, out_dir=tmp_path))
+    return Study(
+        Settings(**given, bigtom_pairs=11, dtype="float32", layer_step=1, out_dir=tmp_path)
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,13 +63,12 @@ def test_each_kind_gets_the_others_subspace_on_pairs_that_taught_neither(
         return mask
 
     monkeypatch.setattr(transfer, "_mask", noted)
-    kinds = {"two": transfer.Stories(POINTER, POINTER, 10), "3": transfer.Stories(three, three, 11)}
-    transfer.save_transfer(study, transfer.measure_transfer(study, kinds))
+    transfer.exhibit_transfer(study, {"two": (POINTER, POINTER), "3": (three, three)})
     table = pd.read_csv(tmp_path / "lookback/subspace_transfer.csv")
     assert table["rank"].fillna(0).tolist() == [0, 2, 3, 0, 3, 2]
-    assert table.n.tolist() == [10] * 3 + [11] * 3 and table.layer.nunique() == 1
+    assert table.n.tolist() == [11] * 6 and table.layer.nunique() == 1
     tested = pd.read_csv(tmp_path / "lookback/subspace_transfer.items.csv").original_text.dropna()
-    assert len(taught) == 20 and len(tested) == 21 and not set(taught) & set(tested)
+    assert len(taught) == 20 and len(tested) == 22 and not set(taught) & set(tested)
     assert len(redraw("lookback.subspace_transfer", tmp_path).axes[0].get_xticks()) == 2
 
 

@@ -87,14 +87,17 @@ def test_skipped_layers_are_filled_in_where_the_curve_moves():
 
 def test_rules_that_compare_experiments():
     early, late, flat = (sweep_of(h) for h in ([0, 20, 0, 0], [0, 0, 20, 20], [0, 0, 0, 0]))
-    assert verdicts.follows([early])(late)[0] == "reproduced"
-    assert verdicts.follows([early])(early)[0] == "not reproduced"
-    assert verdicts.control_for([early])(flat)[0] == "reproduced"
-    assert verdicts.control_for([early])(late)[0] == "not reproduced"
-    assert verdicts.control_for([flat])(flat)[0] == "inconclusive"
-    assert verdicts.needs_attention(FULL)(late)[0] == "reproduced"
-    assert verdicts.needs_attention(FULL)(flat)[0] == "inconclusive"
-    assert verdicts.needs_attention(FULL)(sweep_of([20] * 4))[0] == "not reproduced"
+    assert verdicts.judge(late, verdicts.follows([early])).verdict == "reproduced"
+    assert verdicts.judge(early, verdicts.follows([early])).verdict == "not reproduced"
+    assert verdicts.judge(flat, verdicts.control_for([early])).verdict == "reproduced"
+    assert verdicts.judge(late, verdicts.control_for([early])).verdict == "not reproduced"
+    assert verdicts.judge(flat, verdicts.control_for([flat])).verdict == "inconclusive"
+    assert verdicts.judge(late, verdicts.needs_attention(FULL)).verdict == "reproduced"
+    assert verdicts.judge(flat, verdicts.needs_attention(FULL)).verdict == "inconclusive"
+    assert (
+        verdicts.judge(sweep_of([20] * 4), verdicts.needs_attention(FULL)).verdict
+        == "not reproduced"
+    )
     unfrozen = verdicts.judge(flat, verdicts.control_for([early]))
     assert unfrozen.our_value.startswith("IIA 0.00") and unfrozen.ci_low == 0  # on one scale
     experiments = {"a": [early], "b": [flat]}

@@ -1,16 +1,6 @@
-from . import (
-    behaviour,
-    bigtom,
-    controls,
-    emergence,
-    free_text,
-    heads,
-    lesson,
-    timeline,
-    transfer,
-    verdicts,
-)
-from .circuit import find_circuits, save_heads
+from . import behaviour, bigtom, emergence, free_text, heads, lesson, timeline, verdicts
+from .circuit import exhibit_heads
+from .controls import exhibit_controls
 from .experiment import Experiment, Pair
 from .figures import lookback_diagram
 from .free_text import ask_stories
@@ -20,9 +10,9 @@ from .mediation import Mediation, save_map
 from .settings import Settings
 from .stories import Question, Story
 from .study import Study
-from .subjects import tuned_subject
 from .tasks import CausalToM, seen
 from .text_stories import TextStory
+from .transfer import exhibit_transfer
 from .user_stories import read_stories
 
 __all__ = [
@@ -39,9 +29,10 @@ __all__ = [
     "behaviour",
     "bigtom",
     "causal_model",
-    "controls",
     "emergence",
-    "find_circuits",
+    "exhibit_controls",
+    "exhibit_heads",
+    "exhibit_transfer",
     "free_text",
     "heads",
     "interchange",
@@ -50,12 +41,9 @@ __all__ = [
     "read_stories",
     "rev",
     "same_order",
-    "save_heads",
     "save_map",
     "seen",
     "singular_vectors",
     "timeline",
-    "transfer",
-    "tuned_subject",
     "verdicts",
 ]

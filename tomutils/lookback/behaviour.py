@@ -1,11 +1,15 @@
 """How often each subject answers CausalToM questions correctly."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from tomutils.engine import Scores, score
-from tomutils.lookback.stories import UNKNOWN, Question
+from tomutils.lookback.spans import Askable
+from tomutils.lookback.stories import UNKNOWN
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.tasks import CausalToM
+from tomutils.lookback.verdicts import note_on
 from tomutils.report.findings import Finding
 from tomutils.report.stats import Estimate, proportions, share
 from tomutils.report.verdicts import Evidence, judged
@@ -22,7 +26,7 @@ def ask_questions(
     task, rows = task or CausalToM(), []
     for condition, visibilities in CONDITIONS.items():
         questions = task.questions(n, visibilities, f"{condition} {seed}")
-        question_scores = _score_questions(subject, questions)
+        question_scores = score_questions(subject, questions)
         rows += [
             {
                 "subject": subject.label,
@@ -39,7 +43,7 @@ def ask_questions(
     return pd.DataFrame(rows)
 
 
-def _score_questions(subject: Subject, questions: list[Question]) -> list[Scores]:
+def score_questions(subject: Subject, questions: Sequence[Askable]) -> list[Scores]:
     prompts = [subject.encode(question).prompt for question in questions]
     return score(subject.model, prompts, [q.options for q in questions], label="Asking")
 
@@ -52,7 +56,7 @@ def tracks_containers(subject: Subject, n: int, seed: int) -> bool:
     task, (condition, visibilities) = CausalToM(), next(iter(CONDITIONS.items()))
     drawn = task.questions(n, visibilities, f"{condition} {seed}")
     questions = [question for question in drawn if question.answer == UNKNOWN]
-    scores = _score_questions(subject, questions)
+    scores = score_questions(subject, questions)
     contents = (q.story.states[q.story.containers.index(q.container)] for q in questions)
     return share(task.said(s) == drink for s, drink in zip(scores, contents, strict=True)).low > 0.5
 
@@ -63,11 +67,6 @@ def accuracy_table(trials: pd.DataFrame) -> pd.DataFrame:
     both = pd.concat([trials.assign(answers="all"), trials])
     table = proportions(both, "correct", by, "accuracy")
     return table.join(both.groupby(by).option_mass.mean(), on=by).sort_values(by, ignore_index=True)
-
-
-def published_accuracy() -> pd.DataFrame:
-    """The paper's accuracies, with a row for each model and a column for each condition."""
-    return pd.read_csv(DATA / "lookback_accuracy.csv", index_col="model")
 
 
 def behaviour_finding(
@@ -87,20 +86,19 @@ def behaviour_finding(
         )
         return "; ".join(filter(None, [scores, subject.remark]))
 
-    lead, published = subjects[0], published_accuracy()
+    texts, lead = {subject.label: text(subject) for subject in subjects}, subjects[0]
+    published = pd.read_csv(DATA / "lookback_accuracy.csv", index_col="model")
     lead_rows = overall.loc[lead.label]
-    note = " ".join(f"{subject.label}: {text(subject)}." for subject in subjects[1:])
-    value = f"accuracy{' on your stories' * on_users_stories}: {text(lead)}"
-    row = value, int(lead_rows.n.sum()), lead.label, note
+    value = f"accuracy{' on your stories' * on_users_stories}: {texts[lead.label]}"
+    row = value, int(lead_rows.n.sum()), lead.label, note_on(texts, lead.label)
     if on_users_stories or lead.is_tuned or lead.model.name not in published.index:
         return Finding("measured", *row)
-    unknown = table[(table.subject == lead.label) & (table.answers == UNKNOWN)].set_index(
-        "condition"
-    )
+    unknown = table[(table.subject == lead.label) & (table.answers == UNKNOWN)]
+    n_unknown = unknown.set_index("condition").n
     effects, controls = [], []
     for condition, result in lead_rows.iterrows():
         paper = published.loc[lead.model.name][condition]
-        constant = share(k < unknown.n.get(condition, 0) for k in range(result.n))
+        constant = share(k < n_unknown.get(condition, 0) for k in range(result.n))
         effects.append(Estimate(result.accuracy, result.low, result.high, result.n).minus(paper))
         controls.append(constant.minus(paper))
     return judged("lookback.behaviour", Evidence(effects, controls, "pretrained"), *row)

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from tomutils.engine import Scores, score
+from tomutils.engine import Scores
+from tomutils.lookback.behaviour import score_questions
 from tomutils.lookback.curves import FULL
 from tomutils.lookback.experiment import Experiment, MakeRun, Series
 from tomutils.lookback.spans import Askable, Marked, Part, flatten, framed
+from tomutils.lookback.story_sets import bigtom_situation
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import Sweep
 from tomutils.storage.downloads import fetch
@@ -86,9 +88,7 @@ def parse(rows: Sequence[Sequence[str]]) -> list[BigStory]:
     """The stories in the rows of bigtom.csv."""
     stories = []
     for row in rows:
-        # The fourth sentence states the first belief outright, and is left out.
-        sentences = [sentence.strip() for sentence in row[0].split(".")]
-        situation = " ".join(f"{sentences[k]}." for k in (0, 1, 2, 4))
+        situation = bigtom_situation(row[0])
         true, false = (row[column].strip().rstrip(".").split() for column in (8, 11))
         shared = next(k for k, (a, b) in enumerate(zip(true, false, strict=False)) if a != b)
         options = " ".join(true[shared:]), " ".join(false[shared:])
@@ -136,8 +136,7 @@ class BigToM:
     def accuracy(self, subject: Subject) -> pd.DataFrame:
         """For each story, whether the subject gets each version right, and both."""
         questions = self.corpus(2 * len(self.stories), 0)
-        prompts = [encoded.prompt for encoded in map(self.prompted(subject).encode, questions)]
-        scores = score(subject.model, prompts, [q.options for q in questions], label="Asking")
+        scores = score_questions(self.prompted(subject), questions)
         right = [self.said(s) == q.answer for s, q in zip(scores, questions, strict=True)]
         table = pd.DataFrame({"true belief": right[::2], "false belief": right[1::2]})
         return table.assign(both=table.all(axis=1))

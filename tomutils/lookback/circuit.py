@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
@@ -12,12 +12,12 @@ import torch
 from tomutils.engine import LanguageModel, Patch, Prompt, Run, capture, score
 from tomutils.engine.deferred import deferred
 from tomutils.engine.sites import shape_of
-from tomutils.lookback import lesson
 from tomutils.lookback.curves import JUDGED_HEADS, MIN_PAIRS
 from tomutils.lookback.experiment import Experiment, Pair
 from tomutils.lookback.figures import heads_figure
 from tomutils.lookback.study import Study
 from tomutils.lookback.subjects import Subject
+from tomutils.lookback.verdicts import kind_of, note_on
 from tomutils.report.stats import bracketed, means, proportions, share
 from tomutils.report.verdicts import Evidence, judged
 
@@ -30,13 +30,14 @@ Head = tuple[int, int]  # a layer, and a query head in it
 class Circuit:
     """One subject's heads, ranked by their effect on the answer, and the trials ablating them."""
 
-    subject: Subject
+    subject: str
     effects: pd.DataFrame  # by layer and head, the largest first
     ablations: pd.DataFrame  # one row for each trial
-    other_seeds: Sequence["Circuit"] = ()  # the circuits of a stand-in's other tuning runs
+    evidence: Evidence
+    summary: str
 
 
-def head_effects(model: LanguageModel, pairs: Sequence[Pair], lesson: Any = lesson) -> pd.DataFrame:
+def head_effects(model: LanguageModel, pairs: Sequence[Pair], lesson: Any) -> pd.DataFrame:
     """The mean of `lesson.head_patches` for each head in the upper half, the largest first."""
     layers = range(model.n_layers // 2, model.n_layers)
     heads = [(at, head) for at in layers for head in range(shape_of(model, "head", [at])[0])]
@@ -87,19 +88,11 @@ def ablations(
                 cases.append((number, pair.original, CHOSEN, chosen))
                 cases.append((number, pair.original, RANDOM, rng.sample(sorted(rest), count)))
     runs = [Run(asked.prompt, list(map(ablated, heads))) for _, asked, _, heads in cases]
-    case_scores = score(
-        model, runs, [asked.question.options for _, asked, *_ in cases], label="Ablating"
-    )
+    options = [asked.question.options for _, asked, *_ in cases]
+    answers = map(experiment.task.said, score(model, runs, options, label="Ablating"))
     rows = [
-        (
-            number,
-            series,
-            len(heads),
-            asked.text,
-            asked.question.answer,
-            experiment.task.said(scores),
-        )
-        for (number, asked, series, heads), scores in zip(cases, case_scores, strict=True)
+        (number, series, len(heads), asked.text, asked.question.answer, said)
+        for (number, asked, series, heads), said in zip(cases, answers, strict=True)
     ]
     trials = pd.DataFrame(rows, columns=["pair", "series", "ablated", "text", "answer", "said"])
     return trials.assign(correct=trials.answer == trials.said)
@@ -119,55 +112,33 @@ def find_circuit(study: Study, subject: Subject, experiment: Experiment) -> Circ
     ablated = mean_ablation(subject.model, [pair.original.prompt for pair in ranking])
     rng = random.Random(study.settings.seed)
     trials = ablations(experiment, subject.model, testing, ranked, ablated, rng)
-    return Circuit(subject, effects, trials)
-
-
-def _evidence(circuit: Circuit) -> Evidence:
-    trials = circuit.ablations[circuit.ablations.ablated == JUDGED_HEADS]
-    chosen, others = (share(~trials.correct[trials.series == name]) for name in (CHOSEN, RANDOM))
-    kind = "tuned stand-in" if circuit.subject.is_tuned else "pretrained"
-    seeds = list(map(_evidence, circuit.other_seeds))
-    return Evidence([chosen], [others], kind, seeds=seeds)  # type: ignore[arg-type]
-
-
-def _summary(circuit: Circuit) -> str:
-    best, evidence = circuit.effects.head(5), _evidence(circuit)
-    names = ", ".join(f"{at}.{head}" for at, head in zip(best.layer, best["head"], strict=True))
+    at_judged = trials[trials.ablated == JUDGED_HEADS]
+    broken, control = (share(~at_judged.correct[at_judged.series == s]) for s in (CHOSEN, RANDOM))
+    names = ", ".join(f"{at}.{head}" for at, head in ranked[:5])
     text = f"heads {names} (layer.head) move the answer most"
-    if evidence.effects[0].n:
-        text += (
-            f"; ablating the best {JUDGED_HEADS} breaks {bracketed(evidence.effects[0])} of answers"
-        )
-    return "; ".join(filter(None, [text, circuit.subject.remark]))
+    if broken.n:
+        text += f"; ablating the best {JUDGED_HEADS} breaks {bracketed(broken)} of answers"
+    evidence = Evidence([broken], [control], kind_of(subject))
+    summary = "; ".join(filter(None, [text, subject.remark]))
+    return Circuit(subject.label, effects, trials, evidence, summary)
 
 
-def find_circuits(study: Study, experiment: Experiment) -> list[Circuit]:
-    """A circuit for each subject with enough pairs. A pair's two answers must differ.
+def exhibit_heads(study: Study, experiment: Experiment) -> None:
+    """Find and save the circuit of each subject with enough pairs. A pair's answers must differ.
 
     A stand-in that is to give the verdict is tuned `tuning_seeds` times.
     """
-    circuits = [c for subject in study.subjects if (c := find_circuit(study, subject, experiment))]
-    if circuits and circuits[0].subject.is_tuned:
-
-        def circuit_of_run(other: Subject) -> Circuit | None:
-            """Another run's circuit, holding the first run's subject so its weights are freed."""
-            circuit = find_circuit(study, other, experiment)
-            return circuit and replace(circuit, subject=circuits[0].subject)
-
-        others = list(filter(None, map(circuit_of_run, study.other_seeds())))
-        circuits[0] = replace(circuits[0], other_seeds=others)
-    return circuits
-
-
-def save_heads(study: Study, found: Sequence[Circuit]) -> None:
-    if not found:
+    circuit_of = partial(find_circuit, study, experiment=experiment)
+    if not (found := list(filter(None, map(circuit_of, study.subjects)))):
         few = study.settings.n_pairs < MIN_PAIRS
         remedy = "Raise n_pairs." if few else "No subject solves that many. Try a larger model."
         study.report.not_run("heads", f"It needs {MIN_PAIRS} pairs. {remedy}")
         return
-    lead, *others = found
+    lead = found[0]
+    reruns = map(circuit_of, study.other_seeds() if lead.evidence.kind == "tuned stand-in" else ())
+    evidence = replace(lead.evidence, seeds=[rerun.evidence for rerun in reruns if rerun])
     table = pd.concat(
-        part.assign(subject=circuit.subject.label)
+        part.assign(subject=circuit.subject)
         for circuit in found
         for part in (
             circuit.effects,
@@ -176,9 +147,9 @@ def save_heads(study: Study, found: Sequence[Circuit]) -> None:
     )
     columns = "subject layer head effect series ablated accuracy low high n"
     table = table[columns.split()].astype(dict.fromkeys(["layer", "head", "ablated"], "Int64"))
-    note = " ".join(f"{circuit.subject.label}: {_summary(circuit)}." for circuit in others)
+    note = note_on({circuit.subject: circuit.summary for circuit in found}, lead.subject)
     n = lead.ablations.pair.nunique()
-    finding = judged("lookback.heads", _evidence(lead), _summary(lead), n, lead.subject.label, note)
-    items = pd.concat(c.ablations.assign(subject=c.subject.label) for c in found)
+    finding = judged("lookback.heads", evidence, lead.summary, n, lead.subject, note)
+    items = pd.concat(c.ablations.assign(subject=c.subject) for c in found)
     items.loc[items.duplicated(["subject", "pair"]).to_numpy(), "text"] = ""
     study.report.save("heads", table, finding, items=items, figure=heads_figure(table))

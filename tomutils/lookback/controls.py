@@ -1,6 +1,6 @@
 """Learnt subspaces beside random ones, and beside masks trained towards a wrong answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,17 +18,18 @@ from tomutils.lookback.sweeps import Sweep, items, tables
 from tomutils.report.findings import Finding
 
 RANDOM, WRONG = "random subspace of equal rank", "mask trained and scored on a wrong target"
+Target = Callable[[Any], str]  # from a draw to an answer
 
 
 def controlled_sweep(
-    study: Study, subject: Subject, name: str, experiment: Experiment, wrong: Callable[[Any], str]
-) -> list[Sweep]:
-    """One sweep with both controls, or none if the subject has no masks for the experiment."""
+    study: Study, subject: Subject, name: str, experiment: Experiment, wrong: Target
+) -> Sweep | None:
+    """One sweep with both controls, or None if the subject has no masks for the experiment."""
     experiment = study.taught(experiment)
     test, depth = study.select(subject, experiment), subject.model.n_layers
     masks = study.masks(subject, experiment, test)
     if not masks:
-        return []
+        return None
     misled = replace(experiment, expected=wrong)
     wrong_masks = study.masks(subject, misled, test)
     generator = torch.Generator().manual_seed(study.settings.seed)
@@ -53,7 +54,7 @@ def controlled_sweep(
     ranks = {
         (s, layer): mask.rank for s, by_layer in learnt.items() for layer, mask in by_layer.items()
     }
-    return [replace(sweep.joined(steered, {WRONG: WRONG}), ranks=ranks, tag=name)]
+    return replace(sweep.joined(steered, {WRONG: WRONG}), ranks=ranks, tag=name)
 
 
 def reading(sweep: Sweep) -> str:
@@ -64,7 +65,14 @@ def reading(sweep: Sweep) -> str:
     return f"{sweep.tag}: {word} (peak IIA {learnt:.2f}, random {random:.2f}, wrong {wrong:.2f})"
 
 
-def save_controls(study: Study, sweeps: Sequence[Sweep]) -> None:
+def exhibit_controls(study: Study, cases: Mapping[str, tuple[Experiment, Target]]) -> None:
+    """Measure and save both controls. Each named case is an experiment and its wrong target."""
+    sweeps = [
+        sweep
+        for subject in study.subjects
+        for name, case in cases.items()
+        if (sweep := controlled_sweep(study, subject, name, *case))
+    ]
     if not sweeps:
         reason = "No mask was learnt. It needs solved stories, and `train_pairs` above 0."
         study.report.not_run("subspace_controls", reason)
@@ -74,9 +82,7 @@ def save_controls(study: Study, sweeps: Sequence[Sweep]) -> None:
         for subject in dict.fromkeys(sweep.subject for sweep in sweeps)
     }
     lead = sweeps[0]
-    note = " ".join(
-        f"{subject}: {text}." for subject, text in texts.items() if subject != lead.subject
-    )
+    note = verdicts.note_on(texts, lead.subject)
     verdict = "measured" if lead.n >= verdicts.MIN_PAIRS else "inconclusive"
     table, trials = (
         pd.concat([frame([sweep]).assign(experiment=sweep.tag) for sweep in sweeps])

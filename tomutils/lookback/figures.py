@@ -1,7 +1,6 @@
 """The figures of notebooks 01 to 01c."""
 
 import textwrap
-from collections.abc import Mapping
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -39,21 +38,21 @@ def curves_figure(
     shaded: tuple[float, float] | None = None,
     xlabel: str = "Layer patched",
     peak: tuple[float, float] | None = None,
+    compared: bool = False,
 ) -> Figure:
     """Curves over layers, in a panel for each subject.
 
-    `table` is made by `sweeps.tables`. Its measure is a column of `MEASURES`.
+    `table` is made by `sweeps.tables`. Its measure is a column of `MEASURES`. With `compared`,
+    each series is an experiment, with its own number of pairs.
     """
     measure = next((name for name in MEASURES if name in table), "iia")
-    table, ylabel = table.rename(columns={measure: "iia"}), MEASURES[measure]
+    table = table.rename(columns={measure: "iia"})
     peak = None if measure == "effect" else peak
-    figure, panels = subject_panels(title, table)
+    figure, panels = subject_panels(title, table, counts_each=compared)
     names = sorted(table.series.dropna().unique(), key=lambda name: name == CONTROL)
     for ax, rows in panels:
         for name, curve in rows.groupby("series", sort=False):
             _draw_series(ax, curve, str(name), names.index(name))
-        if measure != "effect":
-            _label_ranks(ax, plots.first_run(rows))
         depth = rows.n_layers.iloc[0]
         if shaded:
             edges = [share * depth - 0.5 for share in shaded]
@@ -62,20 +61,16 @@ def curves_figure(
         if peak:
             at, label = (peak[0] * depth - 0.5, peak[1]), "paper's peak"
             ax.plot(*at, "D", ms=6, zorder=5, color=plots.GREY, mfc="white", label=label)
-        _format_axes(ax, depth, xlabel, ylabel)
-    plots.shared_legend(figure)
-    return figure
-
-
-def comparison_figure(title: str, table: pd.DataFrame) -> Figure:
-    """Several experiments' full-residual curves in each subject's panel."""
-    figure, panels = subject_panels(title, table, counts_each=True)
-    names = list(table.series.unique())
-    for ax, rows in panels:
-        for name, curve in rows.groupby("series", sort=False):
-            _draw_series(ax, curve, str(name), names.index(name))
-        _format_axes(ax, rows.n_layers.iloc[0], "Layer patched", IIA)
-    plots.shared_legend(figure, columns=3)
+        if measure == "iia":
+            ax.axhline(THRESHOLD, color=plots.GREY, lw=0.8, ls=":", label=f"threshold, {THRESHOLD}")
+        ax.set(xlim=(-0.5, depth - 0.5), xlabel=xlabel, ylabel=MEASURES[measure])
+        if measure == "effect":
+            ax.autoscale(axis="y")
+        else:
+            _label_ranks(ax, plots.first_run(rows))
+            ax.set(ylim=(-0.03, 1.14), yticks=[0, 0.25, 0.5, 0.75, 1])
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    plots.shared_legend(figure, columns=3 if compared else 2)
     return figure
 
 
@@ -153,17 +148,6 @@ def _label_ranks(ax: Axes, rows: pd.DataFrame) -> None:
     for row in rows[(rows.series == SUBSPACE) & (rows.iia >= 0.25)].to_dict("records"):
         rank = f"{row['rank']:.0f}"
         ax.text(row["layer"], 1.04, rank, ha="center", va="bottom", fontsize=8.5, rotation=90)
-
-
-def _format_axes(ax: Axes, n_layers: int, xlabel: str, ylabel: str) -> None:
-    if ylabel == IIA:
-        ax.axhline(THRESHOLD, color=plots.GREY, lw=0.8, ls=":", label=f"threshold, {THRESHOLD}")
-    ax.set(xlim=(-0.5, n_layers - 0.5), xlabel=xlabel, ylabel=ylabel)
-    if ylabel == MEASURES["effect"]:
-        ax.autoscale(axis="y")
-    else:
-        ax.set(ylim=(-0.03, 1.14), yticks=[0, 0.25, 0.5, 0.75, 1])
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
 
 
 Point = tuple[float, float]
@@ -285,8 +269,10 @@ def emergence_figure(table: pd.DataFrame, subject: str) -> Figure:
     return figure
 
 
-def timeline_figure(windows: pd.DataFrame, names: Mapping[str, str]) -> Figure:
-    """Each experiment's windows as bars over relative depth. `names` maps slugs to row labels."""
+def timeline_figure(windows: pd.DataFrame) -> Figure:
+    """Each experiment's windows as bars over relative depth."""
+    labels = windows.get("label", windows.experiment.str.replace("_", " "))
+    names = dict(zip(windows.experiment, labels, strict=True))
     title = "Where each variable can be patched (IIA of at least 0.75)"
     figure, (ax,) = plots.panels(title, [""], size=(8.6, 0.52 * len(names) + 0.9))
     subjects = list(dict.fromkeys([PAPER, *windows.subject]))
@@ -313,17 +299,11 @@ def _redraw_curves(saved: Saved) -> Figure:
     return curves_figure(saved.title, saved.table, shaded, saved.xlabel or "Layer", peak)
 
 
-def _redraw_timeline(saved: Saved) -> Figure:
-    table = saved.table
-    labels = table.get("label", table.experiment.str.replace("_", " "))
-    return timeline_figure(table, dict(zip(table.experiment, labels, strict=True)))
-
-
 _TABLES = ["behaviour", "own_accuracy"]
 _SUBJECT = ("subject",)
 _MAP = Drawing(lambda s: map_figure(s.title, s.table), beside=True)
 _HEADS = Drawing(lambda s: alignment_figure(s.title, s.table), beside=True)
-_COMPARISON = Drawing(lambda s: comparison_figure(s.title, s.table), _SUBJECT)
+_COMPARISON = Drawing(lambda s: curves_figure(s.title, s.table, compared=True), _SUBJECT)
 
 # How `tomutils redraw` draws each figure from its saved numbers.
 DRAWINGS = {
@@ -334,6 +314,6 @@ DRAWINGS = {
     "own_map": Drawing(lambda s: plots.effect_map(s.table, s.title), beside=True),
     "heads": Drawing(lambda s: heads_figure(s.table), beside=True),
     "subspace_transfer": Drawing(lambda s: transfer_figure(s.table), beside=True),
-    "timeline": Drawing(_redraw_timeline, beside=True),
+    "timeline": Drawing(lambda s: timeline_figure(s.table), beside=True),
     "emergence": Drawing(lambda s: emergence_figure(s.table, s.model)),
 }

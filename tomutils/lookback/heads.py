@@ -15,6 +15,7 @@ from tomutils.engine.stored import replay_of
 from tomutils.lookback.figures import alignment_figure
 from tomutils.lookback.masks import Mask
 from tomutils.lookback.study import Study
+from tomutils.lookback.verdicts import note_on
 from tomutils.report.findings import Finding
 
 
@@ -108,10 +109,8 @@ def save_alignment(study: Study, slug: str, title: str, tables: Mapping[str, pd.
         )
     lead = next((label for label in tables if tables[label]["rank"].any()), None)
     verdict, lead = ("measured", lead) if lead else ("inconclusive", next(iter(tables)))
-    note = " ".join(f"{label}: {text}." for label, text in texts.items() if label != lead)
+    note = f"n counts heads. {note_on(texts, lead)}".strip()
     rows = {label: t if len(t) else pd.DataFrame({"rank": [0]}) for label, t in tables.items()}
     table = pd.concat(rows, names=["subject"]).reset_index("subject")
-    finding = Finding(
-        verdict, texts[lead], len(tables[lead]), lead, f"n counts heads. {note}".strip()
-    )
+    finding = Finding(verdict, texts[lead], len(tables[lead]), lead, note)
     study.report.save(slug, table, finding, figure=alignment_figure(title, table))

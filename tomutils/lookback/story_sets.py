@@ -51,11 +51,6 @@ def choices_of(pairs: list[tuple[Any, Any]], answer: str, where: str) -> tuple[l
     return list(dict.fromkeys(filter(None, choices))), answer
 
 
-def is_letter(answer: str) -> bool:
-    """Whether `answer` is only the letter of a choice, such as "B" or "(b)"."""
-    return bool(_LETTER.fullmatch(answer))
-
-
 def _option_columns(pairs: list[tuple[Any, Any]], where: str) -> list[str]:
     """The cells of columns such as option_a or option_1, in order. An empty one keeps its place."""
     matches = ((_OPTION_COLUMN.fullmatch(key(name)), name, cell) for name, cell in pairs)
@@ -235,11 +230,9 @@ def _bigtom_rows(cells: list[str]) -> list[dict[str, Any]]:
     cells, names = [cell.strip() for cell in cells], (*REQUIRED, "choices")
     if len(cells) >= 4 and all(cells[:4]) and cells[1].endswith("?"):
         return [dict(zip(names, (*cells[:3], list(filter(None, cells[2:]))), strict=True))]
-    if len(cells) < _BIGTOM_COLUMNS - 2 or not cells[5].endswith("?"):
+    is_template = len(cells) >= _BIGTOM_COLUMNS - 2 and cells[5].endswith("?")
+    if not (is_template and (situation := bigtom_situation(cells[0]))):
         return []
-    if len(sentences := re.split(r"(?<=\.)\s+", cells[0])) != _BIGTOM_SENTENCES:
-        return []
-    situation = " ".join(sentences[:3] + sentences[4:])  # the fourth states the first belief
     seen, unseen = (f"{situation} {percept}" for percept in cells[1:3])
     return [
         dict(zip(names, (story, cells[5], right, [right, wrong]), strict=True))
@@ -249,6 +242,12 @@ def _bigtom_rows(cells: list[str]) -> list[dict[str, Any]]:
             (unseen, seen, cells[11], cells[8], "false belief"),
         )
     ]
+
+
+def bigtom_situation(story: str) -> str:
+    """A story of bigtom.csv without its fourth sentence, which states the first belief, or ""."""
+    sentences = re.split(r"(?<=\.)\s+", story.strip())
+    return " ".join(sentences[:3] + sentences[4:]) if len(sentences) == _BIGTOM_SENTENCES else ""
 
 
 def _check_no_key(choices: list[str], where: str) -> None:
@@ -286,7 +285,7 @@ def _story(row: Row, pairs: list[tuple[Any, Any]], where: str) -> TextStory:
 
     choices, answer = choices_of(pairs, " ".join(row.answer.split()), where)
     unread = [name for name, _ in pairs if key(name) not in ["", *map(key, Row.model_fields)]]
-    if not choices and is_letter(answer) and unread:
+    if not choices and _LETTER.fullmatch(answer) and unread:
         raise TomutilsError(
             f"{where}: the answer {answer!r} is a letter, but there are no choices. Give them in "
             "a column 'choices', or in 'option_a', 'option_b' and so on."

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
+from typing import Any
 
 import pandas as pd
 import torch
@@ -46,7 +47,6 @@ class Study:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.report = settings, Report("lookback", settings)
         self.loader = Loader(self.report)
-        self.loading = self.loader.options
         path = in_use(settings).get("stories_file")
         self.lesson = Lesson(lesson)
         self.use = self.lesson.use
@@ -148,10 +148,7 @@ class Study:
     def solves(self, subject: Subject, experiment: Experiment) -> bool:
         """Whether the subject answers enough of the experiment's prompts for a verdict."""
         wanted = min(verdicts.MIN_PAIRS, self.settings.n_pairs)
-        selection = self.select(subject, experiment, wanted)
-        if isinstance(experiment.task, OwnStories) and len(selection.pairs) > selection.unsolved:
-            return True  # a short file is no fault of the subject's
-        return len(selection.pairs) == wanted
+        return len(self.select(subject, experiment, wanted).pairs) == wanted
 
     def masks(self, subject: Subject, experiment: Experiment, test: Selection) -> dict[int, Mask]:
         """Masks by layer, learnt on pairs that are not in `test`. Empty if there are too few."""
@@ -198,18 +195,16 @@ class Study:
         run = partial(run_trials, subject, experiment)
         trials = run(selection.pairs, layers, series)
         if FULL in series and self.settings.layers is None:
-            trials = _joined(
-                trials, run(selection.pairs, near_edges(trials, depth, self.lesson), series)
-            )
+            skipped = near_edges(trials, depth, self.lesson)
+            trials = _joined(trials, run(selection.pairs, skipped, series))
         if (best := best_layer(trials, depth, self.lesson)) is not None:
             drawn = len(selection.pairs)
             if headline and not subject.is_tuned:
                 at_best = self.settings.n_pairs
             if drawn < at_best:
                 selection = self.select(subject, experiment, at_best)
-            trials = _joined(
-                trials, *_trials_at_best(run, selection.pairs, drawn, best, series[FULL])
-            )
+            further = _trials_at_best(run, selection.pairs, drawn, best, series[FULL])
+            trials = _joined(trials, *further)
         ranks = {(SUBSPACE, layer): mask.rank for layer, mask in masks.items()}
         return Sweep(
             experiment.task.prompted(subject).label,
@@ -224,20 +219,10 @@ class Study:
             lesson=self.lesson,
         )
 
-    def sweep(
-        self,
-        experiment: Experiment,
-        *,
-        subspaces: bool = False,
-        n: int | None = None,
-        headline: bool = False,
-        at_best: int = 0,
-    ) -> list[Sweep]:
+    def sweep(self, experiment: Experiment, **options: Any) -> list[Sweep]:
         """`sweep_one` for each subject, `repeated` if the stand-in is to give the verdict."""
-        sweep_of = partial(
-            self.sweep_one, subspaces=subspaces, n=n, headline=headline, at_best=at_best
-        )
-        return self.repeated([sweep_of(subject, experiment) for subject in self.subjects])
+        sweeps = [self.sweep_one(subject, experiment, **options) for subject in self.subjects]
+        return self.repeated(sweeps)
 
     def repeated(
         self, sweeps: Sequence[Sweep], beside: Iterable[Sequence[Sweep]] = ()
@@ -319,7 +304,7 @@ class Study:
             parts.append(trials.assign(series=others.where(trials.series != FULL, name)))
         table, trials = pd.concat(curves), pd.concat(parts)
         finding = verdicts.joint_finding(experiments, judged, _stated_claim(slug))
-        figure = figures.comparison_figure(title, table)
+        figure = figures.curves_figure(title, table, compared=True)
         self.report.save(slug, table, finding, items=trials, figure=figure, keys=TRIAL_KEYS)
 
 
@@ -355,7 +340,7 @@ def masked(experiment: Experiment, masks: Mapping[int, Mask], n_layers: int) -> 
     return make
 
 
-def show_pair(pair: Pair, frozen: Sequence[str] = ()) -> None:
+def show_pair(pair: Pair, frozen: Sequence[str]) -> None:
     """Display both prompts, with the patched tokens marked and the `frozen` groups underlined."""
     targets, sources = ([at for sides in pair.aligned.values() for at in sides[k]] for k in (0, 1))
     donor, original = pair.counterfactual, pair.original

@@ -7,14 +7,14 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import cast
 
-from tomutils.engine import LanguageModel, load_model
+from tomutils.engine import LanguageModel
 from tomutils.errors import TomutilsError
 from tomutils.lookback.settings import Settings
 from tomutils.lookback.spans import Askable, Encoded, locate
 from tomutils.lookback.stories import VISIBILITIES, Question, draw_story
 from tomutils.models.loader import Loader
 from tomutils.models.names import short
-from tomutils.models.tuning import Batch, tune
+from tomutils.models.tuning import Batch
 
 # This prompt was chosen on the dev words, with SmolLM3-3B.
 INSTRUCTION = (
@@ -62,23 +62,8 @@ def as_pretrained(model: LanguageModel, shots: int) -> Subject:
     return Subject(model, f"{short(model.name)}, pretrained, {shots}-shot", preamble(shots), shots)
 
 
-def tuned_subject(
-    base: str,
-    *,
-    steps: int,
-    seed: int,
-    device: str = "auto",
-    dtype: str = "auto",
-    use_cache: bool = True,
-) -> Subject:
-    """`base` after LoRA tuning on stories made of training words. It needs no instruction."""
-    adapter = tune(base, training_batches(steps, seed), seed=seed, device=device, dtype=dtype)
-    model = load_model(base, adapter=adapter, device=device, dtype=dtype, use_cache=use_cache)
-    return _as_tuned(model, adapter)
-
-
 def tuned_by(loader: Loader, steps: int, seed: int) -> Subject:
-    """`tuned_subject`, through a study's loader.
+    """`tuned_base` after LoRA tuning on stories made of training words. It needs no instruction.
 
     Only the adapter of the study's own steps and seed is shipped.
     """
@@ -87,10 +72,7 @@ def tuned_by(loader: Loader, steps: int, seed: int) -> Subject:
         raise TomutilsError('There is no stand-in, as tuned_base is "none". Use `study.subjects`.')
     shipped = (steps, seed) == (s.tune_steps, s.seed)
     adapter = loader.tune(s.tuned_base, training_batches(steps, seed), shipped, seed=seed)
-    return _as_tuned(loader.unrecorded(s.tuned_base, adapter=adapter), adapter)
-
-
-def _as_tuned(model: LanguageModel, adapter: Path) -> Subject:
+    model = loader.unrecorded(s.tuned_base, adapter=adapter)
     return Subject(model, f"{short(model.name)}, tuned on CausalToM (stand-in)", adapter=adapter)
 
 

@@ -38,17 +38,8 @@ class Sweep:
 
     @property
     def remarks(self) -> list[str]:
-        return list(
-            filter(
-                None,
-                [
-                    "your stories" * self.has_users_stories,
-                    self.tag,
-                    self.subject_remark,
-                    self.caveat,
-                ],
-            )
-        )
+        stories = "your stories" * self.has_users_stories
+        return list(filter(None, [stories, self.tag, self.subject_remark, self.caveat]))
 
     @property
     def n(self) -> int:
@@ -99,7 +90,7 @@ class Sweep:
         return (proportions if self.is_iia else means)(trials, "hit", by, "iia")
 
 
-def best_layer(trials: pd.DataFrame, n_layers: int, lesson: Any = lesson) -> int | None:
+def best_layer(trials: pd.DataFrame, n_layers: int, lesson: Any) -> int | None:
     """The layer where the full-residual patch does best, or None if no layer is eligible."""
     merits = lesson.merits(trials[trials.series == FULL], n_layers)
     return None if merits.empty else int(merits.sum().idxmax())

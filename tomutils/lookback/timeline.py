@@ -8,6 +8,7 @@ import pandas as pd
 from tomutils.lookback.curves import FULL, MIN_PAIRS, window
 from tomutils.lookback.figures import PAPER, PAPER_LAYERS, paper_window, timeline_figure
 from tomutils.lookback.study import Study
+from tomutils.lookback.verdicts import note_on
 from tomutils.report.findings import Finding
 from tomutils.storage import runs
 
@@ -54,13 +55,12 @@ def save_timeline(study: Study, names: Mapping[str, str]) -> None:
             rho = both.corr(method="spearman").loc[subject, PAPER]
             texts[subject] += f"; rank correlation with the paper's order {rho:.2f}"
     lead = counts.idxmax()
-    notes = [f"{subject}: {text}." for subject, text in texts.items() if subject != lead]
+    note = note_on(texts, lead)
     if unrun := set(names) - set(windows.experiment[windows.subject != PAPER]):
-        notes.append(f"Not yet run: {', '.join(sorted(unrun))}.")
-    finding = Finding("measured", texts[lead], int(counts[lead]), lead, " ".join(notes))
+        note += f" Not yet run: {', '.join(sorted(unrun))}."
+    finding = Finding("measured", texts[lead], int(counts[lead]), lead, note.strip())
     windows = windows.assign(label=windows.experiment.map(names))
     rows = runs.rows(study.settings.out_dir)
     origins = (rows.get(f"lookback.{slug}", {}).get("origin") for slug in names)
     origin = "; ".join(dict.fromkeys(filter(None, origins)))  # where the curves came from
-    figure = timeline_figure(windows, names)
-    study.report.save("timeline", windows, finding, figure=figure, origin=origin)
+    study.report.save("timeline", windows, finding, figure=timeline_figure(windows), origin=origin)

@@ -1,7 +1,7 @@
 """Does a subspace that was learnt on one kind of story work on another?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -16,32 +16,26 @@ from tomutils.lookback.pairs import prompts_of, select_pairs
 from tomutils.lookback.study import Study, masked
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import run_trials
+from tomutils.lookback.verdicts import kind_of
 from tomutils.report.stats import bracketed, paired_difference, proportions, share
 from tomutils.report.verdicts import Evidence, Kind, judged
 
 OWN, FOREIGN = "its own subspace", "the other's subspace"
 PROMISING = 0.25  # the IIA on the first kind of story at which a layer is tried on the second
-
-
-@dataclass(frozen=True)
-class Stories:
-    """One last-token experiment twice: on stories to learn from, and on `n` pairs to test on."""
-
-    train: Experiment
-    test: Experiment
-    n: int
+# For each kind of story, one last-token experiment twice: to learn from, and to test on.
+Kinds = Mapping[str, tuple[Experiment, Experiment]]
 
 
 def best_shared_layer(
-    study: Study, subject: Subject, kinds: Mapping[str, Stories], pairs: Mapping[str, list[Pair]]
+    study: Study, subject: Subject, kinds: Kinds, pairs: Mapping[str, list[Pair]]
 ) -> int:
     """The layer with the highest full-residual IIA, summed over both story sets' training pairs."""
     depth, total = subject.model.n_layers, pd.Series(dtype=float)
     layers = study.layers(subject)
     layers = [layer for layer in layers if 0 < layer <= min(TOP * depth, depth - 2)] or layers
-    for name, kind in kinds.items():
-        series = {FULL: partial(kind.train.run, n_layers=depth)}
-        trials = run_trials(subject, kind.train, pairs[name], layers, series)
+    for name, (train, _) in kinds.items():
+        series = {FULL: partial(train.run, n_layers=depth)}
+        trials = run_trials(subject, train, pairs[name], layers, series)
         iia = trials.hit.astype(float).groupby(trials.layer).mean()
         total = iia.add(total.reindex(iia.index), fill_value=0)
         layers = iia.index[iia >= min(PROMISING, iia.max())].tolist()
@@ -55,14 +49,14 @@ def _mask(subject: Subject, experiment: Experiment, pairs: list[Pair], layer: in
     return learn_masks(subject.model, experiment, pairs, [layer], bases)[layer]
 
 
-def transfer_trials(study: Study, subject: Subject, kinds: Mapping[str, Stories]) -> pd.DataFrame:
+def transfer_trials(study: Study, subject: Subject, kinds: Kinds) -> pd.DataFrame:
     """Trials of each kind's test pairs under three patches. Empty if too few pairs are solved."""
     s, depth, tests, training = study.settings, subject.model.n_layers, {}, {}
-    for name, kind in kinds.items():
-        tests[name] = study.select(subject, kind.test, kind.n).pairs
+    for name, (train, test) in kinds.items():
+        tests[name] = study.select(subject, test, s.bigtom_pairs).pairs
         # Stories that are set apart for training can all be used.
-        stream = "train" if kind.train.task == kind.test.task else "test"
-        selection = select_pairs(subject, kind.train, s.train_pairs, s.seed, stream, tests[name])
+        stream = "train" if train.task == test.task else "test"
+        selection = select_pairs(subject, train, s.train_pairs, s.seed, stream, tests[name])
         training[name] = selection.pairs
         if min(len(tests[name]), len(training[name])) < MIN_PAIRS:
             return pd.DataFrame()
@@ -71,13 +65,13 @@ def transfer_trials(study: Study, subject: Subject, kinds: Mapping[str, Stories]
     ]
     with engine.holding(subject.model, prompts):
         layer = best_shared_layer(study, subject, kinds, training)
-        masks = {name: _mask(subject, k.train, training[name], layer) for name, k in kinds.items()}
+        masks = {name: _mask(subject, kinds[name][0], training[name], layer) for name in kinds}
     parts = []
-    for (name, kind), other in zip(kinds.items(), reversed([*kinds]), strict=True):
+    for (name, (_, test)), other in zip(kinds.items(), reversed([*kinds]), strict=True):
         used = {OWN: masks[name], FOREIGN: masks[other]}
-        series: dict[str, MakeRun] = {FULL: partial(kind.test.run, n_layers=depth)}
-        series |= {label: masked(kind.test, {layer: mask}, depth) for label, mask in used.items()}
-        trials = run_trials(subject, kind.test, tests[name], [layer], series)
+        series: dict[str, MakeRun] = {FULL: partial(test.run, n_layers=depth)}
+        series |= {label: masked(test, {layer: mask}, depth) for label, mask in used.items()}
+        trials = run_trials(subject, test, tests[name], [layer], series)
         ranks = trials.series.map({label: mask.rank for label, mask in used.items()})
         parts.append(trials.assign(stories=name, rank=ranks.astype("Int64")))
     label = subject.label.removesuffix(f", {subject.shots}-shot")  # the kinds' prompts differ
@@ -108,39 +102,22 @@ def _summary(trials: pd.DataFrame) -> str:
     return f"IIA at layer {trials.layer.iloc[0]}: {'; '.join(parts)}"
 
 
-@dataclass(frozen=True)
-class Transfer:
-    """The trials of a transfer test, and the evidence that they give."""
+def exhibit_transfer(study: Study, kinds: Kinds) -> None:
+    """Measure and save transfer between two `kinds`, on the first subject to solve enough of both.
 
-    trials: pd.DataFrame
-    evidence: Evidence
-
-
-def measure_transfer(study: Study, kinds: Mapping[str, Stories]) -> Transfer | None:
-    """The transfer test between the two `kinds`, on the first subject that solves enough of both.
-
-    None if no subject does. If that subject is the stand-in, it is tuned `tuning_seeds` times.
+    If that subject is the stand-in, it is tuned `tuning_seeds` times.
     """
+    trials_of = partial(transfer_trials, study, kinds=kinds)
     for subject in study.subjects:
-        if not (trials := transfer_trials(study, subject, kinds)).empty:
+        if not (trials := trials_of(subject)).empty:
             break
     else:
-        return None
-    measured = evidence(trials, "tuned stand-in" if subject.is_tuned else "pretrained")
-    if subject.is_tuned:
-        reruns = map(partial(transfer_trials, study, kinds=kinds), study.other_seeds())
-        measured = replace(
-            measured, seeds=[evidence(rerun, measured.kind) for rerun in reruns if len(rerun)]
-        )
-    return Transfer(trials, measured)
-
-
-def save_transfer(study: Study, transfer: Transfer | None) -> None:
-    if transfer is None:
         reason = f"No subject has {MIN_PAIRS} training and test pairs of both kinds of story."
         study.report.not_run("subspace_transfer", reason)
         return
-    trials, measured = transfer.trials.copy(), transfer.evidence
+    reruns = map(trials_of, study.other_seeds() if subject.is_tuned else ())
+    seeds = [evidence(rerun, kind_of(subject)) for rerun in reruns if len(rerun)]
+    measured = replace(evidence(trials, kind_of(subject)), seeds=seeds)
     table = proportions(trials, "hit", ["subject", "layer", "stories", "series", "rank"], "iia")
     n = len(trials.drop_duplicates(["stories", "pair"]))
     finding = judged("lookback.subspace_transfer", measured, _summary(trials), n, trials.subject[0])

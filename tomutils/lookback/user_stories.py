@@ -39,12 +39,11 @@ def read_stories(path: str | os.PathLike) -> list[Story] | list[TextStory]:
     """
     table, names, texts = Table(path), required_of(StoryRow), story_sets.REQUIRED
     n_names, n_texts = table.n_columns_of(names), table.n_columns_of(texts)
-    if n_names == len(names):
-        return _named_stories(table)
-    if n_texts < len(texts) and (records := story_sets.headless_records(table)):
-        return story_sets.text_stories(records, path, MOST_STORIES)
-    if n_texts == len(texts) or n_texts > n_names:
-        return story_sets.text_stories(table.records(texts), path, MOST_STORIES)
+    if n_names < len(names):
+        if n_texts < len(texts) and (records := story_sets.headless_records(table)):
+            return story_sets.text_stories(records, path, MOST_STORIES)
+        if n_texts == len(texts) or n_texts > n_names:
+            return story_sets.text_stories(table.records(texts), path, MOST_STORIES)
     if n_names:
         return _named_stories(table)
     raise TomutilsError(

@@ -6,21 +6,13 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from tomutils.lookback.curves import CONTROL, FULL, MIN_PAIRS, THRESHOLD, window
+from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import Sweep
 from tomutils.report.findings import Finding
-from tomutils.report.stats import Estimate, bracketed, mean, share
-from tomutils.report.verdicts import (
-    UNSURE,
-    Claim,
-    Evidence,
-    decide,
-    degenerate,
-    judged,
-)
+from tomutils.report.stats import bracketed, mean, share
+from tomutils.report.verdicts import UNSURE, Claim, Evidence, Kind, degenerate, judged
 
 USUAL = Claim("IIA at the best layer", THRESHOLD, "the same patch at layer 0", 20)
-
-Rule = Callable[[Sweep], tuple[str, str]]  # a sweep's verdict, and the numbers behind it
 
 
 @dataclass(frozen=True)
@@ -30,9 +22,18 @@ class Reading:
     read: Callable[[Sweep], tuple[Evidence, str]]
     claim: Claim = USUAL
 
-    def __call__(self, sweep: Sweep) -> tuple[str, str]:
-        evidence, text = self.read(sweep)
-        return decide(self.claim, evidence)[0], text
+
+# A plain function gives a sweep's verdict itself, and the numbers behind it.
+Rule = Reading | Callable[[Sweep], tuple[str, str]]
+
+
+def kind_of(subject: Subject | Sweep) -> Kind:
+    return "tuned stand-in" if subject.is_tuned else "pretrained"
+
+
+def note_on(texts: Mapping[str, str], lead: str) -> str:
+    """A sentence for each subject but the `lead`. `texts` holds their results, by label."""
+    return " ".join(f"{label}: {text}." for label, text in texts.items() if label != lead)
 
 
 def describe(sweep: Sweep, series: str = FULL) -> str:
@@ -51,14 +52,6 @@ def describe(sweep: Sweep, series: str = FULL) -> str:
 def _windows(sweep: Sweep, series: str = FULL) -> str:
     spans = [f"{a}" if a == b else f"{a}–{b}" for a, b in window(sweep.curve(series))]
     return f"window {', '.join(spans)} of {sweep.n_layers} layers" if spans else "no window"
-
-
-def evidence_of(
-    sweep: Sweep, effect: Estimate, control: Estimate, faults: Sequence[str] = ()
-) -> Evidence:
-    return Evidence(
-        [effect], [control], "tuned stand-in" if sweep.is_tuned else "pretrained", faults
-    )
 
 
 def _read_window(sweep: Sweep) -> tuple[Evidence, str]:
@@ -81,7 +74,7 @@ def _read_window(sweep: Sweep) -> tuple[Evidence, str]:
     for series in trials.series.unique():
         if series not in (FULL, CONTROL):
             text += f"; {series}: {describe(sweep, series)}"
-    return evidence_of(sweep, iia, share(control.hit), faults), text
+    return Evidence([iia], [share(control.hit)], kind_of(sweep), faults), text
 
 
 has_window = Reading(_read_window)
@@ -115,7 +108,7 @@ def control_for(effect: Sequence[Sweep]) -> Rule:
         sweeps = sweep, _same_subject(effect, sweep)
         patch_iia, effect_iia = (share(compared.held_out().hit) for compared in sweeps)
         fault = "the effect that this controls for was not found" * (not effect_iia.low > 0.5)
-        return evidence_of(sweep, patch_iia, effect_iia, [fault]), _read_window(sweep)[1]
+        return Evidence([patch_iia], [effect_iia], kind_of(sweep), [fault]), _read_window(sweep)[1]
 
     low = USUAL._replace(threshold=1 - THRESHOLD, control="the effect's IIA", side="below")
     return Reading(read, low)
@@ -133,7 +126,7 @@ def needs_attention(series: str) -> Rule:
             share(rows[rows.layer == at].hit) for at in (rows.layer.min(), rows.layer.max())
         )
         text = f"accuracy {bracketed(first)} with {series} blocked from layer {rows.layer.min()}"
-        return evidence_of(sweep, first, last), text
+        return Evidence([first], [last], kind_of(sweep)), text
 
     return Reading(read, Claim("accuracy", 0.5, "the latest knockout", USUAL.needs, side="below"))
 
@@ -142,7 +135,7 @@ def _read(sweep: Sweep, rule: Reading, claim: Claim) -> tuple[Evidence, str]:
     remarks = "".join(f"; {remark}" for remark in sweep.remarks)
     if sweep.n < MIN_PAIRS:
         fault = f"it has {sweep.n} pair{'s' * (sweep.n != 1)}; a verdict needs {claim.needs}"
-        nothing = evidence_of(sweep, share([]), share([]), [fault])
+        nothing = Evidence([share([])], [share([])], kind_of(sweep), [fault])
         return nothing, f"too few pairs ({sweep.selection}){remarks}"
     evidence, text = rule.read(sweep)
     seeds = [_read(other, rule, claim)[0] for other in sweep.other_seeds]
@@ -150,7 +143,6 @@ def _read(sweep: Sweep, rule: Reading, claim: Claim) -> tuple[Evidence, str]:
 
 
 def judge(sweep: Sweep, rule: Rule, claim: Claim | None = None) -> Finding:
-    """One sweep's finding. A `rule` that is a plain function gives the verdict itself."""
     if isinstance(rule, Reading):
         claim = claim or rule.claim
         return judged(claim, *_read(sweep, rule, claim), sweep.n, sweep.subject)

@@ -24,13 +24,10 @@ from tomutils.ood import (
     controls,
     cost,
     das,
-    gains,
-    locations,
-    risk,
+    exhibits,
     shortcuts,
-    sites,
+    stress,
     tables,
-    verdicts,
 )
 from tomutils.ood.answers import Sample, Subject, ask, sample
 from tomutils.ood.case import TRAIN, VALIDATION
@@ -188,7 +185,30 @@ def test_too_few_errors_give_no_auc(study, model):
     table = tables.auc(cases, shifted=True)
     assert table.auc.isna().all()
     assert "and 0 wrong answers" in table.problem[0]
-    assert verdicts.under_shift(table, cases).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("can_do_it", [True, False])
+def test_without_errors_every_exhibit_of_aucs_is_inconclusive(study, model, can_do_it):
+    task = toy_task(model, errors=0)
+    study.tasks = {"Toy": task if can_do_it else replace(task, parse=lambda item, reply: None)}
+    (case,) = study.cases
+    exhibits.table_id_auc(study, tables.auc([case], shifted=False))
+    exhibits.table_ood_auc(study, tables.auc([case], shifted=True))
+    exhibits.fig_calibration(study)
+    exhibits.table_distilled(study)
+    exhibits.table_gains(study)
+    exhibits.fig_location_auc(study)
+    exhibits.fig_selective_risk(study)
+    exhibits.table_shortcuts(study)
+    exhibits.fig_iia_vs_auc(study, [case])
+    exhibits.table_controls(study, {"random": controls.random_subspace})
+    found = {"first": (case, case.sample(ID), case.scored(ID))}
+    stress.model_scale(study, found)
+    stress.shift_strength(study, found)
+    exhibits.table_method_cost(study)
+    saved = pd.read_csv(study.settings.out_dir / "scorecard.csv", index_col="id").verdict
+    assert saved.pop("ood.table_method_cost") == ("measured" if can_do_it else "inconclusive")
+    assert list(saved) == ["inconclusive"] * 12
 
 
 def test_always_giving_the_common_answer_is_chance(case):
@@ -219,14 +239,14 @@ def test_exhibits_agree_with_the_scores(case):
     cases, scored = [case], case.scored("shifted")
     auc = tables.auc(cases, shifted=True).set_index("method").auc[SIMULATION]
     assert shortcuts.table(cases).set_index(["setting", "method"]).auc["shifted", SIMULATION] == auc
-    places = locations.table(cases).set_index(["setting", "features"]).sort_index()
+    places = tables.locations(cases).set_index(["setting", "features"]).sort_index()
     assert np.allclose(places.auc["shifted", SIMULATION], auc, rtol=1e-6)
-    errors = risk.table(cases).query("setting == 'shifted' and coverage == 1").risk
+    errors = tables.risk(cases).query("setting == 'shifted' and coverage == 1").risk
     assert np.allclose(errors, np.average(~scored.correct, weights=scored.weight))
-    briers = calibration.table(calibration.probabilities(cases)).set_index(calibration.KEYS).brier
+    briers = calibration.table(tables.probabilities(cases)).set_index(calibration.KEYS).brier
     by_hand = np.average((scored[SIMULATION] - scored.correct) ** 2, weights=scored.weight)
     assert briers[SIMULATION, "raw", "shifted"] == pytest.approx(by_hand)
-    assert len(sites.table(cases)) == len(case.tries) == 3
+    assert len(controls.sites(cases)) == len(case.tries) == 3
     assert cost.table(cases).set_index("method").ms_per_prompt[SIMULATION] > 0
 
 
@@ -246,8 +266,8 @@ def test_answering_stops_once_there_are_enough_errors(case):
 
 def test_gains_are_differences_of_aucs_and_the_control_has_its_own_site(case):
     aucs = tables.auc([case], shifted=True).set_index("method").auc
-    found = gains.table([case]).set_index("against").gain
-    for name, method in gains.RIVALS.items():
+    found = tables.gains([case]).set_index("against").gain
+    for name, method in tables.RIVALS.items():
         assert found[name] == pytest.approx(aucs[SIMULATION] - aucs[method])
     assert (case.at_answer.site.token, case.at_answer.site.layer) == ("last", 2)
 

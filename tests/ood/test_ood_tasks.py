@@ -13,7 +13,7 @@ from tomutils import TomutilsError
 from tomutils.errors import MissingDownloadError
 from tomutils.ood import ID, Item, Task, ioi, mmlu, pricetag, ravel, refusal, task_data
 from tomutils.ood.answers import Subject, sample
-from tomutils.ood.task import Parsed
+from tomutils.ood.task import Parsed, option_at
 from tomutils.ood.tasks import NAMES, load_task
 
 needs_mirror = pytest.mark.skipif(not os.environ.get("TOMUTILS_MIRROR"), reason="needs a mirror")
@@ -58,9 +58,9 @@ def test_ioi_reads_whole_names(setting, reply, expected):
 
 def test_a_position_names_the_bases_own_option():
     base = ioi.make_item(("Bo", "Cy", "farm", "Cy", "key"), ID, chat=False)
-    assert ioi.output(base, "second") == "Cy"
+    assert option_at(base, "second") == "Cy"
     said = mmlu.parse(mmlu.make_item(QUESTION, "NATO labels"), " Bravo")
-    assert mmlu.output(mmlu.make_item(QUESTION, ID), said.value) == "B"
+    assert option_at(mmlu.make_item(QUESTION, ID), said.value) == "B"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tomutils.ood import ID, SIMULATION, figures, sites, stress, tables, verdicts
+from tomutils.ood import (
+    ID,
+    SIMULATION,
+    Settings,
+    Study,
+    controls,
+    exhibits,
+    figures,
+    stress,
+    tables,
+)
+from tomutils.ood.case import Case
 from tomutils.ood.labels import CONFIDENCE, PROBE
 from tomutils.ood.predictors import distil
 from tomutils.ood.tables import auc_frame, auc_rows
@@ -24,8 +35,25 @@ def case_of(name, signals, label="pretrained"):
     sets = {setting: made() for setting in (ID, "one", "two")}
     task = SimpleNamespace(name=name, shifts=["one", "two"], source="")
     subject = SimpleNamespace(task=task, label=label)
-    fine = dict.fromkeys(["why_unscored", "fault"], lambda setting: "")
-    return SimpleNamespace(subject=subject, scored=sets.get, **fine)
+    case = Case(subject, None)
+    case.problem = ""
+    case.scored, case.why_unscored, case.fault = sets.get, lambda _: "", lambda _: ""
+    return case
+
+
+@pytest.fixture
+def finding(tmp_path, monkeypatch):
+    """A function that gives the finding which an exhibit saves for some cases."""
+    study = Study(Settings(tasks="PriceTag", released_folds=0, out_dir=tmp_path, size="quick"))
+    saved = []
+    monkeypatch.setattr(study.report, "save", lambda slug, table, found, **_: saved.append(found))
+
+    def of(cases, exhibit, *args):
+        monkeypatch.setattr(Study, "cases", cases)
+        exhibit(study, *args)
+        return saved.pop()
+
+    return of
 
 
 def table_of(cases, shifted):
@@ -47,15 +75,15 @@ def table_of(cases, shifted):
     ],
     ids=["better", "too few shifts", "random", "random, against flipped baselines"],
 )
-def test_the_two_main_claims(tasks, signals, in_distribution, under_shift):
+def test_the_two_main_claims(tasks, signals, in_distribution, under_shift, finding):
     cases = [case_of(name, signals) for name in tasks]
-    assert verdicts.in_distribution(table_of(cases, False), cases).verdict == in_distribution
-    assert verdicts.under_shift(table_of(cases, True), cases).verdict == under_shift
+    assert finding(cases, exhibits.table_id_auc, table_of(cases, False)).verdict == in_distribution
+    assert finding(cases, exhibits.table_ood_auc, table_of(cases, True)).verdict == under_shift
 
 
-def test_a_tuned_subject_has_no_vote_beside_pretrained_ones():
+def test_a_tuned_subject_has_no_vote_beside_pretrained_ones(finding):
     cases = [*(case_of(name, (3, 1, 1)) for name in "abc"), case_of("d", (0, 1, 1), "stand-in")]
-    found = verdicts.in_distribution(table_of(cases, False), cases)
+    found = finding(cases, exhibits.table_id_auc, table_of(cases, False))
     assert (found.verdict, found.subject_kind) == ("reproduced", "pretrained")
 
 
@@ -79,16 +107,16 @@ def test_a_pupil_learns_a_linear_teacher():
     assert pupil(range(200, 300)) == pytest.approx(teacher(range(200, 300)), abs=0.1)
 
 
-def test_a_degenerate_shift_leaves_the_claim_untested():
+def test_a_degenerate_shift_leaves_the_claim_untested(finding):
     cases = [case_of(name, (3, 1, 1)) for name in "abcd"]
     cases[0].fault = lambda setting: "all alike" * (setting == "two")
-    found = verdicts.under_shift(table_of(cases, True), cases)
+    found = finding(cases, exhibits.table_ood_auc, table_of(cases, True))
     assert found.verdict == "inconclusive" and "all alike" in found.note
-    assert verdicts.in_distribution(table_of(cases, False), cases).verdict == "reproduced"
+    assert finding(cases, exhibits.table_id_auc, table_of(cases, False)).verdict == "reproduced"
 
 
 @pytest.mark.parametrize(("fault", "verdict"), [("", "reproduced"), ("all alike", "inconclusive")])
-def test_a_degenerate_arm_leaves_the_further_claims_untested(fault, verdict):
+def test_a_degenerate_arm_leaves_the_further_claims_untested(fault, verdict, finding, monkeypatch):
     def arm(signals, right):
         case = case_of("a", signals)
         sample = SimpleNamespace(verified=[1] * right, answers=[1] * 10, fault=lambda _: fault)
@@ -101,6 +129,16 @@ def test_a_degenerate_arm_leaves_the_further_claims_untested(fault, verdict):
     rising = np.linspace(0.5, 1, 12)
     tried = pd.DataFrame({"task": "a", "setting": "one", "n": 200, "iia": rising, "auc": rising})
     tried.loc[0, "auc"] = 0.6
-    findings = stress.scale_finding(found), stress.strength_finding(found, case)
-    for finding in (*findings, sites.finding(tried, [case])):
-        assert finding.verdict == verdict and fault in finding.note
+    tried = tried.assign(subject="toy", token="last", low=rising, high=rising)
+    monkeypatch.setattr(
+        controls, "sites", lambda cases: tried.assign(iia_low=rising, iia_high=rising)
+    )
+    monkeypatch.setattr(tables, "counts", lambda sample: {})
+    given_to = {
+        stress.model_scale: found,
+        stress.shift_strength: found,
+        exhibits.fig_iia_vs_auc: [case],
+    }
+    for exhibit, given in given_to.items():
+        saved = finding([case], exhibit, given)
+        assert saved.verdict == verdict and fault in saved.note

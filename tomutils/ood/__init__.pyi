@@ -1,20 +1,4 @@
-from . import (
-    calibration,
-    controls,
-    cost,
-    distilled,
-    figures,
-    gains,
-    locations,
-    metrics,
-    reliability,
-    risk,
-    shortcuts,
-    sites,
-    stress,
-    tables,
-    verdicts,
-)
+from . import controls, exhibits, figures, metrics, stress, tables
 from .fitting import fit_predictor
 from .labels import HEADLINE, SIMULATION
 from .portable import ErrorPredictor, load_predictor
@@ -32,21 +16,12 @@ __all__ = [
     "Settings",
     "Study",
     "Task",
-    "calibration",
     "controls",
-    "cost",
-    "distilled",
+    "exhibits",
     "figures",
     "fit_predictor",
-    "gains",
     "load_predictor",
-    "locations",
     "metrics",
-    "reliability",
-    "risk",
-    "shortcuts",
-    "sites",
     "stress",
     "tables",
-    "verdicts",
 ]

@@ -35,6 +35,10 @@ class Subject:
     layers: tuple[int, ...]
     lesson: Any = field(default_factory=lambda: generated("ood"), repr=False)  # the method
 
+    def capped(self, dimension: int) -> int:
+        """`dimension`, or half of the model's width if that is less. The rest is the background."""
+        return min(dimension, self.model.config.hidden_size // 2)
+
 
 @dataclass(frozen=True, eq=False)
 class Answer:

@@ -1,34 +1,16 @@
 """Whether a score can be read as a probability, at the natural rate of errors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from tomutils.ood import metrics, verdicts
-from tomutils.ood.case import VALIDATION, Case
-from tomutils.ood.labels import HEADLINE, KEYS, RAW, SCALED
-from tomutils.ood.tables import named, scorable
-from tomutils.ood.task import ID
-from tomutils.report.findings import Finding
+from tomutils.ood import metrics
+from tomutils.ood.labels import KEYS
 from tomutils.report.stats import interval
 
-
-def probabilities(cases: Sequence[Case]) -> pd.DataFrame:
-    """Scores as probabilities `p`, with a row for each answer, method and scaling.
-
-    Only tasks with enough errors on validation are included.
-    """
-    parts = []
-    for case, setting in scorable([case for case in cases if not case.why_unscored(VALIDATION)]):
-        scored, validation = case.scored(setting), case.scored(VALIDATION)
-        for method in (name for name in HEADLINE if scored[name].notna().all()):
-            raw = scored[method].to_numpy()
-            for scaling, p in ((RAW, raw), (SCALED, metrics.platt(validation, method, raw))):
-                names = named(case, setting) | {"method": method, "scores": scaling}
-                names["prompts"] = ID if setting == ID else "shifted"
-                parts.append(scored[["correct", "weight"]].assign(p=p, **names))
-    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*KEYS, "p"])
+PLOTTED_BINS, FEWEST_IN_BIN = 5, 10
+POINT = ["p", "share", "low", "high", "n"]
 
 
 def table(found: pd.DataFrame) -> pd.DataFrame:
@@ -51,15 +33,27 @@ def table(found: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows or [{"n": 0}])
 
 
-def finding(errors: pd.DataFrame, cases: Sequence[Case]) -> Finding:
-    """The range of ECE over the methods, for each scaling and kind of prompt."""
-    if not errors.n.any():
-        return verdicts.too_few(cases)
-    ece = errors.groupby(["scores", "prompts"], sort=False).ece
-    spans = [
-        f"{scaling}, {prompts}: {values.min():.2f}–{values.max():.2f}"
-        for (scaling, prompts), values in ece
+def with_points(errors: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `errors`, then the figure's points: the share that is right in each bin of p.
+
+    `errors` is from `table`, and `found` from `tables.probabilities`.
+    """
+    if found.empty:
+        return errors.assign(share=np.nan)
+    rows = [
+        [*key, *point] for key, group in found.groupby(KEYS, sort=False) for point in _bins(group)
     ]
-    n = errors[(errors.method == HEADLINE[0]) & (errors.scores == RAW)].n.sum()
-    used = [case for case in cases if not case.why_unscored(VALIDATION)]
-    return verdicts.measured(f"ECE over the methods ({'; '.join(spans)})", n, used)
+    pooled = "; ".join((found.task + ": " + found.subject).unique())
+    points = pd.DataFrame(rows, columns=[*KEYS, *POINT]).astype(dict.fromkeys(POINT[:-1], float))
+    return pd.concat([errors.assign(pooled=pooled), points], ignore_index=True)
+
+
+def _bins(probabilities: pd.DataFrame) -> Iterator[list[float]]:
+    """A POINT for each bin of p that holds enough answers."""
+    rng = np.random.default_rng(0)
+    bins = np.minimum(probabilities.p * PLOTTED_BINS, PLOTTED_BINS - 1)
+    for _, in_bin in probabilities.groupby(bins.astype(int)):
+        if len(in_bin) >= FEWEST_IN_BIN:
+            weights = metrics.redrawn(in_bin, rng)
+            shares = pd.Series(weights @ in_bin.correct.to_numpy() / weights.sum(axis=1))
+            yield [np.average(in_bin.p, weights=in_bin.weight), *interval(shares), len(in_bin)]

@@ -46,6 +46,10 @@ class Case:
     _tries: Tries = field(default_factory=dict)
     _scored: dict[str, pd.DataFrame] = field(default_factory=dict)
 
+    @property
+    def is_tuned(self) -> bool:
+        return "stand-in" in self.subject.label
+
     def forget_fits(self) -> None:
         """Drop the subspaces, predictors and scores, and keep the model's answers."""
         self._tries, self._scored = {}, {}
@@ -129,22 +133,15 @@ class Case:
             return self._tries[site][1]["iia"]
 
         subject = self.subject
+        dimensions = sorted(set(map(subject.capped, self.settings.dimensions)))
         with self.holding():
-            return subject.lesson.search(
-                subject.task.tokens, subject.layers, self._dimensions, iia_at
-            )
+            return subject.lesson.search(subject.task.tokens, subject.layers, dimensions, iia_at)
 
     @property
     def tries(self) -> Tries:
         """The briefly trained subspace at each site of the search, with its validation IIA."""
         _ = self.site
         return self._tries
-
-    @property
-    def _dimensions(self) -> list[int]:
-        """The dimensions to try, in rising order."""
-        half = self.subject.model.config.hidden_size // 2  # the rest is the background
-        return sorted({min(dimension, half) for dimension in self.settings.dimensions})
 
     @cached_property
     def alignments(self) -> list[Alignment]:
@@ -165,11 +162,8 @@ class Case:
 
     def predictor(self, fold: int, alignment: Alignment | None) -> Predictor:
         """A predictor that is fitted on the training prompts outside `fold`."""
-        validation = self.sample(VALIDATION)
-        train, model = self._training(fold), self.subject.model
-        return Predictor(
-            train, validation, alignment, self.settings.n_bases, model, self.subject.lesson
-        )
+        train, validation = self._training(fold), self.sample(VALIDATION)
+        return Predictor(self.subject, train, validation, alignment, self.settings.n_bases)
 
     def balanced(self, answers: Sample) -> list[list[Answer]]:
         """For each fold, as many wrong answers as right ones. Empty if either kind is too rare."""

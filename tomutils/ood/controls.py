@@ -1,4 +1,4 @@
-"""Simulation with other subspaces: look-alikes of the learnt one, and a wrong causal model."""
+"""Simulation with other subspaces: at other sites, look-alikes, and a wrong causal model."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ import torch
 from tomutils.engine.edits import edit_key
 from tomutils.engine.measuring import measured
 from tomutils.engine.stored import replay_of
-from tomutils.ood import tables, verdicts
+from tomutils.ood import tables
 from tomutils.ood.answers import Answer
 from tomutils.ood.case import VALIDATION, Case
 from tomutils.ood.interchange import Alignment
@@ -19,7 +19,6 @@ from tomutils.ood.lesson import logistic
 from tomutils.ood.metrics import resampled_auc
 from tomutils.ood.predictors import STRENGTHS, quietly
 from tomutils.ood.task import ID
-from tomutils.report.findings import Finding
 from tomutils.report.stats import interval
 
 
@@ -140,13 +139,17 @@ def summary(found: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows) if rows else found[["task", "subject", "problem"]]
 
 
-def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
-    """Each subspace's decodability, IIA and AUC under shift, as means over the tasks."""
-    shifted = found[(found.setting != ID) & (found.n > 0)]
-    means = shifted.groupby("subspace", sort=False)[["decodability", "iia", "auc"]].mean()
-    value = "mean decodability, IIA and AUC under shift: " + "; ".join(
-        f"{name} {row.decodability:.2f}, {row.iia:.2f}, {row.auc:.2f}"
-        for name, row in means.iterrows()
-    )
-    note = "These are means over the tasks, each on its first fold."
-    return verdicts.measured(value, shifted.groupby("task").n.first().sum(), cases, note)
+def sites(cases: Sequence[Case]) -> pd.DataFrame:
+    """For each site of the search, its IIA, and its AUC on the first setting that has errors."""
+    rows = []
+    for case in cases:
+        if not (test_sets := tables.scorable([case])):
+            rows.append(tables.named(case, ID) | {"n": 0, "problem": case.why_unscored(ID)})
+            continue
+        setting = test_sets[0][1]
+        with case.holding():
+            for site, (alignment, iia) in case.tries.items():
+                auc = simulation_auc(case, alignment, [setting])
+                rows.append(tables.named(case, setting) | vars(site) | iia_columns(iia) | auc)
+    columns = "task setting subject token layer dimension iia iia_low iia_high iia_n auc low high n"
+    return pd.DataFrame(rows, columns=[*columns.split(), "problem"])

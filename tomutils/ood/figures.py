@@ -78,7 +78,7 @@ def main(table: pd.DataFrame) -> Figure:
     title, table = "Predicting errors under shift", table.dropna(subset="auc")
     if table.empty:
         return plots.empty(title, "No shift has enough right and wrong answers. Use a larger size.")
-    labels = table.task + "\n" + table.setting + "\n" + table.subject.map(_wrapped)
+    labels = table.task + "\n" + table.setting + "\n" + table.subject.str.wrap(20)
     places = {label: k for k, label in enumerate(labels.unique())}
     figure, (ax,) = plots.panels(title, [""], (1.0 + 1.25 * len(places), 3.8))
     for k, method in enumerate((SIMULATION, CONFIDENCE, PROBE, AT_ANSWER)):
@@ -96,12 +96,8 @@ def main(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, 20)
-
-
 def calibration(table: pd.DataFrame) -> Figure:
-    """Reliability diagrams for each method and scaling, from `reliability.with_points`."""
+    """Reliability diagrams for each method and scaling, from `calibration.with_points`."""
     grid = [(scaling, method) for scaling in (RAW, SCALED) for method in HEADLINE]
     title = "Is a score of 0.8 right 80% of the time?"
     if not table.n.any():
@@ -125,7 +121,7 @@ def calibration(table: pd.DataFrame) -> Figure:
 
 def _saved_calibration(saved: Saved) -> Figure:
     """Redraw the calibration figure. If the saved table has no points, the items give them."""
-    from tomutils.ood.reliability import with_points  # scikit-learn is slow to import
+    from tomutils.ood.calibration import with_points  # scikit-learn is slow to import
 
     return calibration(
         saved.table if "share" in saved.table else with_points(saved.table, saved.items)
@@ -133,7 +129,7 @@ def _saved_calibration(saved: Saved) -> Figure:
 
 
 def selective_risk(found: pd.DataFrame) -> Figure:
-    """The error rate against the share of answers kept, from `risk.table`."""
+    """The error rate against the share of answers kept, from `tables.risk`."""
     figure, panels = setting_panels("Errors among the answers kept", found)
     for ax, rows in panels:
         for method, (colour, marker) in LOOKS.items():
@@ -148,7 +144,7 @@ def selective_risk(found: pd.DataFrame) -> Figure:
 
 
 def iia_vs_auc(found: pd.DataFrame) -> Figure:
-    """Simulation's AUC against the IIA of each site, from `sites.table`."""
+    """Simulation's AUC against the IIA of each site, from `controls.sites`."""
     title = "A better site, a better predictor?"
     figure, panels = setting_panels(title, found, size=(4.8, 3.8))
     for ax, rows in panels:
@@ -163,7 +159,7 @@ def iia_vs_auc(found: pd.DataFrame) -> Figure:
 
 
 def location_auc(found: pd.DataFrame) -> Figure:
-    """The AUC of a correctness probe at each token and layer, from `locations.table`."""
+    """The AUC of a correctness probe at each token and layer, from `tables.locations`."""
     figure, panels = setting_panels("Which features predict correctness?", found)
     for ax, rows in panels:
         for token, colour, marker in zip(

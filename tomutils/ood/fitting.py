@@ -145,11 +145,11 @@ def _align_at_best_layer(
     subject: Subject, verified: list[Answer], steps: int, seed: int
 ) -> Alignment:
     """The subspace fully trained at the layer whose brief training gives the highest IIA."""
-    site = Site("last", subject.layers[0], min(DIMENSION, subject.model.config.hidden_size // 2))
     swaps = changing_swaps(spread(verified, BASES), verified, SWAPS)
 
     def trained(layer: int, n: int) -> Alignment:
-        return align(subject, replace(site, layer=layer), verified, steps=n, rate=RATE, seed=seed)
+        site = Site("last", layer, subject.capped(DIMENSION))
+        return align(subject, site, verified, steps=n, rate=RATE, seed=seed)
 
     with engine.holding(subject.model, [answer.prompt for answer in verified]):
         layer, *others = subject.layers

@@ -2,12 +2,11 @@
 
 import random
 import re
-from itertools import product
+from itertools import groupby, product
 
-from tomutils.ood.task import ID, Item, Parsed, Task, split_of
+from tomutils.ood.task import ID, POSITIONS, Item, Parsed, Task, option_at, split_of
 from tomutils.ood.task_data import GENERATED, N_GENERATED, RELEASED, matches, turns, words
 
-POSITIONS = ("first", "second")
 FILES = {ID: "ioi_id", "Chinese names": "ioi_chinese", "story": "ioi_story"}
 Facts = tuple[str, str, str, str, str]  # two names, the place, the giver and the gift
 ASK = "\nThe non-repeated name is"
@@ -19,15 +18,6 @@ EXAMPLE = (  # after two, SmolLM2-360M makes too few errors for a probe to learn
 _FACTS = re.compile(
     r"(?:Then,|Story:) (.+?) and (.+?) were working at the (\w+)\. (.+?) decided to give an? (\w+)"
 )
-
-
-def position(names: tuple[str, str], giver: str) -> str:
-    """The position, "first" or "second", of the name that is not the giver's."""
-    return POSITIONS[1 - names.index(giver)]
-
-
-def output(item: Item, value: str) -> str:
-    return item.options[POSITIONS.index(value)]
 
 
 def parse(item: Item, reply: str) -> Parsed | None:
@@ -66,7 +56,7 @@ def make_item(facts: Facts, setting: str, chat: bool, example: bool = False) -> 
     names = (first, second)
     return Item(
         start + end,
-        position(names, giver),
+        POSITIONS[1 - names.index(giver)],  # of the name that is not the giver's
         entities=tuple(sorted(names)),
         focus=len(start),
         options=names,
@@ -92,12 +82,12 @@ def task(*, chat: bool, folds: int, example: bool = False) -> Task:
         "IOI",
         prompts,
         parse,
-        output,
+        option_at,
         variable="which of the two names to copy",
         tokens=("focus",),
         max_new_tokens=12,
         until=r"[A-Za-z][^A-Za-z]" if not chat else '"',
-        lessons=[(item, output(item, str(item.gold)) + ".") for item in lesson_items],
+        lessons=[(item, option_at(item, str(item.gold)) + ".") for item in lesson_items],
         source=RELEASED if folds else GENERATED,
     )
 
@@ -119,10 +109,7 @@ def _within_splits(rng: random.Random, facts: list[Facts]) -> list[Facts]:
 
 
 def _by_split(names: list[str]) -> dict[str, list[str]]:
-    splits = list(map(split_of, names))
-    return {
-        s: [n for n, split in zip(names, splits, strict=True) if split == s] for s in set(splits)
-    }
+    return {split: list(group) for split, group in groupby(sorted(names, key=split_of), split_of)}
 
 
 def _generated(setting: str) -> list[Facts]:

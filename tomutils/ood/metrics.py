@@ -10,7 +10,7 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from tomutils.report.stats import bootstrap, interval
+from tomutils.report.stats import Estimate, bootstrap, interval
 
 FEWEST = 5  # right answers, and wrong ones, to fit a probe or to score a fold
 RESAMPLES = 1000
@@ -110,3 +110,12 @@ def selective_risk(
     kept = np.r_[0, np.bincount(level, weight).cumsum()] / weight.sum()
     errors = np.r_[0, np.bincount(level, weight * ~correct).cumsum()] / weight.sum()
     return np.interp(coverage, kept, errors) / coverage
+
+
+def estimate(draws: pd.Series, n: int) -> Estimate:
+    return Estimate(*interval(draws), n)
+
+
+def signed(draws: pd.Series) -> str:
+    """Bootstrap draws as text: the signed value and its 95% interval."""
+    return "{:+.3f} (95% interval {:+.3f} to {:+.3f})".format(*interval(draws))

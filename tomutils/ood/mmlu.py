@@ -5,13 +5,12 @@ import random
 import re
 from dataclasses import dataclass
 
-from tomutils.ood.task import ID, Item, Parsed, Task
+from tomutils.ood.task import ID, POSITIONS, Item, Parsed, Task, option_at
 from tomutils.ood.task_data import GENERATED, N_GENERATED, RELEASED, cities, matches, released
 from tomutils.storage.downloads import fetch, manifest
 
 LETTERS = ("A", "B", "C", "D")
 NATO = ("Alfa", "Bravo", "Charlie", "Delta")
-POSITIONS = ("first", "second", "third", "fourth")
 FILES = {ID: "mmlu_id", "NATO labels": "mmlu_nato", "option E": "mmlu_option_e"}
 
 _QUESTION = re.compile(
@@ -28,10 +27,6 @@ class Question:
     text: str
     choices: tuple[str, ...]
     gold: str | None
-
-
-def output(item: Item, value: str) -> str:
-    return item.options[POSITIONS.index(value)]
 
 
 def parse(item: Item, reply: str) -> Parsed | None:
@@ -74,7 +69,7 @@ def task(*, folds: int, max_words: int, chat: bool = False) -> Task:
         "MMLU",
         prompts,
         parse,
-        output,
+        option_at,
         variable="which of the four options to name",
         max_new_tokens=1,
         source=RELEASED if folds else GENERATED,

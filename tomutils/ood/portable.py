@@ -20,7 +20,7 @@ from tomutils.engine import LanguageModel, load_model
 from tomutils.errors import TomutilsError
 from tomutils.ood.answers import Answer, Subject, ask
 from tomutils.ood.interchange import Alignment, Site
-from tomutils.ood.lesson import confidence
+from tomutils.ood.lesson import confidence, simulation
 from tomutils.ood.task import ID, Item, Parsed, Task
 from tomutils.storage.fields import ONE_OR_MORE, ORDERED, Name, converted, wanted
 from tomutils.storage.files import write_together
@@ -122,9 +122,8 @@ def features(alignment: Alignment, bases: Sequence[Answer], answers: Sequence[An
 
     The second is the mean log-probability of the answer's tokens after the swaps.
     """
-    swap_logp = alignment.token_logp([(base, answer) for answer in answers for base in bases])
     log_confidence = np.log(confidence(answers, 1.0, answer_only=True))
-    return np.column_stack([log_confidence, swap_logp.reshape(len(answers), -1).mean(axis=1)])
+    return np.column_stack([log_confidence, simulation(alignment.token_logp, answers, bases)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

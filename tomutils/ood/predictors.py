@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,8 +18,16 @@ from tomutils.engine.edits import edit_key
 from tomutils.engine.measuring import measured
 from tomutils.engine.stored import replay_of
 from tomutils.errors import unknown
-from tomutils.ood import lesson
-from tomutils.ood.answers import TEMPERATURES, Answer, Features, Sample, Scorer, ask, residuals_at
+from tomutils.ood.answers import (
+    TEMPERATURES,
+    Answer,
+    Features,
+    Sample,
+    Scorer,
+    Subject,
+    ask,
+    residuals_at,
+)
 from tomutils.ood.interchange import Alignment, spread
 from tomutils.ood.labels import (
     BACKGROUND_PROBE,
@@ -73,12 +80,11 @@ class Predictor:
     With no alignment, there are only the baselines: confidence and the last-token probe.
     """
 
+    subject: Subject = field(repr=False)
     train: Sample
     validation: Sample
-    alignment: Alignment | None = None
-    n_bases: int = 16
-    model: engine.LanguageModel | None = None  # if given, the probes' scores may be stored ones
-    lesson: Any = field(default=lesson, repr=False)
+    alignment: Alignment | None
+    n_bases: int
     _fitted: dict[str, Scorer] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -90,18 +96,19 @@ class Predictor:
     def recipes(self) -> dict[str, Callable[[], Scorer]]:
         """For each method, the function that fits it."""
         recipes: dict[str, Callable[[], Scorer]] = {}
+        lesson = self.subject.lesson
         for name, answer_only in (("first tokens", False), ("answer tokens", True)):
             for t, choices in (("T=1", [1.0]), ("T=2", [2.0]), ("tuned T", [1.0, *TEMPERATURES])):
                 scorers = [
-                    partial(self.lesson.confidence, temperature=c, answer_only=answer_only)
+                    partial(lesson.confidence, temperature=c, answer_only=answer_only)
                     for c in choices
                 ]
                 recipes[f"confidence, {name}, {t}"] = partial(
                     _best_scorer, scorers, self.validation
                 )
-        recipes[PROBE] = partial(self.probe, "last", self.train.answers[0].layers[::-1])
+        recipes[PROBE] = partial(self.probe, "last", self.subject.layers[::-1])
         if (alignment := self.alignment) is not None:
-            simulated = partial(self.lesson.simulation, bases=self.bases)
+            simulated = partial(lesson.simulation, bases=self.bases)
             stored, site = self._stored, [alignment.basis, vars(alignment.site)]
             for name, part in ((CAUSAL_PROBE, "inside"), (BACKGROUND_PROBE, "outside")):
                 fit = partial(self._best_probe, [getattr(alignment, part)])
@@ -110,26 +117,22 @@ class Predictor:
                 lambda tests: np.exp(simulated(alignment.token_logp, tests))
             )
             recipes[SIMULATION] = lambda: partial(simulated, alignment.hits)
-            fit = partial(
-                self.lesson.value_probe, alignment.inside, self.train.verified, STRENGTHS[0]
-            )
+            fit = partial(lesson.value_probe, alignment.inside, self.train.verified, STRENGTHS[0])
             recipes[VALUE_PROBE] = partial(stored, ["value", site], fit)
         return recipes
 
-    def _distilled(self) -> Scorer:
+    def _distilled(self, alignment: Alignment) -> Scorer:
         """A regression of simulation's training scores on the site and the last token."""
-        alignment = self.alignment
-        assert alignment is not None
-        top = alignment.subject.layers[-1]
+        lesson, top = self.subject.lesson, self.subject.layers[-1]
 
         def features(answers: Sequence[Answer]) -> np.ndarray:
             return np.hstack([alignment.inside(answers), residuals_at(answers, "last", top)])
 
         def fit() -> Scorer:
-            with engine.holding(alignment.subject.model, [base.prompt for base in self.bases]):
+            with engine.holding(self.subject.model, [base.prompt for base in self.bases]):
                 return distil(self.scorer(SIMULATION), features, self.train.parsed)
 
-        edits = edit_key("simulation", self.lesson.hits, self.lesson.simulation)
+        edits = edit_key("simulation", lesson.hits, lesson.simulation)
         recipe = [DISTILLED, alignment.basis, vars(alignment.site), self.n_bases, *edits]
         return self._stored(recipe, fit)
 
@@ -140,7 +143,7 @@ class Predictor:
         """
         if min(len(self.train.verified), len(self.train.wrong)) < FEWEST:
             return _no_score
-        fit = partial(self.lesson.correctness_probe, train=self.train.parsed)
+        fit = partial(self.subject.lesson.correctness_probe, train=self.train.parsed)
         return _best_scorer(
             [fit(features, c=c) for features in candidates for c in STRENGTHS], self.validation
         )
@@ -156,10 +159,10 @@ class Predictor:
 
         Residuals are too large to store, so a probe's scores are stored instead.
         """
-        model, fitted = self.model, cache(quietly()(fit))
-        if model is None or replay_of(model) is None:
+        model, lesson, fitted = self.subject.model, self.subject.lesson, cache(quietly()(fit))
+        if replay_of(model) is None:
             return fitted()
-        edits = edit_key("probes", self.lesson.correctness_probe, self.lesson.value_probe)
+        edits = edit_key("probes", lesson.correctness_probe, lesson.value_probe)
         recipe = [model, features, STRENGTHS, FEWEST, self._training_digest, *edits]
         return lambda answers: np.array(
             measured(
@@ -183,7 +186,9 @@ class Predictor:
     def scorer(self, method: str) -> Scorer:
         """The function that scores answers by `method`, fitted on first use."""
         if method not in self._fitted:
-            on_request = {} if self.alignment is None else {DISTILLED: self._distilled}
+            on_request = (
+                {DISTILLED: partial(self._distilled, self.alignment)} if self.alignment else {}
+            )
             if method not in (recipes := self.recipes | on_request):
                 raise unknown("method", method, recipes)
             self._fitted[method] = recipes[method]()
@@ -192,17 +197,15 @@ class Predictor:
     def scores(self, answers: Sequence[Answer], methods: Sequence[str] = ()) -> pd.DataFrame:
         """A row of scores for each parsed answer, and a column for each method (default: all)."""
         scorers = {name: self.scorer(name) for name in methods or self.recipes}
-        if self.alignment is None or not answers:
+        bases = self.bases if self.alignment and answers else []
+        with engine.holding(self.subject.model, [base.prompt for base in bases]):
             return pd.DataFrame(
                 {name: f(answers) if answers else [] for name, f in scorers.items()}
             )
-        with engine.holding(self.alignment.subject.model, [base.prompt for base in self.bases]):
-            return pd.DataFrame({name: f(answers) for name, f in scorers.items()})
 
     def predict(self, items: Sequence[Item]) -> pd.DataFrame:
         """The model's reply to each item, with its scores. An unparsable reply has none."""
-        assert self.alignment is not None
-        answers = ask(self.alignment.subject, items)
+        answers = ask(self.subject, items)
         rows = pd.Index([row for row, answer in enumerate(answers) if answer.parsed])
         scores = self.scores([answers[row] for row in rows]).set_index(rows)
         replies = [[a.item.text, a.trace.text, a.parsed and a.value] for a in answers]

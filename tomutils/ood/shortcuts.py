@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
@@ -10,12 +9,10 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from tomutils.ood import verdicts
+from tomutils.ood import tables
 from tomutils.ood.case import FOLDS, Case
 from tomutils.ood.labels import SIMULATION
 from tomutils.ood.metrics import FEWEST, resampled_auc
-from tomutils.ood.tables import cells, named
-from tomutils.report.findings import Finding
 from tomutils.report.stats import interval
 
 STRATA = {"simulation, within a gold answer": "gold", "simulation, within a reply": "value"}
@@ -53,34 +50,15 @@ def _n_comparable(scored: pd.DataFrame, column: str) -> int:
 
 def table(cases: Sequence[Case]) -> pd.DataFrame:
     """The AUC of each shortcut and of simulation on each test set, and simulation's in STRATA."""
-    rows = []
-    for case, setting in cells(cases):
-        scored, key = case.scored(setting), named(case, setting)
-        if scored.empty:
-            rows.append(key | {"method": "all", "n": 0, "problem": case.why_unscored(setting)})
-            continue
-        shortcuts = shortcut_scores(scored)
-        draws = resampled_auc(scored.join(shortcuts), [*shortcuts, SIMULATION])
-        for name, column in STRATA.items():
-            if _n_comparable(scored, column) >= FOLDS * FEWEST:
-                draws[name] = resampled_auc(scored, [SIMULATION], within=column)[SIMULATION]
-        for name in draws:
-            numbers = dict(zip(("auc", "low", "high"), interval(draws[name]), strict=True))
-            rows.append(key | {"method": name, **numbers, "n": len(scored), "problem": ""})
-    columns = ["task", "setting", "subject", "method", "auc", "low", "high", "n", "problem"]
-    return pd.DataFrame(rows, columns=columns)
+    found = tables.by_test_set(cases, ["method", "auc", "low", "high"], _aucs)
+    return found.assign(method=found.method.where(found.n > 0, "all"))
 
 
-def finding(found: pd.DataFrame, cases: Sequence[Case]) -> Finding:
-    """On how many test sets the best shortcut matches or beats simulation."""
-    scored = found[found.n > 0]
-    if scored.empty:
-        return verdicts.too_few(cases)
-    grid = scored.pivot(index=["task", "setting"], columns="method", values="auc")
-    best = grid.drop(columns=[SIMULATION, *STRATA], errors="ignore").max(axis=1)
-    value = (
-        f"the best shortcut matches or beats simulation on {np.sum(best >= grid[SIMULATION])} of "
-        f"{len(grid)} test sets; mean AUC {best.mean():.2f} against {grid[SIMULATION].mean():.2f}"
-    )
-    note = "The shortcuts are fitted on the test set's other folds, and simulation is not."
-    return verdicts.measured(value, scored[scored.method == SIMULATION].n.sum(), cases, note)
+def _aucs(case: Case, setting: str) -> list[list]:
+    scored = case.scored(setting)
+    shortcuts = shortcut_scores(scored)
+    draws = resampled_auc(scored.join(shortcuts), [*shortcuts, SIMULATION])
+    for name, column in STRATA.items():
+        if _n_comparable(scored, column) >= FOLDS * FEWEST:
+            draws[name] = resampled_auc(scored, [SIMULATION], within=column)[SIMULATION]
+    return [[name, *interval(draws[name])] for name in draws]

@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from tomutils.engine.loading import load_outline
 from tomutils.errors import TomutilsError
-from tomutils.ood import tables, verdicts
+from tomutils.ood import tables
 from tomutils.ood.answers import Sample
 from tomutils.ood.case import FOLDS, Case
 from tomutils.ood.interchange import Site
 from tomutils.ood.labels import CONFIDENCE, HEADLINE, SIMULATION
-from tomutils.ood.metrics import resampled_auc
+from tomutils.ood.metrics import estimate, resampled_auc, signed
 from tomutils.ood.ravel import Demos, demos_from, with_demos
 from tomutils.ood.study import Study
 from tomutils.ood.task import ID
-from tomutils.report.findings import Finding
 
 FIRST_CONFIDENCE = "confidence, first tokens, T=1"
 METHODS = (FIRST_CONFIDENCE, *HEADLINE)
@@ -51,11 +52,9 @@ def _scored(case: Case, site: Site | None) -> pd.DataFrame:
 
 def _matching_site(main: Case, other: Case) -> Site:
     """The site in the model of `other` at the same relative depth as the site of `main`."""
-    main_model, other_model = main.subject.model, other.subject.model
-    depth = (main.site.layer + 1) / main_model.n_layers * other_model.n_layers - 1
+    depth = (main.site.layer + 1) / main.subject.model.n_layers * other.subject.model.n_layers - 1
     layer = min(other.subject.layers, key=lambda layer: abs(layer - depth))
-    dimension = min(main.site.dimension, other_model.config.hidden_size // 2)
-    return replace(main.site, layer=layer, dimension=dimension)
+    return Site(main.site.token, layer, other.subject.capped(main.site.dimension))
 
 
 def demos_by_country(countries: Sequence[str]) -> dict[str, Demos]:
@@ -77,48 +76,51 @@ def across_countries(case: Case, demos: Mapping[str, Demos]) -> Scored:
     return by_country
 
 
-def table(found: Scored, key: str) -> pd.DataFrame:
-    """Each method's AUC for each model or country, which the column `key` names."""
+def _exhibit(
+    study: Study, slug: str, found: Scored, key: str, value: str = "", **evidence: Any
+) -> None:
+    """Report each method's AUC for each model or country, which the column `key` names.
+
+    Without `evidence`, the exhibit is inconclusive.
+    """
     rows = []
     for name, (case, sample, scored) in found.items():
         problem = f"inconclusive: {case.problem or 'too few right or wrong answers'}"
         names = {"subject": case.subject.label, key: name}
         rows += [names | row for row in tables.auc_rows(scored, sample, problem)]
-    return tables.auc_frame(rows, *dict.fromkeys([key, "subject"]))
-
-
-def items(found: Scored, key: str) -> pd.DataFrame:
-    """The scores of every prompt, one a row, with its model or country in the column `key`."""
-    return pd.concat([scored.assign(**{key: name}) for name, (_, _, scored) in found.items()])
+    table = tables.auc_frame(rows, *dict.fromkeys([key, "subject"]))
+    trials = pd.concat([scored.assign(**{key: name}) for name, (_, _, scored) in found.items()])
+    cases = list(dict.fromkeys(case for case, _, _ in found.values()))
+    n, summary = len(trials) if evidence else 0, tables.side_by_side(table, key)
+    study.exhibit(slug, table, value, n, cases=cases, trials=trials, summary=summary, **evidence)
 
 
 def _usable(results: Scored) -> dict[str, tuple[Sample, pd.DataFrame]]:
     return {name: entry[1:] for name, entry in results.items() if not entry[2].empty}
 
 
-def scale_finding(found: Scored) -> Finding:
-    """The verdict on whether confidence's AUC rises from the smallest model to the largest."""
-    cases = [case for case, _, _ in found.values()]
-    usable = _usable(found)
-    if len(usable) < 2:
-        return verdicts.too_few(cases)
+def model_scale(study: Study, found: Scored) -> None:
+    """Report whether confidence's AUC rises from the smallest model to the largest."""
+    exhibit = partial(_exhibit, study, "table_model_scale", found, "subject")
+    if len(usable := _usable(found)) < 2:
+        return exhibit()
     first, *_, last = usable
     smallest, largest = (
         resampled_auc(usable[name][1], [CONFIDENCE])[CONFIDENCE] for name in (first, last)
     )
     n = sum(len(scored) for _, scored in usable.values())
-    rise, control = (verdicts.estimate(largest - baseline, n) for baseline in (smallest, 0.5))
+    rise, control = (estimate(largest - baseline, n) for baseline in (smallest, 0.5))
     value = f"from the smallest model to the largest, the AUC of “{CONFIDENCE}” changes by "
-    value += verdicts.signed(largest - smallest)
+    value += signed(largest - smallest)
     faults = [usable[name][0].fault(name) for name in (first, last)]
-    return verdicts.judged_on("table_model_scale", cases, [rise], [control], value, n, faults)
+    return exhibit(value, effect=rise, control=control, faults=faults)
 
 
-def strength_finding(found: Scored, case: Case) -> Finding:
-    """The verdict on whether confidence loses more AUC than simulation as the shift gets harder."""
-    usable = _usable(found)
-    if len(usable) < 2:
-        return verdicts.too_few([case])
+def shift_strength(study: Study, found: Scored) -> None:
+    """Report whether confidence loses more AUC than simulation as the shift gets harder."""
+    exhibit = partial(_exhibit, study, "table_shift_strength", found, "country")
+    if len(usable := _usable(found)) < 2:
+        return exhibit()
     accuracy = {name: len(s.verified) / len(s.answers) for name, (s, _) in usable.items()}
     hardest, *_, easiest = sorted(accuracy, key=accuracy.__getitem__)
     before, after = (
@@ -129,10 +131,9 @@ def strength_finding(found: Scored, case: Case) -> Finding:
     excess = fall[FIRST_CONFIDENCE] - fall[SIMULATION]
     value = (
         f"from {easiest} to {hardest}, accuracy goes from {accuracy[easiest]:.2f} to "
-        f"{accuracy[hardest]:.2f}; confidence loses more AUC than simulation by "
-        + verdicts.signed(excess)
+        f"{accuracy[hardest]:.2f}; confidence loses more AUC than simulation by " + signed(excess)
     )
     n = sum(len(scored) for _, scored in usable.values())
-    effect, control = (verdicts.estimate(draws, n) for draws in (excess, -fall[SIMULATION]))
+    effect, control = (estimate(draws, n) for draws in (excess, -fall[SIMULATION]))
     faults = [usable[name][0].fault(name) for name in (easiest, hardest)]
-    return verdicts.judged_on("table_shift_strength", [case], [effect], [control], value, n, faults)
+    return exhibit(value, effect=effect, control=control, faults=faults)

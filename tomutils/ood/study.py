@@ -1,8 +1,13 @@
 """Choose a subject for each task, and keep the cases that a notebook has worked on."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
+from typing import Any
 from weakref import WeakSet, WeakValueDictionary
+
+import pandas as pd
+from matplotlib.figure import Figure
 
 from tomutils.engine import LanguageModel
 from tomutils.engine.edits import source_key
@@ -17,6 +22,8 @@ from tomutils.ood.settings import Settings
 from tomutils.ood.task import Task
 from tomutils.ood.tasks import NAMES, load_task
 from tomutils.report.exhibits import Report
+from tomutils.report.findings import Finding
+from tomutils.report.verdicts import Kind
 
 HAND_PROMPTS = 200  # of each set, for a worked example
 
@@ -109,6 +116,34 @@ class Study:
         one_dimension = self.settings.model_copy(update={"dimensions": [64]})
         return self._tracked(Case(one_site, one_dimension, HAND_PROMPTS))
 
+    def exhibit(
+        self,
+        slug: str,
+        table: pd.DataFrame,
+        value: str | Callable[[], str],
+        n: int,
+        *,
+        cases: Sequence[Case] = (),
+        trials: pd.DataFrame | None = None,
+        figure: Figure | None = None,
+        summary: pd.DataFrame | None = None,
+        **given: Any,
+    ) -> None:
+        """`report.exhibit`, which names the subjects of `cases`: by default, the study's.
+
+        If `n` is 0 the exhibit is inconclusive, and a function given as `value` is not called.
+        """
+        cases = cases or self.cases
+        shown: dict[str, Any] = {"figure": figure, "summary": summary}
+        if n:
+            kind: Kind = "tuned stand-in" if any(case.is_tuned for case in cases) else "pretrained"
+            given |= {"value": value() if callable(value) else value, "n": int(n), "kind": kind}
+            self.report.exhibit(slug, trials, table=table, model=subjects(cases), **given, **shown)
+        else:
+            why, remedy = "too few right and wrong answers", "Use a larger size, or another model."
+            finding = Finding("inconclusive", why, 0, subjects(cases), remedy)
+            self.report.save(slug, table, finding, items=trials, **shown)
+
     def _tracked(self, case: Case) -> Case:
         self._all_cases.add(case)
         return case
@@ -141,3 +176,13 @@ class Study:
             raise TomutilsError(f"{label} has no layer to search. Set layers, from 0 to {top - 1}.")
         self.report.uses(label, model)
         return self._tracked(Case(subject, self.settings, most_prompts))
+
+
+def subjects(cases: Sequence[Case]) -> str:
+    """A text that lists each subject with its tasks, and any stand-in for the authors' prompts."""
+    tasks: dict[str, list[str]] = {}
+    for case in cases:
+        task = case.subject.task
+        name = f"{task.name}, with {task.source}" if "stand-in" in task.source else task.name
+        tasks.setdefault(case.subject.label, []).append(name)
+    return "; ".join(f"{label} [{'; '.join(names)}]" for label, names in tasks.items())

@@ -1,18 +1,33 @@
-"""The paper's tables: the data, the sites, and every method's AUC."""
+"""The tables of the data, the sites, and every method's AUC and selective risk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from itertools import product
 
+import numpy as np
 import pandas as pd
 
 from tomutils.ood import metrics
-from tomutils.ood.answers import Sample
-from tomutils.ood.case import TRAIN, VALIDATION, Case
-from tomutils.ood.labels import AT_ANSWER, CONFIDENCE, PROBE, SIMULATION
+from tomutils.ood.answers import Sample, Scorer
+from tomutils.ood.case import FOLDS, TRAIN, VALIDATION, Case
+from tomutils.ood.labels import (
+    AT_ANSWER,
+    AT_SITE,
+    CONFIDENCE,
+    HEADLINE,
+    KEYS,
+    PROBE,
+    RAW,
+    SCALED,
+    SIMULATION,
+)
 from tomutils.ood.study import Study
-from tomutils.ood.task import ID
-from tomutils.report.stats import share
+from tomutils.ood.task import ID, TOKENS
+from tomutils.report.stats import Estimate, bracketed, interval, share
 from tomutils.storage.files import DATA
 
+RIVALS = {"confidence": CONFIDENCE, "the probe": PROBE, "the control": AT_ANSWER}
+COVERAGE = np.arange(1, 11) / 10
 Cell = tuple[Case, str]  # a case, and one of its settings
 
 
@@ -32,6 +47,21 @@ def scorable(cases: Sequence[Case], *, shifted: bool | None = None) -> list[Cell
 def named(case: Case, setting: str) -> dict[str, object]:
     """The columns that name a test set: task, setting and subject."""
     return {"task": case.subject.task.name, "setting": setting, "subject": case.subject.label}
+
+
+def by_test_set(
+    cases: Sequence[Case], columns: list[str], rows_of: Callable[[Case, str], Iterable[list]]
+) -> pd.DataFrame:
+    """The `columns` that `rows_of` gives for each test set, or a row that says why it has none."""
+    rows = []
+    for case, setting in cells(cases):
+        names = named(case, setting) | {"problem": case.why_unscored(setting)}
+        if names["problem"]:
+            rows.append(names | {"n": 0})
+        else:
+            names["n"] = len(case.scored(setting))
+            rows += [names | dict(zip(columns, row, strict=True)) for row in rows_of(case, setting)]
+    return pd.DataFrame(rows, columns=["task", "setting", "subject", *columns, "n", "problem"])
 
 
 def counts(sample: Sample) -> dict[str, object]:
@@ -141,9 +171,9 @@ def scores(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
     return pd.concat(parts) if parts else pd.DataFrame(columns=["task", "setting", "subject"])
 
 
-def with_interval(row: pd.Series, value: str = "auc") -> str:
-    """A row's value as text such as "0.81 ±0.06", where ± is half of the 95% interval."""
-    return "–" if pd.isna(row[value]) else f"{row[value]:.2f} ±{(row.high - row.low) / 2:.2f}"
+def with_interval(row: pd.Series) -> str:
+    """A row's AUC as text such as "0.81 ±0.06", where ± is half of the 95% interval."""
+    return "–" if pd.isna(row.auc) else f"{row.auc:.2f} ±{(row.high - row.low) / 2:.2f}"
 
 
 def side_by_side(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
@@ -164,3 +194,87 @@ def side_by_side(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
     fullest_first = sorted(columns.values(), key=len, reverse=True)
     rows = list(dict.fromkeys(row for column in fullest_first for row in column))
     return pd.DataFrame(columns, index=rows).fillna("–").reset_index(names="")
+
+
+def gains(cases: Sequence[Case]) -> pd.DataFrame:
+    """Paired differences in AUC, beside the accuracy in distribution and under the shift."""
+    rows: list = []
+    for case, setting in scorable(cases, shifted=True):
+        scored, names = case.scored(setting), named(case, setting).values()
+        draws = metrics.resampled_auc(scored, [SIMULATION, *RIVALS.values()]).dropna(axis=1)
+        accuracies = [counts(case.sample(name))["accuracy"] for name in (ID, setting)]
+        rows += [
+            [*names, *accuracies, name, *interval(draws[SIMULATION] - draws[method]), len(scored)]
+            for name, method in RIVALS.items()
+            if method in draws
+        ]
+    columns = "task setting subject accuracy_before accuracy against gain low high n"
+    return pd.DataFrame(rows or [{"n": 0}], columns=columns.split())
+
+
+def gains_summary(found: pd.DataFrame) -> pd.DataFrame:
+    """The table of `gains` for reading, with a row for each shift and a column for each rival."""
+    rows = []
+    for (task, setting), shift_rows in found.groupby(["task", "setting"], sort=False):
+        change = f"{shift_rows.accuracy_before.iloc[0]:.2f} → {shift_rows.accuracy.iloc[0]:.2f}"
+        gains = {
+            f"against {row.against}": bracketed(
+                Estimate(row.gain, row.low, row.high, row.n), "+.2f"
+            )
+            for row in shift_rows.itertuples()
+        }
+        rows.append({"task": task, "shift": setting, "accuracy": change} | gains)
+    return pd.DataFrame(rows).fillna("–") if rows else found[["n"]]
+
+
+def risk(cases: Sequence[Case]) -> pd.DataFrame:
+    """Each headline method's error rate at each share of answers kept, for each test set."""
+    rng = np.random.default_rng(0)
+
+    def rows(case: Case, setting: str) -> Iterator[list]:
+        scored = case.scored(setting)
+        weights, correct = metrics.redrawn(scored, rng), scored.correct.to_numpy()
+        for method in (name for name in HEADLINE if scored[name].notna().all()):
+            scores = scored[method].to_numpy()
+            draws = [metrics.selective_risk(correct, scores, w, COVERAGE) for w in weights]
+            for coverage, risks in pd.DataFrame(draws, columns=COVERAGE).items():
+                yield [method, coverage, *interval(risks)]
+
+    return by_test_set(cases, ["method", "coverage", "risk", "low", "high"], rows)
+
+
+def locations(cases: Sequence[Case]) -> pd.DataFrame:
+    """The AUC of a whole-residual probe at each token and layer, and three methods' at the site."""
+
+    @cache
+    def probes(case: Case) -> dict[tuple[str, int], list[Scorer]]:
+        folds = [case.predictor(fold, None) for fold in range(FOLDS)]
+        places = product(TOKENS, case.subject.layers)
+        return {(token, at): [fold.probe(token, [at]) for fold in folds] for token, at in places}
+
+    def rows(case: Case, setting: str) -> list[list]:
+        scored, tests = case.scored(setting).copy(), case.balanced(case.sample(setting))
+        labels = {method: (method, case.site.layer) for method in AT_SITE}
+        for (token, layer), fold_probes in probes(case).items():
+            labels[name := f"{token} {layer}"] = (f"probe, whole {token} token", layer)
+            scored[name] = [
+                s for probe, test in zip(fold_probes, tests, strict=True) for s in probe(test)
+            ]
+        draws = metrics.resampled_auc(scored, list(labels)).dropna(axis=1)
+        return [[*labels[name], *interval(draws[name])] for name in draws]
+
+    return by_test_set(cases, ["features", "layer", "auc", "low", "high"], rows)
+
+
+def probabilities(cases: Sequence[Case]) -> pd.DataFrame:
+    """Scores as probabilities `p`, with a row for each answer, method and scaling."""
+    parts = []
+    for case, setting in scorable(cases):
+        scored, validation = case.scored(setting), case.scored(VALIDATION)
+        for method in (name for name in HEADLINE if scored[name].notna().all()):
+            raw = scored[method].to_numpy()
+            for scaling, p in ((RAW, raw), (SCALED, metrics.platt(validation, method, raw))):
+                names = named(case, setting) | {"method": method, "scores": scaling}
+                names["prompts"] = ID if setting == ID else "shifted"
+                parts.append(scored[["correct", "weight"]].assign(p=p, **names))
+    return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*KEYS, "p"])

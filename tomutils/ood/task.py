@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 ID = "in distribution"
 TOKENS = ("focus", "second-last", "last")  # where activations are stored
+POSITIONS = ("first", "second", "third", "fourth")  # among an item's options
 SPLITS = ("train", "train", "validation", "test", "test")  # an entity's hash picks one
 
 Texts = Annotated[tuple[Text, ...], if_missing(()), wanted("a list of texts")]
@@ -94,6 +95,11 @@ class Parsed:
         convert_fields(self, Parsed)
         if self.end < self.start:
             raise TomutilsError(f"{self} ends before it starts.")
+
+
+def option_at(item: Item, position: str) -> str:
+    """The output of a task whose variable is one of POSITIONS."""
+    return item.options[POSITIONS.index(position)]
 
 
 def _the_value(item: Item, value: str) -> str:

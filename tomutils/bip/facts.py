@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tomutils.errors import TomutilsError
-from tomutils.household.apartment import Apartment, Hypothesis, Option, Place, Question, Visit
+from tomutils.household.apartment import (
+    Apartment,
+    Hypothesis,
+    Option,
+    Place,
+    Question,
+    Route,
+    Visit,
+)
 from tomutils.household.words import singular
 from tomutils.storage.fields import shown
 
@@ -26,10 +34,6 @@ KINDS = {
 }
 
 
-class _FaultError(Exception):
-    """What is wrong with the fact being read."""
-
-
 def question_of(facts: Sequence[Fact], sources: Sequence[str] = ()) -> Question:
     """The question that `facts` describe. The layout may come at any point among them.
 
@@ -43,15 +47,20 @@ def question_of(facts: Sequence[Fact], sources: Sequence[str] = ()) -> Question:
         for fact, label in zip(facts, labels, strict=True):
             try:
                 read_fact(*_checked(fact))
-            except _FaultError as fault:
+            except TomutilsError as fault:
                 raise TomutilsError(f"Cannot read {label}: {fault}.") from None
     if not world.start:
         raise TomutilsError("Nothing says in which room the person starts.")
+    options = world.options
+    if len(options) != 2 or not options[0].is_rival_of(options[1]):
+        raise TomutilsError(
+            f"The options must be two goals, or a belief and its opposite: {options}."
+        )
     places, text = tuple(world.places.values()), "; ".join(map(written, facts))
     scene = " ".join(f"The {p.name} holds {', '.join(sorted(p.items))}." for p in places if p.items)
     apartment, visits = Apartment(tuple(world.rooms), places), tuple(world.visits)
     return Question(
-        text, scene, apartment, world.start, visits, _option_pair(world.options), world.stated
+        text, scene, apartment, world.start, visits, (options[0], options[1]), world.stated
     )
 
 
@@ -63,30 +72,22 @@ def written(fact: Fact) -> str:
 def _checked(fact: Fact) -> list[str]:
     is_text = isinstance(fact, list | tuple) and all(isinstance(p, str) and p.strip() for p in fact)
     if not (is_text and fact and fact[0] in KINDS):
-        raise _FaultError(f"a fact is a tuple of texts that begins with one of {', '.join(KINDS)}")
+        raise TomutilsError(
+            f"a fact is a tuple of texts that begins with one of {', '.join(KINDS)}"
+        )
     kind, *names = fact
     wanted = KINDS[kind]
     if len(names) != len(wanted) and not (wanted[-1].endswith("...") and len(names) > len(wanted)):
-        raise _FaultError(f"{kind} takes: {'; '.join(wanted)}")
+        raise TomutilsError(f"{kind} takes: {'; '.join(wanted)}")
     return [kind, *(" ".join(name.casefold().split()) for name in names)]
 
 
-def _option_pair(options: list[Option]) -> tuple[Option, Option]:
-    if len(options) == 2:
-        a, b = options
-        two_goals = a.place is None and b.place is None and a.goal != b.goal
-        if two_goals or (a.place and a == replace(b, inside=not b.inside)):
-            return a, b
-    raise TomutilsError(f"The options must be two goals, or a belief and its opposite: {options}.")
-
-
-class _World:
+class _World(Route):
     def __init__(self) -> None:
+        super().__init__()
         self.rooms: dict[str, None] = {}
         self.places: dict[str, Place] = {}
         self.items: dict[str, str] = {}  # the first spelling of each
-        self.start = self.room = ""
-        self.visits: list[Visit] = []
         self.options: list[Option] = []
         self.stated: Hypothesis | None = None
 
@@ -108,13 +109,14 @@ class _World:
         if kind == "starts":
             self.start, self.room = self.start or name, self.room or name
         elif kind in ("walks", "opens", "closes") and not self.start:
-            raise _FaultError("the room in which the person starts must come first")
+            raise TomutilsError("the room in which the person starts must come first")
         elif kind == "walks" and name in self.rooms:
-            self._enter(name)
+            self.enter(name)
         elif kind == "walks" and singular(name) in self.items:
             self.visits.append(Visit(self._item(name)))
         elif kind in ("walks", "opens", "closes"):
-            self._approach(kind, self._place(name, must_open=kind != "walks"))
+            opened = kind != "walks"
+            self.approach(self._place(name, must_open=opened), opened, closed=kind == "closes")
         elif kind == "option_wants":
             self.options.append(Option(self._item(name)))
         elif kind in ("option_in", "option_not_in", "if_not_in"):
@@ -140,21 +142,9 @@ class _World:
         fitting = exact or [place for place in fitting if place.room == self.room] or fitting
         if len(fitting) != 1:
             candidates = " or the ".join(place.name for place in fitting)
-            raise _FaultError(
+            raise TomutilsError(
                 f"it could mean the {candidates}" if candidates else f"there is no {name}"
             )
         if must_open and not fitting[0].is_container:
-            raise _FaultError(f"the {name} is no container")
+            raise TomutilsError(f"the {name} is no container")
         return fitting[0]
-
-    def _enter(self, room: str) -> None:
-        if room != self.room:
-            self.visits.append(Visit(room))
-        self.room = room
-
-    def _approach(self, kind: str, place: Place) -> None:
-        self._enter(place.room)
-        last = self.visits[-1] if self.visits else Visit("")
-        is_there = last.target == place.name and not last.closed
-        opened = (is_there and self.visits.pop().opened) or kind != "walks"
-        self.visits.append(Visit(place.name, opened, closed=kind == "closes"))

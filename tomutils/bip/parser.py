@@ -82,9 +82,7 @@ def _read_options(
     if not parts:
         raise unreadable(asking, "it must ask which of two statements, (a) and (b), is more likely")
     a, b = (_statement(parts[letter], name, apartment) for letter in "ab")
-    two_goals = a.place is None and b.place is None and a.goal != b.goal
-    two_beliefs = a.place and a == Option(b.goal, b.place, not b.inside)
-    if not (two_goals or two_beliefs):
+    if not a.is_rival_of(b):
         raise unreadable(asking, "the options must be two goals, or a belief and its opposite")
 
     if not parts["given"]:
@@ -92,9 +90,9 @@ def _read_options(
     if not (_WANTS.fullmatch(parts["given"]) or _THINKS.fullmatch(parts["given"])):
         raise unreadable(asking, "its condition states neither a goal nor a belief")
     condition = _statement(parts["given"], name, apartment)
-    if two_goals and not condition.inside:
+    if not a.place and not condition.inside:
         return (a, b), Hypothesis(condition.goal, condition.place)
-    if two_beliefs and condition == Option(a.goal):
+    if a.place and condition == Option(a.goal):
         return (a, b), None
     raise unreadable(
         asking,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tomutils.errors import TomutilsError
-from tomutils.household.apartment import Apartment, Visit
+from tomutils.household.apartment import Apartment, Route, Visit
 from tomutils.household.words import Token, cabinet_name, scan, sentences, singular, unreadable
 
 # An adverb says how something was done, unless it doubts that it was.
@@ -75,11 +75,10 @@ def container_named(phrase: str, room: str, apartment: Apartment, sentence: str)
     return fitting[0]
 
 
-class _Story:
+class _Story(Route):
     def __init__(self, apartment: Apartment) -> None:
+        super().__init__()
         self.apartment = apartment
-        self.start = self.room = ""
-        self.visits: list[Visit] = []
         self.group: list[int] = []  # the visits that "it" or "each" would refer to
 
     def read(self, tokens: list[Token], sentence: str) -> None:
@@ -98,29 +97,18 @@ class _Story:
             elif kind in ("walk", "about"):
                 opening = closing = False
             elif kind == "room":
-                self._enter(value, sentence)
+                if value not in self.apartment.rooms:
+                    raise unreadable(sentence, f"the apartment has no {value}")
+                self.enter(value)
             elif kind == "container":
+                name = container_named(value, self.room, self.apartment, sentence)
+                self.approach(self.apartment.containers[name], opening, closing)
                 self.group = self.group if listing else []
-                self._approach(value, opening, closing, sentence)
+                self.group.append(len(self.visits) - 1)
             elif kind in ("item", "surface"):
                 self.visits.append(Visit(value))
                 self.group = []
             listing = kind == "container"
-
-    def _enter(self, room: str, sentence: str) -> None:
-        if room not in self.apartment.rooms:
-            raise unreadable(sentence, f"the apartment has no {room}")
-        if self.start and room != self.room:
-            self.visits.append(Visit(room))
-        self.start, self.room = self.start or room, room
-
-    def _approach(self, phrase: str, opening: bool, closing: bool, sentence: str) -> None:
-        name = container_named(phrase, self.room, self.apartment, sentence)
-        self._enter(self.apartment.containers[name].room, sentence)
-        if self.visits and self.visits[-1].target == name and not self.visits[-1].closed:
-            opening |= self.visits.pop().opened  # the person is already there
-        self.group.append(len(self.visits))
-        self.visits.append(Visit(name, opening or closing, closing))
 
     def _mark(self, verb: str, sentence: str) -> None:
         """Record that the containers last mentioned were opened, or opened and closed."""

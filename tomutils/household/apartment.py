@@ -36,6 +36,25 @@ class Visit:
     near: tuple[str, ...] = ()  # what the video shows close to the person as they set off
 
 
+class Route:
+    """The starting room and the visits of a person whose actions are being read."""
+
+    def __init__(self) -> None:
+        self.start = self.room = ""
+        self.visits: list[Visit] = []
+
+    def enter(self, room: str) -> None:
+        if self.start and room != self.room:
+            self.visits.append(Visit(room))
+        self.start, self.room = self.start or room, room
+
+    def approach(self, place: Place, opened: bool, closed: bool) -> None:
+        self.enter(place.room)
+        if self.visits and self.visits[-1].target == place.name and not self.visits[-1].closed:
+            opened |= self.visits.pop().opened  # the person is already there
+        self.visits.append(Visit(place.name, opened or closed, closed))
+
+
 @dataclass(frozen=True)
 class Hypothesis:
     """A goal, and an initial belief: it could be anywhere but in `ruled_out`."""
@@ -51,6 +70,12 @@ class Option:
     goal: str
     place: str | None = None
     inside: bool = True
+
+    def is_rival_of(self, other: "Option") -> bool:
+        """Whether the options are two goals, or a belief and its opposite."""
+        if self.place:
+            return other == Option(self.goal, self.place, not self.inside)
+        return not other.place and other.goal != self.goal
 
 
 @dataclass(frozen=True)

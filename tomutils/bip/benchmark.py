@@ -44,14 +44,19 @@ class Item:
     split: str = HELD_OUT
 
 
+def split_of(episode: int) -> str:
+    """Episodes whose number divides by 3 are for development, in MMToM-QA and in MuMA-ToM."""
+    return HELD_OUT if episode % 3 else DEVELOPMENT
+
+
 def load() -> list[Item]:
-    """All 600 questions. Episodes whose number divides by 3 are for development."""
+    """All 600 questions."""
     lines = fetch("mmtom_questions").read_text(encoding="utf-8").splitlines()
     items = []
     for number, row in enumerate(map(json.loads, lines)):
         episode, code = int(row["episode"]), str(row["question_type"])
-        split = HELD_OUT if episode % 3 else DEVELOPMENT
-        items.append(Item(number, parse(row["question"]), row["answer"], code, episode, split))
+        question = parse(row["question"])
+        items.append(Item(number, question, row["answer"], code, episode, split_of(episode)))
     return items
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from tomutils.bip.benchmark import DEVELOPMENT, HELD_OUT
+from tomutils.bip.benchmark import split_of
 from tomutils.errors import TomutilsError
+from tomutils.household.words import sentences
 from tomutils.storage.downloads import fetch
 
 LETTERS = "ABC"
@@ -36,10 +37,6 @@ class Item:
     def wants_least(self) -> bool:
         """Whether the question asks for the least likely option."""
         return "LEAST" in self.question
-
-    @property
-    def split(self) -> str:
-        return _split(self.episode)
 
     @property
     def asking(self) -> str:
@@ -82,9 +79,9 @@ def _reply(story: str) -> re.Match[str] | None:
 
 def _split_at_second_person(story: str, name: str) -> tuple[str, str]:
     """The story before `name` acts, and the rest. Failing that, the rest is the last sentence."""
-    sentences = re.split(r"(?<=[.!?])\s+", story)
-    cut = next((i for i, s in enumerate(sentences) if i and name in s), len(sentences) - 1)
-    return " ".join(sentences[:cut]), " ".join(sentences[cut:])
+    parts = sentences(story)
+    cut = next((i for i, s in enumerate(parts) if i and name in s), len(parts) - 1)
+    return " ".join(parts[:cut]), " ".join(parts[cut:])
 
 
 def load(episodes: int, seed: int) -> list[Item]:
@@ -143,8 +140,4 @@ def trials(label: str, items: Sequence[Item], letters: Sequence[str]) -> pd.Data
     ]
     columns = ["policy", "question", "episode", "type", "choice", "correct", "answer"]
     table = pd.DataFrame(rows, columns=columns)
-    return table.assign(unreadable=table.choice == "", split=table.episode.map(_split))
-
-
-def _split(episode: int) -> str:
-    return HELD_OUT if episode % 3 else DEVELOPMENT
+    return table.assign(unreadable=table.choice == "", split=table.episode.map(split_of))

@@ -149,9 +149,8 @@ def test_only_the_papers_format_shows_the_scene():
 
 
 def results(policy, correct, types="aaab"):
-    return pd.DataFrame(
-        {"policy": policy, "correct": correct, "type": list(types), "episode": range(len(types))}
-    )
+    rows = pd.DataFrame({"policy": policy, "correct": correct, "type": list(types)})
+    return rows.assign(question=rows.index, episode=rows.index)
 
 
 def test_the_two_averages_differ_as_they_should():

@@ -18,23 +18,19 @@ from .benchmark import read_questions
 from .generated import ITEMS
 from .lesson import rational
 from .parser import parse
-from .planner import Answer, Hypothesis, answer
+from .planner import Answer, answer
 from .prompts import APARTMENT, THEMES
 from .reading import read
 from .settings import Settings
 from .steps import Policy, Step
-from .study import METHODS, RATIONAL, Study
-from .tables import SHORTCUT
+from .study import RATIONAL, Study
 
 __all__ = [
     "APARTMENT",
     "ITEMS",
-    "METHODS",
     "RATIONAL",
-    "SHORTCUT",
     "THEMES",
     "Answer",
-    "Hypothesis",
     "Policy",
     "Settings",
     "Step",

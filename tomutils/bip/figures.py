@@ -20,7 +20,7 @@ _MARKERS = "os^Dv"
 FEWEST_STORIES = 4  # a step is drawn only if this many stories reach it
 
 
-def posterior(question: Question, goals: pd.DataFrame, beliefs: pd.DataFrame, goal: str) -> Figure:
+def posterior(table: pd.DataFrame, question: Question, goal: str) -> Figure:
     """A figure of the search on a floor plan, and the posteriors of goals and beliefs by step."""
     names = [
         "The search (a schematic plan)",
@@ -36,9 +36,9 @@ def posterior(question: Question, goals: pd.DataFrame, beliefs: pd.DataFrame, go
         for place, name in zip((places[0, :], places[1, 0], places[1, 1]), names, strict=True)
     ]
     floor_plan(axes[0], question)
-    for ax, table in zip(axes[1:], (goals, beliefs), strict=True):
-        grid = table.pivot(index="hypothesis", columns="step", values="posterior")
-        plots.heatmap(ax, grid.loc[table.hypothesis.unique()], "probability", vmax=None)
+    for ax, (_, rows) in zip(axes[1:], table.groupby("about", sort=False), strict=True):
+        grid = rows.pivot(index="hypothesis", columns="step", values="posterior")
+        plots.heatmap(ax, grid.loc[rows.hypothesis.unique()], "probability")
         ax.set(xlabel="steps seen", ylabel="")
     return figure
 
@@ -73,8 +73,8 @@ def floor_plan(ax: Axes, question: Question) -> None:
             ax.text(left + 0.018, top, name, va="center", size=9)
             ax.text(left + 0.018, top - 0.02, items, va="top", size=8.5, color=plots.GREY)
     path = [spots[n] for n in (question.start, *(v.target for v in question.visits)) if n in spots]
-    curved = {"connectionstyle": "arc3,rad=0.25"}
-    arrow = curved | {
+    arrow = {
+        "connectionstyle": "arc3,rad=0.25",
         "arrowstyle": "->",
         "color": plots.ORANGE,
         "shrinkA": 7,
@@ -182,9 +182,8 @@ def theorem(table: pd.DataFrame, title: str) -> Figure:
 
 
 def _saved_posterior(saved: Saved) -> Figure:
-    (story,), is_goal = saved.pictured.itertuples(), saved.table.about == "goal"
-    goals, beliefs = saved.table[is_goal], saved.table[~is_goal]
-    return posterior(parse(story.question), goals, beliefs, story.goal)
+    (story,) = saved.pictured.itertuples()
+    return posterior(saved.table, parse(story.question), story.goal)
 
 
 # How `tomutils redraw` draws each figure from its saved numbers.

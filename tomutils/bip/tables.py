@@ -15,7 +15,6 @@ from tomutils.storage.files import DATA
 
 SHORTCUT = "Wording shortcut"
 BY_QUESTION, BY_TYPE = "by question", "by type"
-OUTCOMES = ("correct", "choice", "answer", "posterior_of_answer", "unreadable", "reply")
 
 
 def accuracy(trials: pd.DataFrame, by: Sequence[str] = ("policy",)) -> pd.DataFrame:
@@ -59,22 +58,10 @@ def by_split(trials: pd.DataFrame) -> pd.DataFrame:
 def gain(trials: pd.DataFrame, policy: str, over: str) -> Estimate:
     """The accuracy of `policy` minus that of `over` on the same questions, resampling episodes.
 
-    Where a question recurs, as in each theme, the further columns that both share tell it apart.
-    Trials without a `question` column are numbered in order within their episode.
+    With a column `theme`, a question is paired within its theme.
     """
-    if "question" not in trials:
-        trials = trials.assign(question=trials.groupby(["policy", "episode"]).cumcount())
-    policy_rows, rival_rows = (trials[trials.policy == label] for label in (policy, over))
-    question_key = ["episode", "question"]
-    if policy_rows.duplicated(question_key).any() or rival_rows.duplicated(question_key).any():
-        other_columns = trials.columns.difference([*question_key, *OUTCOMES])
-        question_key += [
-            c
-            for c in other_columns
-            if policy_rows[c].nunique() > 1 and set(policy_rows[c]) == set(rival_rows[c])
-        ]
-    policy_rows = policy_rows.set_index(question_key)
-    rival_rows = rival_rows.set_index(question_key)
+    paired = trials.set_index(["episode", "question", *["theme"] * ("theme" in trials)])
+    policy_rows, rival_rows = (paired[paired.policy == label] for label in (policy, over))
     difference = stats.paired_difference(policy_rows.correct, rival_rows.correct, cluster="episode")
     return unless_unreadable(
         difference, _unreadable_share(policy_rows), _unreadable_share(rival_rows)

@@ -52,9 +52,10 @@ def _varied(rng: random.Random, step: Step, mind: Mind) -> Step:
     return replace(step, belief=belief, belief_rooms=rooms, near=tuple(near))
 
 
-def instruction_batches(n: int, wording: Wording, seed: int, name: str = "stage one") -> list:
+def instruction_batches(n: int, wording: Wording, seed: int) -> list:
     """`n` stage-one batches of (prompt, the action that the simulated person took)."""
-    pairs = ((wording.prompt(s), wording.answer(s.taken[0])) for s in expert_steps(name, seed))
+    steps = expert_steps("stage one", seed)
+    pairs = ((wording.prompt(step), wording.answer(step.taken[0])) for step in steps)
     return [list(islice(pairs, BATCH)) for _ in range(n)]
 
 

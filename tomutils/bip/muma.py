@@ -34,11 +34,6 @@ class Item:
         return f"{self.story}\n\n{self.question}"
 
     @property
-    def wants_least(self) -> bool:
-        """Whether the question asks for the least likely option."""
-        return "LEAST" in self.question
-
-    @property
     def asking(self) -> str:
         """The question's first line, without the options."""
         return self.question.strip().splitlines()[0]
@@ -49,6 +44,11 @@ class Item:
         if len(lines) != len(LETTERS):
             raise TomutilsError(f"Cannot read three options in {self.question!r}.")
         return [re.sub(r"^[ABC]\) *", "", line).strip(" .") for line in lines]
+
+    def best_letters(self, scores: Sequence[float]) -> str:
+        """The letters with the best score: the lowest if the question asks for the least likely."""
+        best = min(scores) if "LEAST" in self.question else max(scores)
+        return "".join(k for k, score in zip(LETTERS, scores, strict=True) if score == best)
 
     def hypotheses(self) -> list[tuple[str, str]]:
         """A (prompt, act to be explained) pair for each option.
@@ -122,10 +122,7 @@ def plan(items: Sequence[Item], likelihood: Likelihood) -> list[str]:
     logp = np.reshape(
         likelihood([pair for i in items for pair in i.hypotheses()]), (len(items), -1)
     )
-    return [
-        LETTERS[item_logp.argmin() if item.wants_least else item_logp.argmax()]
-        for item, item_logp in zip(items, logp, strict=True)
-    ]
+    return [item.best_letters(row)[0] for item, row in zip(items, logp.tolist(), strict=True)]
 
 
 def trials(label: str, items: Sequence[Item], letters: Sequence[str]) -> pd.DataFrame:

@@ -204,8 +204,8 @@ def answer(item: Item) -> str:
     """The letter of the option that the posterior favours, or all the letters that tie."""
     minds, events = posterior(item), read_events(item.story)
     statements = [_statement(option, events) for option in item.options]
-    return _best_letters(
-        item, [sum(p for mind, p in minds.items() if s.holds(mind)) for s in statements]
+    return item.best_letters(
+        [sum(p for mind, p in minds.items() if s.holds(mind)) for s in statements]
     )
 
 
@@ -230,16 +230,10 @@ def _statement(option: str, events: Sequence[Event]) -> Statement:
     return Statement(_aim(option), right_place)
 
 
-def _best_letters(item: Item, scores: Sequence[float]) -> str:
-    """The letters with the best score: the lowest if the question asks for the least likely."""
-    best = min(scores) if item.wants_least else max(scores)
-    return "".join(letter for letter, score in zip(LETTERS, scores, strict=True) if score == best)
-
-
 def word_overlap(item: Item) -> str:
     """A control's answer: an option is as likely as the share of its words in the story."""
     story, *options = (set(re.findall(r"\w+", t.lower())) for t in (item.story, *item.options))
-    return _best_letters(item, [len(words & story) / len(words) for words in options])
+    return item.best_letters([len(words & story) / len(words) for words in options])
 
 
 def options_alone(item: Item) -> str:
@@ -247,5 +241,5 @@ def options_alone(item: Item) -> str:
     statements = [_statement(option, []) for option in item.options]
     clashes = [(s.aim, s.right_place) in ((HELP, False), (HINDER, True)) for s in statements]
     if any(clashes):
-        return _best_letters(item, [not clash for clash in clashes])
+        return item.best_letters([not clash for clash in clashes])
     return "".join(k for k, s in zip(LETTERS, statements, strict=True) if s.aim != INDIFFERENT)

@@ -1,14 +1,14 @@
 """The seven bots that real people played at rock-paper-scissors. See docs/people.md."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
 
 from tomutils import people
 from tomutils.games.partners import History, chances
 from tomutils.games.rollout import Match
-from tomutils.games.rules import GAMES, Game
+from tomutils.games.rules import GAMES
 
 NAMES, NOISE = tuple(people.BOTS.values()), 0.1
 STAY, UP, DOWN = TIE, WIN, LOSS = range(3)  # a difference of two moves, modulo 3
@@ -33,23 +33,17 @@ def meant(bot: str, history: History) -> int | None:
     return rules[NAMES.index(bot)] % 3
 
 
-@dataclass(frozen=True)
-class Bot:
+def _moves(bot: str, opening: int, history: History) -> Iterator[int]:
     """A bot's rule as an opponent. It plays `opening` until the history is long enough."""
-
-    name: str
-    opening: int
-
-    def moves(self, game: Game, history: History) -> Iterator[int]:
-        while True:
-            move = meant(self.name, history)
-            yield self.opening if move is None else move
+    while True:
+        move = meant(bot, history)
+        yield opening if move is None else move
 
 
 def matches(each: int, seed: int) -> list[Match]:
     """`each` matches against every bot, which slips as often as it did with the people."""
     return [
-        Match(GAMES["rps"], Bot(name, episode % 3), name, episode, seed, NOISE)
+        Match(GAMES["rps"], partial(_moves, name, episode % 3), name, episode, seed, NOISE)
         for name in NAMES
         for episode in range(each)
     ]

@@ -4,7 +4,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -161,9 +160,7 @@ def score_log(
 ) -> pd.DataFrame:
     """A row for each episode, with means per round. The regrets need the `partner`'s rule."""
     game, noise = as_game(game), converted(Noise, noise, "noise")
-    rules: list[Partner] = []
-    if partner is not None:
-        rules = [replace(rule, noise=noise or rule.noise) for rule in as_partners(game, partner)]
+    rules = [] if partner is None else as_partners(game, partner, noise)
     rows, solved = [], dict[int, list[Optimum]]()
     for episode, played in read_rounds(log, game).items():
         ours, theirs = np.array([(turn.action, turn.theirs) for turn in played]).T
@@ -183,13 +180,14 @@ def score_log(
             if length not in solved:
                 solved[length] = [checked_optimum(game, rule, length) for rule in rules]
             usual = np.bincount(theirs).argmax() if len(rules) > 1 else 0  # for "single_action"
-            row |= _regrets(solved[length][usual], rules[usual], played)
+            row |= _regrets(solved[length][usual], played)
         rows.append(row)
     return pd.DataFrame(rows)
 
 
-def _regrets(optimum: Optimum, rule: Partner, played: list[Round]) -> dict[str, float]:
-    """One episode's mean regrets, and the share of rounds in which the partner kept to `rule`."""
+def _regrets(optimum: Optimum, played: list[Round]) -> dict[str, float]:
+    """One episode's mean regrets, and the share of rounds in which the partner kept to its rule."""
+    rule = optimum.partner
     state, due, states, kept_to_rule = 0, 0, [], []
     for where, logged, action, theirs, _, number in played:
         for missing in range(due, number):

@@ -4,9 +4,7 @@ import os
 import random
 import sys
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle
 from typing import Any
 
 import pandas as pd
@@ -14,8 +12,8 @@ import pandas as pd
 from tomutils.errors import TomutilsError
 from tomutils.games import rollout
 from tomutils.games.learners import CLASSICAL
-from tomutils.games.partners import History, Noise, Partner, as_partners
-from tomutils.games.rollout import Match, Move, Opponent, Seat
+from tomutils.games.partners import History, Noise, Partner
+from tomutils.games.rollout import Match, Move, Seat
 from tomutils.games.rules import Game, action_number, as_game
 from tomutils.storage.fields import Count, Index, converted, shown
 
@@ -70,22 +68,14 @@ def chosen(given: object, names: Sequence[str], whose: str, played: int) -> int:
     return number
 
 
-@dataclass(frozen=True)
-class FunctionPartner:
+def _function_partner(rule: Rule, game: Game, history: History) -> Iterator[int]:
     """A user's function of the history, as an opponent."""
 
-    rule: Rule
+    def named(agent_action: int, partner_action: int) -> Pair:
+        return game.replies[partner_action], game.actions[agent_action]
 
-    @property
-    def name(self) -> str:
-        return getattr(self.rule, "__name__", type(self.rule).__name__)
-
-    def moves(self, game: Game, history: History) -> Iterator[int]:
-        def named(agent_action: int, partner_action: int) -> Pair:
-            return game.replies[partner_action], game.actions[agent_action]
-
-        for answer in answers(self.rule, history, named):
-            yield chosen(answer, game.replies, "The partner's action", len(history))
+    for answer in answers(rule, history, named):
+        yield chosen(answer, game.replies, "The partner's action", len(history))
 
 
 def is_axelrod(partner: object) -> bool:
@@ -94,39 +84,30 @@ def is_axelrod(partner: object) -> bool:
     return any(base.__module__ == "axelrod.player" for base in kind.__mro__)
 
 
-@dataclass(frozen=True, eq=False)
-class AxelrodPartner:
+def _axelrod_partner(
+    strategy: Any, game: Game, rounds: int, seed: int, history: History
+) -> Iterator[int]:
     """A strategy of the Axelrod library, as an opponent.
 
     Each side's first action is Axelrod's C. The strategy is told the payoffs and the length.
     """
+    import axelrod
 
-    strategy: Any
-    rounds: int
-    seed: int
-
-    @property
-    def name(self) -> str:
-        return self.strategy.name
-
-    def moves(self, game: Game, history: History) -> Iterator[int]:
-        import axelrod
-
-        if game.mine.shape != (2, 2):
-            raise TomutilsError(
-                f"Axelrod's strategies need two actions on each side, which {game.name!r} lacks."
-            )
-        partner = self.strategy() if isinstance(self.strategy, type) else self.strategy.clone()
-        agent, moves = axelrod.Player(), (axelrod.Action.C, axelrod.Action.D)
-        (reward, temptation), (sucker, punishment) = game.theirs.tolist()
-        rules = axelrod.Game(r=reward, s=sucker, t=temptation, p=punishment)
-        partner.set_match_attributes(length=self.rounds, game=rules)
-        partner.set_seed(self.seed)
-        while True:
-            yield moves.index(partner.strategy(agent))
-            theirs, ours = (moves[action] for action in history[-1])
-            partner.update_history(ours, theirs)
-            agent.update_history(theirs, ours)
+    if game.mine.shape != (2, 2):
+        raise TomutilsError(
+            f"Axelrod's strategies need two actions on each side, which {game.name!r} lacks."
+        )
+    partner = strategy() if isinstance(strategy, type) else strategy.clone()
+    agent, moves = axelrod.Player(), (axelrod.Action.C, axelrod.Action.D)
+    (reward, temptation), (sucker, punishment) = game.theirs.tolist()
+    rules = axelrod.Game(r=reward, s=sucker, t=temptation, p=punishment)
+    partner.set_match_attributes(length=rounds, game=rules)
+    partner.set_seed(seed)
+    while True:
+        yield moves.index(partner.strategy(agent))
+        theirs, ours = (moves[action] for action in history[-1])
+        partner.update_history(ours, theirs)
+        agent.update_history(theirs, ours)
 
 
 SIGNS_OF_A_MODEL = "use_cache", "ask", "speaker"  # a LanguageModel, a backend and a Player
@@ -170,23 +151,22 @@ def _schedule(
     game: Game, partner: Any, rounds: int, episodes: int, noise: float, seed: int
 ) -> list[Match]:
     if isinstance(partner, str | Partner):
-        rules = [replace(rule, noise=noise or rule.noise) for rule in as_partners(game, partner)]
-        schedule = rollout.matches([game], partner, episodes, seed)
-        return [replace(entry, partner=rule) for entry, rule in zip(schedule, cycle(rules))]
-    if not (is_axelrod(partner) or callable(partner)):
+        return rollout.matches([game], partner, episodes, seed, noise)
+    if is_axelrod(partner):
+        seeds = (random.Random(f"{seed} {n}").getrandbits(31) for n in range(episodes))
+        opponents = [
+            partial(_axelrod_partner, partner, game, rounds, its_seed) for its_seed in seeds
+        ]
+        name = partner.name
+    elif callable(partner):
+        opponents = [partial(_function_partner, partner, game)] * episodes
+        name = getattr(partner, "__name__", type(partner).__name__)
+    else:
         raise TomutilsError(
             "The partner must be a name, a Partner, a function of the history or an Axelrod "
             f"strategy, not {shown(partner)}."
         )
-
-    def outsider(episode: int) -> Opponent:
-        if not is_axelrod(partner):
-            return FunctionPartner(partner)
-        return AxelrodPartner(partner, rounds, random.Random(f"{seed} {episode}").getrandbits(31))
-
-    return [
-        Match(game, opponent := outsider(n), opponent.name, n, seed, noise) for n in range(episodes)
-    ]
+    return [Match(game, opponent, name, n, seed, noise) for n, opponent in enumerate(opponents)]
 
 
 def _function_agent(rule: Rule, seats: Sequence[Seat]) -> Iterator[list[Move]]:

@@ -26,6 +26,7 @@ class Optimum:
     """
 
     game: Game
+    partner: Partner
     states: list[Hashable]
     plays: np.ndarray  # (state): the partner's action
     following: np.ndarray  # (state, the agent's action): the next state
@@ -60,7 +61,7 @@ def solve(game: Game, partner: Partner, rounds: int, lesson: Any = lesson) -> Op
     plays = np.array([partner.action(game, state) for state in states])
     rewards = (chances(game, partner.noise) @ game.mine.T)[plays]
     value = lesson.best_returns(rewards, following, rounds)
-    return Optimum(game, states, plays, following, value, updated, rewards, lesson)
+    return Optimum(game, partner, states, plays, following, value, updated, rewards, lesson)
 
 
 def checked_optimum(game: Game, partner: Partner, rounds: int, lesson: Any = lesson) -> Optimum:

@@ -1,9 +1,8 @@
 """Partners that follow a fixed rule, as finite-state machines."""
 
 import operator
-import random
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -57,11 +56,6 @@ class Partner:
 def chances(game: Game, noise: float) -> np.ndarray:
     """The probability of each action a partner plays (columns), given the one it meant (rows)."""
     return np.where(np.eye(game.n_theirs), 1 - noise, noise / (game.n_theirs - 1))
-
-
-def slipped(game: Game, meant: int, noise: float, rng: random.Random) -> int:
-    """The action that a partner really plays: with probability `noise`, not the one it `meant`."""
-    return rng.choices(range(game.n_theirs), chances(game, noise)[meant].tolist())[0]
 
 
 def _best_reply(game: Game, action: int) -> int:
@@ -118,8 +112,13 @@ def is_built_in(game: Game, partner: Partner) -> bool:
     )
 
 
-def as_partners(game: Game, partner: str | Partner) -> list[Partner]:
-    """The equally likely partners that a name stands for: one, except for "single_action"."""
+def as_partners(game: Game, partner: str | Partner, noise: float = 0.0) -> list[Partner]:
+    """The equally likely partners that a name stands for: one, except for "single_action".
+
+    Any `noise` replaces their own.
+    """
+    if noise:
+        return [replace(rule, noise=noise) for rule in as_partners(game, partner)]
     if isinstance(partner, Partner):
         return [partner]
     known, name = _rules(game), str(partner).lower()

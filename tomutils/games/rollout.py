@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, cycle, islice
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,23 +12,18 @@ import pandas as pd
 from tomutils.errors import TomutilsError
 from tomutils.games import lesson
 from tomutils.games.optimum import Optimum, checked_optimum, unsteady
-from tomutils.games.partners import History, Partner, as_partners, slipped
+from tomutils.games.partners import History, Partner, as_partners, chances
 from tomutils.games.rules import Game, as_game
 from tomutils.progress import progress
-from tomutils.storage.fields import Count, Index, converted, plain, shown
+from tomutils.storage.fields import Index, converted, plain, shown
 
 EPISODE = ["game", "partner", "episode"]
 T = TypeVar("T")
 Columns = dict[str, list]
 
 
-class Opponent(Protocol):
-    """Anything that can take the partner's side: it yields an action for each round."""
-
-    @property
-    def name(self) -> str: ...
-
-    def moves(self, game: Game, history: History) -> Iterator[int]: ...
+# Given a history that the referee extends, an opponent yields an action for each round.
+Opponent = Callable[[History], Iterator[int]]
 
 
 @dataclass(frozen=True)
@@ -36,11 +31,11 @@ class Match:
     """One episode to be played: a game, a partner and a seed."""
 
     game: Game
-    partner: Opponent
+    partner: Partner | Opponent
     family: str  # the partner's name in tables
     episode: int
     seed: int
-    noise: float = 0.0  # ignored for a `Partner`, which has its own noise
+    noise: float = 0.0  # how often the partner slips
     lesson: Any = field(default=lesson, compare=False, repr=False)  # has the wording and scoring
 
 
@@ -74,15 +69,20 @@ Agent = Callable[[Sequence[Seat]], Iterator[Sequence[Move]]]
 
 
 def matches(
-    games: Sequence[str | Game], partner: str | Partner, episodes: int, seed: int = 0
+    games: Sequence[str | Game],
+    partner: str | Partner,
+    episodes: int,
+    seed: int = 0,
+    noise: float = 0.0,
 ) -> list[Match]:
     """A schedule of `episodes` matches of each game. Single-action partners take turns."""
     episodes, schedule = converted(Index, episodes, "episodes"), []
     for game in map(as_game, [games] if isinstance(games, str | Game) else games):
-        turns = islice(cycle(as_partners(game, partner)), episodes)
+        turns = islice(cycle(as_partners(game, partner, noise)), episodes)
         family = partner if isinstance(partner, str) else partner.name
         schedule += [
-            Match(game, opponent, family, episode, seed) for episode, opponent in enumerate(turns)
+            Match(game, opponent, family, episode, seed, opponent.noise)
+            for episode, opponent in enumerate(turns)
         ]
     return schedule
 
@@ -107,7 +107,7 @@ def play(
     """
     rounds = converted(Index, rounds, "rounds")
     _check_schedule(schedule)
-    size, solved = converted(Count, side_by_side or len(schedule), "side_by_side"), _Solved()
+    size, solved = side_by_side or len(schedule), _Solved()
     games = ", ".join(dict.fromkeys(match.game.name for match in schedule))
     finished = [] if finished is None else finished
     done = sum(len(columns["round"]) for columns in finished)
@@ -141,7 +141,7 @@ def _check_schedule(schedule: Sequence[Match]) -> None:
     """Refuse an invalid schedule, or a name used twice: tables know only the names."""
     if not schedule or not all(isinstance(match, Match) for match in schedule):
         raise TomutilsError("A schedule is a list of one or more matches. Make it with `matches`.")
-    games, partners = dict[str, Game](), dict[tuple, Opponent]()
+    games, partners = dict[str, Game](), dict[tuple, Partner | Opponent]()
     for match in schedule:
         if games.setdefault(match.game.name, match.game) != match.game:
             raise TomutilsError(f"Two different games are called {match.game.name!r}. Rename one.")
@@ -183,24 +183,28 @@ class _Record:
         about = {"game": match.game.name, "partner": match.family, "episode": match.episode}
         self.seat = Seat(match.game, rounds, random.Random(name), lesson=match.lesson, about=about)
         self.history = History()  # our own copy, which no agent can alter
-        self.partner = match.partner.moves(match.game, self.history)
-        pairing = match.game, id(match.partner)
-        if isinstance(match.partner, Partner) and pairing not in solved:
-            solved[pairing] = checked_optimum(match.game, match.partner, rounds, match.lesson)
-        self.optimum = solved.get(pairing)
+        self.optimum: Optimum | None = None
+        if isinstance(match.partner, Partner):
+            if (pairing := (match.game, id(match.partner))) not in solved:
+                solved[pairing] = checked_optimum(match.game, match.partner, rounds, match.lesson)
+            self.optimum = solved[pairing]
+            self.partner = match.partner.moves(match.game, self.history)
+        else:
+            self.partner = match.partner(self.history)
         self.states = [0]  # the partner's, before each round
         self.moves: list[Move] = []
         self.predictions: list[int] = []  # -1 where there is none
-        self.noise = match.partner.noise if isinstance(match.partner, Partner) else match.noise
         self.slips = random.Random(f"slips {name}")
 
     def their_move(self) -> int:
-        game, played, state = self.match.game, len(self.history), self.states[-1]
-        yielded = next(self.partner)
-        meant = _checked_action(game, game.n_theirs, yielded, "The partner's action", played)
+        """The action that the partner really plays, which after a slip is not the one it meant."""
+        game, noise = self.match.game, self.match.noise
+        meant, state = next(self.partner), self.states[-1]
         if self.optimum and meant != self.optimum.plays.item(state):
-            raise unsteady(self.match.partner.name, self.optimum.states[state])
-        return slipped(game, meant, self.noise, self.slips) if self.noise else meant
+            raise unsteady(self.optimum.partner.name, self.optimum.states[state])
+        if not noise:
+            return meant
+        return self.slips.choices(range(game.n_theirs), chances(game, noise)[meant].tolist())[0]
 
     def add(self, move: Move, theirs: int) -> None:
         game, played, guess = self.match.game, len(self.history), -1

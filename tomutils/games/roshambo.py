@@ -2,14 +2,14 @@
 
 import ctypes
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
 
 from tomutils.errors import TomutilsError
 from tomutils.games.partners import History
 from tomutils.games.rollout import Match
-from tomutils.games.rules import GAMES, Game
+from tomutils.games.rules import GAMES
 from tomutils.report import stats
 
 THROWS = 1000  # a bot is always built for this many: Greenberg crashes the process with fewer
@@ -19,20 +19,16 @@ class MissingOpenSpielError(TomutilsError):
     """OpenSpiel is not installed. It has no build for Windows."""
 
 
-@dataclass(frozen=True)
-class Bot:
-    name: str
+def _moves(name: str, history: History) -> Iterator[int]:
+    import pyspiel
 
-    def moves(self, game: Game, history: History) -> Iterator[int]:
-        import pyspiel
-
-        rules = f"repeated_game(stage_game=matrix_rps(),num_repetitions={THROWS})"
-        state = pyspiel.load_game(rules).new_initial_state()
-        bot = pyspiel.make_roshambo_bot(1, self.name, THROWS)
-        for _ in range(THROWS):
-            yield bot.step(state)
-            state.apply_actions(list(history[-1]))
-        raise TomutilsError(f"The RoShamBo bots play at most {THROWS} rounds.")
+    rules = f"repeated_game(stage_game=matrix_rps(),num_repetitions={THROWS})"
+    state = pyspiel.load_game(rules).new_initial_state()
+    bot = pyspiel.make_roshambo_bot(1, name, THROWS)
+    for _ in range(THROWS):
+        yield bot.step(state)
+        state.apply_actions(list(history[-1]))
+    raise TomutilsError(f"The RoShamBo bots play at most {THROWS} rounds.")
 
 
 def matches(seed: int) -> list[Match]:
@@ -44,7 +40,8 @@ def matches(seed: int) -> list[Match]:
             "OpenSpiel is not installed. Run `pip install open_spiel`, on Linux or macOS."
         ) from None
     ctypes.CDLL(None).srandom(seed + 1)  # 0 and 1 would give the same stream
-    return [Match(GAMES["rps"], Bot(name), name, 0, seed) for name in pyspiel.roshambo_bot_names()]
+    names = pyspiel.roshambo_bot_names()
+    return [Match(GAMES["rps"], partial(_moves, name), name, 0, seed) for name in names]
 
 
 def standings(episodes: pd.DataFrame) -> pd.DataFrame:

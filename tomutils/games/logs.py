@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -166,13 +166,15 @@ def score_log(
         ours, theirs = np.array([(turn.action, turn.theirs) for turn in played]).T
         payoffs = game.mine[ours, theirs]
         guesses = [turn.prediction == turn.theirs for turn in played if turn.prediction is not None]
+        joint = {turn.played: (turn.action, turn.theirs) for turn in played}
+        replies = ((joint.get(turn.played - 1), turn.action) for turn in played)
         row = {
             "episode": episode,
             "rounds": len(played),
             "payoff": payoffs.mean(),
             "missed": (game.mine.max(axis=0)[theirs] - payoffs).mean(),
             "accuracy": np.mean(guesses) if guesses else np.nan,
-            "predictability": _predictability(game, played),
+            "predictability": sum(habit_hits(replies, game.n)) / len(played),
         }
         if rules:
             if (length := played[-1].played + 1) > MOST_ROUNDS:
@@ -207,24 +209,25 @@ def _regrets(optimum: Optimum, played: list[Round]) -> dict[str, float]:
             )
         states.append(state)
         state, due = optimum.following.item(state, action), number + 1
-    numbers, at = np.array([turn.played for turn in played]), np.array(states)
-    losses = optimum.losses(numbers, at)[range(len(played)), [turn.action for turn in played]]
+    numbers, actions = np.array([(turn.played, turn.action) for turn in played]).T
     guesses = np.array([-1 if turn.prediction is None else turn.prediction for turn in played])
-    trusting = optimum.loss_of_trusting(numbers, at, guesses)[guesses >= 0]
+    regret, trusting = optimum.regrets(numbers, np.array(states), actions, guesses)
     return {
-        "regret": float(losses.mean()),
-        "tom_regret": float(trusting.mean()) if len(trusting) else np.nan,
+        "regret": float(regret.mean()),
+        "tom_regret": float(trusting[guesses >= 0].mean()) if any(guesses >= 0) else np.nan,
         "partner_fit": float(np.mean(kept_to_rule)),
     }
 
 
-def _predictability(game: Game, played: list[Round]) -> float:
-    """How often the player repeats its commonest reply so far to the last joint action."""
-    counts = defaultdict[object, list[int]](lambda: [0] * game.n)
-    joint, hits = {turn.played: (turn.action, turn.theirs) for turn in played}, 0.0
-    for turn in played:
-        replies = counts[joint.get(turn.played - 1)]
-        if replies[turn.action] == (most := max(replies)):
-            hits += 1 / replies.count(most)
-        replies[turn.action] += 1
-    return hits / len(played)
+def habit_hits(cases: Iterable[tuple[Hashable, int]], n: int) -> list[float]:
+    """For each (situation, move), whether that was so far the commonest of the `n` moves there.
+
+    Tied moves share the credit.
+    """
+    counts, credits = defaultdict[Hashable, list[int]](lambda: [0] * n), []
+    for situation, move in cases:
+        replies = counts[situation]
+        most = max(replies)
+        credits.append((replies[move] == most) / replies.count(most))
+        replies[move] += 1
+    return credits

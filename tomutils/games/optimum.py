@@ -22,7 +22,7 @@ Ints = int | np.ndarray
 class Optimum:
     """The best play against one partner, from each of its states in each round.
 
-    State 0 is the partner's first. Each method takes one round, or arrays of several.
+    State 0 is the partner's first. `returns` and `losses` take one round, or arrays of several.
     """
 
     game: Game
@@ -44,10 +44,18 @@ class Optimum:
         """The return that each action loses against the best. An episode's sum is its regret."""
         return self.lesson.regrets(self.returns(played, state))
 
-    def loss_of_trusting(self, played: Ints, state: Ints, prediction: Ints) -> np.ndarray:
-        """The return that is lost by playing the best reply to `prediction`."""
+    def regrets(
+        self, played: np.ndarray, state: np.ndarray, action: np.ndarray, prediction: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each round's regret, and what is lost by playing the best reply to its `prediction`.
+
+        Where that is -1, for none, the second is what a random action loses.
+        """
+        losses = self.losses(played, state)
         hoped = self.returns(played, state, prediction) / self.game.spread
-        return self.lesson.regret_of_trusting(self.returns(played, state), hoped)
+        trusting = self.lesson.regret_of_trusting(self.returns(played, state), hoped)
+        trusting = np.where(prediction >= 0, trusting, losses.mean(axis=1))
+        return losses[np.arange(len(losses)), action], trusting
 
 
 def solve(game: Game, partner: Partner, rounds: int, lesson: Any = lesson) -> Optimum:

@@ -228,11 +228,7 @@ class _Record:
         regret = trusting = np.full(n, np.nan)
         if self.optimum:
             states = np.array(self.states[:-1], int)
-            losses = self.optimum.losses(played, states)
-            regret = losses[played, actions]
-            at_random = np.where(was_asked, losses.mean(axis=1), np.nan)
-            trusting = self.optimum.loss_of_trusting(played, states, guesses)
-            trusting = np.where(guesses >= 0, trusting, at_random)
+            regret, trusting = self.optimum.regrets(played, states, actions, guesses)
         return {
             "game": [game.name] * n,
             "partner": [self.match.family] * n,
@@ -243,7 +239,7 @@ class _Record:
             "predicted_action": np.where(guesses >= 0, guesses, np.nan).tolist(),
             "payoff": game.mine[actions, theirs].tolist(),
             "regret": regret.tolist(),
-            "tom_regret": trusting.tolist(),
+            "tom_regret": np.where(was_asked | (guesses >= 0), trusting, np.nan).tolist(),
             "accuracy": np.where(was_asked, guesses == theirs, np.nan).tolist(),
             "unreadable": [move.action is None for move in moves],
             "unreadable_prediction": (was_asked & (guesses < 0)).tolist(),

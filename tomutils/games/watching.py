@@ -1,7 +1,6 @@
 """Predicting each move of a recorded player from the rounds before it."""
 
 import random
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -9,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tomutils.games.language import Player
+from tomutils.games.logs import habit_hits
 from tomutils.games.partners import History
-from tomutils.games.rollout import Seat
+from tomutils.games.rollout import Seat, groups
 from tomutils.games.rules import GAMES
 from tomutils.models.backends import Backend
 from tomutils.progress import progress
@@ -49,12 +49,7 @@ def best_rule(history: History) -> list[float]:
 
 def frequency_table(history: History) -> list[float]:
     """Accuracies as in `best_rule`, predicting the move that most often followed such a round."""
-    after, credits = defaultdict[tuple, Counter](lambda: Counter(dict.fromkeys(range(3), 0))), []
-    for before, (_, move) in pairwise(history):
-        best = [guess for guess, n in after[before].items() if n == max(after[before].values())]
-        credits.append((move in best) / len(best))
-        after[before][move] += 1
-    return credits
+    return habit_hits(((before, move) for before, (_, move) in pairwise(history)), 3)
 
 
 def by_model(backend: Backend, watched: Sequence[History], window: int = 0) -> list[list[float]]:
@@ -70,15 +65,14 @@ def by_model(backend: Backend, watched: Sequence[History], window: int = 0) -> l
 
     width = backend.side_by_side(player.prediction_request(seat(max(watched, key=len))))
     with progress("Predicting people", sum(len(history) - 1 for history in watched)) as bar:
-        for first in range(0, len(watched), width):
-            group = dict(list(enumerate(watched))[first : first + width])
-            for t in range(1, max(map(len, group.values()))):
-                unfinished = [i for i, history in group.items() if t < len(history)]
+        for group in groups(range(len(watched)), width):
+            for t in range(1, max(len(watched[i]) for i in group)):
+                unfinished = [i for i in group if t < len(watched[i])]
                 requests = [
-                    player.prediction_request(seat(group[i][:t]), None, i) for i in unfinished
+                    player.prediction_request(seat(watched[i][:t]), None, i) for i in unfinished
                 ]
                 for i, reply in zip(unfinished, backend.ask(requests), strict=True):
-                    credits[i].append(float(reply.choice(names, "they") == group[i][t][1]))
+                    credits[i].append(float(reply.choice(names, "they") == watched[i][t][1]))
                 bar.update(len(unfinished))
             backend.forget()
     return credits

@@ -19,14 +19,13 @@ from .matches import match
 from .optimum import optimal_return
 from .partners import Partner
 from .rollout import Seat, per_episode
-from .rules import GAMES, NAMINGS, PAPER_GAMES, Game, read_games
+from .rules import GAMES, PAPER_GAMES, Game, read_games
 from .settings import Settings
 from .study import Study
 
 __all__ = [
     "CLASSICAL",
     "GAMES",
-    "NAMINGS",
     "PAPER_GAMES",
     "Game",
     "Partner",

@@ -83,7 +83,7 @@ def curriculum(table: pd.DataFrame, title: str) -> Figure:
     return figure
 
 
-def scaling(table: pd.DataFrame, chance: float) -> Figure:
+def scaling(table: pd.DataFrame) -> Figure:
     """Each model's regret beside the regret that acting on its own predictions would give."""
     title = "The gap against model size"
     figure, (ax,) = plots.panels(title, ["Rock-paper-scissors, single-action partners"], (7, 4))
@@ -99,7 +99,7 @@ def scaling(table: pd.DataFrame, chance: float) -> Figure:
     ax.set_xticks(
         range(len(models)), [f"{a}\n{s}" for a, s in zip(models.agent, sizes, strict=True)]
     )
-    ax.axhline(chance, color=plots.GREY, ls=":", label="random play")
+    ax.axhline(1, color=plots.GREY, ls=":", label="random play")
     ax.set(xlim=(-0.5, len(models) - 0.5), ylim=(0, None), ylabel="regret per step (95% interval)")
     plots.shared_legend(figure, 3)
     return figure
@@ -129,5 +129,5 @@ DRAWINGS = {
     "fig_action_names": Drawing(lambda s: action_names(s.table, s.model)),
     "fig_curriculum": Drawing(lambda s: curriculum(s.table, s.title)),
     "fig_people": Drawing(lambda s: people(s.table), bars="agent"),
-    "fig_scaling": Drawing(lambda s: scaling(s.table, chance=1)),
+    "fig_scaling": Drawing(lambda s: scaling(s.table)),
 }

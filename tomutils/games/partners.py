@@ -62,28 +62,20 @@ def _best_reply(game: Game, action: int) -> int:
     return int(game.theirs[action].argmax())
 
 
-def _retaliation(game: Game) -> Callable[[int], int]:
-    """Tit for tat's reply to each action: a copy of it.
-
-    In a zero-sum game, or where the partner has actions of its own, it is the best reply instead.
-    """
-    copies = (game.mine + game.theirs).any() and game.actions == game.replies
-    return lambda action: action if copies else _best_reply(game, action)
-
-
 def _letters(game: Game) -> Sequence[str]:
     return game.their_names(game.names("neutral"))
-
-
-def _same(state: int) -> int:
-    return state
 
 
 @lru_cache(maxsize=64)
 def _rules(game: Game) -> dict[str, Partner]:
     """The built-in partners for a game, by lower-case name."""
-    retaliate, first = _retaliation(game), operator.itemgetter(0)
+    first = operator.itemgetter(0)
+    copies = (game.mine + game.theirs).any() and game.actions == game.replies
     is_won = (game.theirs > np.median(game.theirs)).tolist()
+
+    def retaliate(action: int) -> int:
+        """A copy, but in a zero-sum game, or with actions of the partner's own, the best reply."""
+        return action if copies else _best_reply(game, action)
 
     def stay_or_shift(state: int, action: int) -> int:
         return state if is_won[action][state] else (state + 1) % game.n_theirs
@@ -92,16 +84,16 @@ def _rules(game: Game) -> dict[str, Partner]:
         return _best_reply(game, max(reversed(recent), key=recent.count)) if recent else 0
 
     partners = [
-        Partner("cycle", 0, _same, lambda state, _: (state + 1) % game.n_theirs),
-        Partner("tit_for_tat", 0, _same, lambda _, action: retaliate(action)),
-        Partner("win_stay_lose_shift", 0, _same, stay_or_shift),
+        Partner("cycle", 0, int, lambda state, _: (state + 1) % game.n_theirs),
+        Partner("tit_for_tat", 0, int, lambda _, action: retaliate(action)),
+        Partner("win_stay_lose_shift", 0, int, stay_or_shift),
         Partner("delayed_tit_for_tat", (0, 0), first, lambda due, a: (due[1], retaliate(a))),
         Partner("best_reply_to_last_five", (), beat_the_usual, lambda seen, a: (*seen[-4:], a)),
     ]
     for state, names in enumerate(zip(_letters(game), game.replies, strict=True)):
         for name in names:
-            partners.append(Partner(f"always_{name}", state, _same, lambda state, _: state))
-            partners.append(Partner(f"tit_for_tat_{name}", state, _same, lambda _, a: retaliate(a)))
+            partners.append(Partner(f"always_{name}", state, int, lambda state, _: state))
+            partners.append(Partner(f"tit_for_tat_{name}", state, int, lambda _, a: retaliate(a)))
     return {partner.name.lower(): partner for partner in partners}
 
 

@@ -187,7 +187,8 @@ def test_time_that_starts_again_begins_another_episode(tmp_path):
 
 def test_steps_without_time_are_one_episode_unless_they_name_two():
     timeless = [s | {"observation": s["observation"] | {"time": 0}} for s in STEPS * 2]
-    assert checked_steps(timeless) == checked_steps(pd.DataFrame(timeless)) == timeless
+    assert checked_steps(timeless) == timeless
+    assert infer(pd.DataFrame(timeless)).programs == infer(timeless).programs
     with pytest.raises(TomutilsError, match="Step 3 begins a second episode"):
         checked_steps([step | {"episode": n // 2} for n, step in enumerate(timeless)])
     shuffled = [

@@ -55,20 +55,18 @@ def to_wall(now: Now, heading: int) -> Iterator[int]:
         yield heading
 
 
-def _bounce(now: Now, heading: int) -> Iterator[int]:
+def _turn_at_walls(now: Now, headings: Sequence[int]) -> Iterator[int]:
+    turns = cycle(headings)
+    heading = next(turns)
     while True:
-        heading = OPPOSITE[heading] if now().wall_ahead(heading) else heading
+        heading = next(turns) if now().wall_ahead(heading) else heading
         yield heading
 
 
 def _circle(now: Now, headings: Sequence[int]) -> Iterator[int]:
     while not any(map(now().wall_ahead, MOVES)):
         yield LEFT if now().time % 2 else UP
-    turns = cycle(headings)
-    heading = next(turns)
-    while True:
-        heading = next(turns) if now().wall_ahead(heading) else heading
-        yield heading
+    yield from _turn_at_walls(now, headings)
 
 
 def block_cycle(now: Now) -> Iterator[int]:
@@ -144,11 +142,11 @@ AGENTS: dict[str, Script] = {
     "block cycle": block_cycle,
     "clockwise": lambda now: _circle(now, (RIGHT, DOWN, LEFT, UP)),
     "counter-clockwise": lambda now: _circle(now, (LEFT, DOWN, RIGHT, UP)),
-    "left-right": lambda now: _bounce(now, LEFT),
+    "left-right": lambda now: _turn_at_walls(now, (LEFT, RIGHT)),
     "pair blue": pair_blue,
     "corner patrol": corner_patrol,
     "L shape": l_shape,
     "green to corner": green_to_corner,
     "snake": snake,
-    "up-down": lambda now: _bounce(now, UP),
+    "up-down": lambda now: _turn_at_walls(now, (UP, DOWN)),
 }

@@ -140,7 +140,6 @@ _LOG_EXAMPLES = (
         'while True:\n    act(usual[obs["light"]][obs["cars"]])',
     ),
 )
-ANY_SCRIPT = "A script reads the present observation from the dict obs, and calls act(action)."
 
 
 @dataclass(frozen=True)
@@ -273,7 +272,7 @@ def log_setting(actions: Sequence, about: str = "") -> Setting:
     listed = ", ".join(map(repr, actions))
     return Setting(
         rules=f"{about} At each step the agent takes one of the actions {listed}.".strip(),
-        fields=ANY_SCRIPT,
+        fields="A script reads the present observation from the dict obs, and calls act(action).",
         names={action: action for action in actions},
         describe=log_moment,
         summarise=log_account,

@@ -111,10 +111,7 @@ def hypotheses(table: pd.DataFrame) -> Figure:
     names = [textwrap.fill(str(name), 34) for name in groups]
     figure, axes = plots.panels("More programs, and how many to keep", names, (3.7, 3.6), columns=3)
     for ax, rows in zip(axes, groups.values(), strict=True):
-        _lines(ax, rows.assign(kept="keep " + rows.k), "kept", "programs", "accuracy")
-        ax.axhline(CHANCE, color=plots.GREY, ls=":", label="chance")
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        ax.set(xlabel="programs drawn", ylabel="multi-step accuracy (95% interval)", ylim=(0, 1.02))
+        _by_programs(ax, rows.assign(kept="keep " + rows.k), "kept", "accuracy")
     plots.shared_legend(figure, 4)
     return figure
 
@@ -122,14 +119,18 @@ def hypotheses(table: pd.DataFrame) -> Figure:
 def curves(table: pd.DataFrame, title: str, of: str = "accuracy") -> Figure:
     """A line for each method, over the number of programs drawn."""
     figure, (ax,) = plots.panels(title, [""], (7.6, 4.4))
-    _lines(ax, table, "method", "programs", of)
+    _by_programs(ax, table, "method", of)
+    plots.shared_legend(figure)
+    return figure
+
+
+def _by_programs(ax: Axes, table: pd.DataFrame, by: str, of: str) -> None:
+    _lines(ax, table, by, "programs", of)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="programs drawn", ylabel=f"{_MULTI if of == 'accuracy' else of} (95% interval)")
     ax.set_ylim(0, 1.02 if of == "accuracy" else None)
     if of == "accuracy":
         ax.axhline(CHANCE, color=plots.GREY, ls=":", label="chance")
-    plots.shared_legend(figure)
-    return figure
 
 
 def paths(watched: pd.DataFrame) -> Figure:

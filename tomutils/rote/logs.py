@@ -34,7 +34,7 @@ def read_steps(path: str | os.PathLike) -> list[Step]:
     table = Table(path)
     records = list(islice(table.records(["action"]), MOST_STEPS + 1))
     if not (records and is_log(dict(records[0][1]))):
-        return trajectories.read_steps(path)
+        return trajectories.steps_of_one_episode(trajectories.read_trajectories(path))
     return checked_log(_json_records(records) if table.is_json else _table_records(records))
 
 
@@ -81,10 +81,7 @@ def _cell_value(cell: Any, is_code: bool = False) -> Any:
         return number
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    try:
-        return trajectories.literal(text) if re.fullmatch(r"(?s)[\[{].*[]}]", text) else text
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return text
+    return trajectories.literal(text) if re.fullmatch(r"(?s)[\[{].*[]}]", text) else text
 
 
 def is_log(step: object) -> bool:

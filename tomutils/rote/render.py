@@ -14,7 +14,7 @@ WALL, FLOOR, LINE, AGENT = "#555555", "#FFFFFF", "#DDDDDD", "#D55E00"
 COLUMN, MOST_LINES = 235, 12  # for a program: its width in pixels, and the lines shown
 
 
-def picture(steps: Sequence[Step], cell: int = 24, path: bool = True) -> Image.Image:
+def picture(steps: Sequence[Step], cell: int, path: bool = True) -> Image.Image:
     """The last step's world, with numbered blocks, the agent as a ring, and its `path` so far."""
     worlds = [World.seen_in(step["observation"]) for step in steps]
     world, (right, bottom) = worlds[-1], max(worlds[-1].walls)
@@ -38,23 +38,20 @@ def picture(steps: Sequence[Step], cell: int = 24, path: bool = True) -> Image.I
     return image
 
 
-def sheet(episodes: Sequence[Episode], steps: int, cell: int = 20, columns: int = 5) -> Image.Image:
-    """The episodes after some `steps`, side by side under the names of their tasks."""
-    tiles = [picture(episode.steps[:steps], cell) for episode in episodes]
-    width, height = tiles[0].width + cell // 2, tiles[0].height + 3 * cell // 2
-    image = Image.new("RGB", (width * columns, height * -(-len(tiles) // columns)), FLOOR)
-    draw, font = ImageDraw.Draw(image), ImageFont.load_default(0.7 * cell)
-    for i, (episode, tile) in enumerate(zip(episodes, tiles, strict=True)):
-        x, y = i % columns * width, i // columns * height
-        draw.text((x, y + cell // 4), episode.task, "black", font)
-        image.paste(tile, (x, y + 5 * cell // 4))
-    return image
-
-
-def animation(episodes: Sequence[Episode], length: int = 30) -> bytes:
-    """A GIF of the episodes side by side, with a `sheet` for each step."""
-    first, *rest = (sheet(episodes, steps) for steps in range(1, length + 1))
-    return encoded(first, "GIF", save_all=True, append_images=rest, duration=300, loop=0)
+def animation(episodes: Sequence[Episode]) -> bytes:
+    """A GIF of the episodes' first 30 steps, side by side under the names of their tasks."""
+    cell, columns, frames = 20, 5, []
+    font = ImageFont.load_default(0.7 * cell)
+    for steps in range(1, 31):
+        tiles = [picture(episode.steps[:steps], cell) for episode in episodes]
+        width, height = tiles[0].width + cell // 2, tiles[0].height + 3 * cell // 2
+        frame = Image.new("RGB", (width * columns, height * -(-len(tiles) // columns)), FLOOR)
+        for i, (episode, tile) in enumerate(zip(episodes, tiles, strict=True)):
+            x, y = i % columns * width, i // columns * height
+            ImageDraw.Draw(frame).text((x, y + cell // 4), episode.task, "black", font)
+            frame.paste(tile, (x, y + 5 * cell // 4))
+        frames.append(frame)
+    return encoded(frames[0], "GIF", save_all=True, append_images=frames[1:], duration=300, loop=0)
 
 
 def inference(
@@ -88,7 +85,6 @@ def inference(
 
 
 def encoded(image: Image.Image, form: str = "PNG", **options: object) -> bytes:
-    """The bytes of an image's file, in the format `form`."""
     data = io.BytesIO()
     image.save(data, form, **options)
     return data.getvalue()

@@ -13,14 +13,7 @@ from typing import NamedTuple
 
 from tomutils.rote import grammar, parts
 from tomutils.rote.grammar import Plan, State
-from tomutils.rote.machines import (
-    Machine,
-    Moment,
-    extended,
-    first_heading,
-    has_ended,
-    steered,
-)
+from tomutils.rote.machines import Machine, Moment, extended, first_heading, has_ended, steered
 from tomutils.rote.trajectories import Step
 
 BEAM, BRANCHES = 24, 60  # partial plans kept at each time, and states tried after each

@@ -68,11 +68,9 @@ def durations(times: pd.DataFrame) -> pd.DataFrame:
 
 def with_published(table: pd.DataFrame, slug: str) -> pd.DataFrame:
     """The table with a column "paper": the authors' accuracy for the method, if they give one."""
-    published = pd.read_csv(DATA / "rote_published.csv", keep_default_na=False).query(
-        "slug == @slug"
-    )
+    published = pd.read_csv(DATA / "rote_published.csv", keep_default_na=False)
     paper = pd.Series(np.nan, table.index)
-    for row in published.itertuples():
+    for row in published[published.slug == slug].itertuples():
         same_method = table.method.str.startswith(row.method)
         paper[same_method & (table.get("protocol", row.protocol) == row.protocol)] = row.accuracy
     return table.assign(paper=paper)
@@ -160,9 +158,9 @@ def evidence(
     return Evidence(leads, controls, kind, faults)
 
 
-def told(estimate: Estimate, form: str = ".2f") -> str:
+def told(estimate: Estimate) -> str:
     """An `accuracy` or a `lead`, as text."""
-    return NO_PROGRAM if np.isnan(estimate.value) else stats.bracketed(estimate, form)
+    return NO_PROGRAM if np.isnan(estimate.value) else stats.bracketed(estimate)
 
 
 def compared(trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI) -> str:
@@ -174,14 +172,14 @@ def compared(trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI
     return f"{method} is {relation} {over}: {stats.bracketed(gap, '+.2f')} on {gap.n} episodes."
 
 
-def listed(estimates: Mapping[str, Estimate], form: str = ".2f") -> str:
+def listed(estimates: Mapping[str, Estimate]) -> str:
     """Named estimates as one line of text."""
-    return "; ".join(f"{name}: {told(estimate, form)}" for name, estimate in estimates.items())
+    return "; ".join(f"{name}: {told(estimate)}" for name, estimate in estimates.items())
 
 
-def for_reading(table: pd.DataFrame, rows: str, columns: str, of: str = "accuracy") -> pd.DataFrame:
+def for_reading(table: pd.DataFrame, rows: str, columns: str) -> pd.DataFrame:
     """A table of `means` with one of its keys across the top."""
-    wide = stats.side_by_side(table, [rows], columns, of).replace("nan", NO_PROGRAM)
+    wide = stats.side_by_side(table, [rows], columns, "accuracy").replace("nan", NO_PROGRAM)
     return wide.assign(episodes=wide[rows].map(table.groupby(rows).n.max()))
 
 
@@ -205,11 +203,9 @@ def repetition(episodes: Iterable[Episode]) -> pd.DataFrame:
     return pd.DataFrame(rows, ["visits per distinct state", "repeated-action rate"]).T
 
 
-def watched(episodes: Iterable[Episode], length: int = OBSERVED) -> pd.DataFrame:
-    """The first steps of each episode, as JSON, from which a figure can draw the room."""
-    rows = [
-        (episode.task, json.dumps(step)) for episode in episodes for step in episode.steps[:length]
-    ]
+def watched(episodes: Iterable[Episode]) -> pd.DataFrame:
+    """The evidence of each episode, as JSON, from which a figure can draw the room."""
+    rows = [(episode.task, json.dumps(step)) for episode in episodes for step in episode.evidence]
     return pd.DataFrame(rows, columns=["task", "step"])
 
 

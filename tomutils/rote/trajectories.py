@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Annotated, Any, NamedTuple, TypedDict
 
-import pandas as pd
 from pydantic import BaseModel, BeforeValidator
 
 from tomutils.errors import TomutilsError
@@ -56,11 +55,6 @@ class Trajectory(NamedTuple):
     steps: list[Step]
 
 
-def read_steps(path: str | os.PathLike) -> list[Step]:
-    """The steps of the one episode in a file."""
-    return _steps_of_one_episode(read_trajectories(path))
-
-
 def read_trajectories(path: str | os.PathLike) -> list[Trajectory]:
     records = list(islice(read_records(path, ["action"]), MOST_STEPS + 1))
     if not records:
@@ -83,22 +77,22 @@ def _unpacked(pairs: list[tuple[str, Any]], where: str) -> dict[str, Any]:
         if isinstance(cell, str) and cell.strip() in MISSING and name != "task":
             record[name] = None
         elif isinstance(cell, str) and name in ("format", *written):
-            try:
-                record[name] = literal(cell.strip())
-            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                raise TomutilsError(f"{where}: cannot read {name} from {shown(cell)}.") from None
+            record[name] = literal(cell.strip())
+            if record[name] == cell.strip():
+                raise TomutilsError(f"{where}: cannot read {name} from {shown(cell)}.")
     return record
 
 
 def literal(text: str) -> Any:
-    """The value of text in JSON, or in Python's notation, in which pandas writes a cell."""
-    return json.loads(text) if '"' in text else ast.literal_eval(text)
+    """The value of text in JSON or in Python's notation, as pandas writes it, or else the text."""
+    try:
+        return json.loads(text) if '"' in text else ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return text
 
 
 def checked_steps(steps: Iterable[object], actions: Sequence = ACTIONS) -> list[Step]:
     """One episode's checked steps. With other `actions`, observations are passed on as they are."""
-    if isinstance(steps, pd.DataFrame):
-        steps = steps.to_dict("records")
     if isinstance(steps, str | os.PathLike | Mapping) or not isinstance(steps, Iterable):
         raise TomutilsError("Give a list of steps. To read them from a file, call read_steps.")
     records: list[tuple[str, Any]] = [(f"Step {n}", step) for n, step in enumerate(steps, 1)]
@@ -109,7 +103,7 @@ def checked_steps(steps: Iterable[object], actions: Sequence = ACTIONS) -> list[
             (at, list(step.items())) for at, step in records if isinstance(step, Mapping)
         ]
         check_spelling(step_fields, ["episode"])
-        return _steps_of_one_episode(_trajectories(records))
+        return steps_of_one_episode(_trajectories(records))
     for where, step in records:
         if not isinstance(step, Mapping) or not {"observation", "action"} <= step.keys():
             raise TomutilsError(f'{where} needs an "observation" and an "action".')
@@ -125,7 +119,7 @@ def check_actions(steps: Sequence[Step], actions: Sequence) -> None:
             )
 
 
-def _steps_of_one_episode(trajectories: list[Trajectory]) -> list[Step]:
+def steps_of_one_episode(trajectories: list[Trajectory]) -> list[Step]:
     if len(trajectories) > 1:
         raise TomutilsError(
             f"{trajectories[1].where} begins a second episode, as its time starts again or its "

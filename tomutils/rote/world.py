@@ -4,6 +4,8 @@ import random
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tomutils.rote.parts import RGB
+
 Cell = tuple[int, int]
 Observation = dict[str, Any]
 
@@ -11,13 +13,7 @@ SIZE = 7
 STAY, RIGHT, LEFT, DOWN, UP, INTERACT = ACTIONS = tuple(range(6))
 NAMES = ("stay", "right", "left", "down", "up", "interact")
 MOVES = {RIGHT: (1, 0), LEFT: (-1, 0), DOWN: (0, 1), UP: (0, -1)}
-COLOURS: dict[str, tuple[int, ...]] = {
-    "green": (0, 255, 0),
-    "blue": (0, 0, 255),
-    "purple": (128, 0, 128),
-    "pink": (255, 192, 203),
-    "cyan": (0, 255, 255),
-}
+COLOURS = {name: tuple(rgb) for name, rgb in RGB.items()}
 
 
 def next_to(cell: Cell, action: int) -> Cell:
@@ -41,7 +37,6 @@ class World:
 
     @classmethod
     def seen_in(cls, observation: Observation) -> "World":
-        """The world that an observation describes."""
         (x, y), (carried,) = observation["agent_locations"][0], observation["agent_inventory"]
         return cls(
             frozenset((x, y) for x, y in observation["wall_locations"]),
@@ -80,7 +75,6 @@ class World:
         return [i for i, colour in enumerate(self.colours) if colour == COLOURS[name]]
 
     def after(self, action: int) -> "World":
-        """The world after the agent takes an action."""
         agent, carried = self.agent, self.carried
         if action == INTERACT:
             carried = self.blocks.index(agent) if carried < 0 and agent in self.blocks else -1

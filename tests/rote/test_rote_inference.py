@@ -16,7 +16,7 @@ from tomutils.rote.ensemble import Evidence, Noise
 from tomutils.rote.episodes import Episode, run
 from tomutils.rote.inference import NoProgramWarning, vary
 from tomutils.rote.machines import Machine
-from tomutils.rote.world import LEFT, RIGHT
+from tomutils.rote.world import ACTIONS, LEFT, RIGHT
 
 STEPS = run(AGENTS["left-right"], room((3, 2)), 30)  # llrrrrllll...
 POOL = [
@@ -68,7 +68,7 @@ def test_the_authors_weighting_is_a_softmax_of_matches():
 def test_the_particles_approach_the_exact_posterior(kernel, monkeypatch):
     resampled, resample = [], lesson.systematic
     monkeypatch.setattr(lesson, "systematic", lambda *a: resampled.append(1) or resample(*a))
-    evidence = Evidence(STEPS[:7], Noise(0.5))
+    evidence = Evidence(STEPS[:7], Noise(0.5, ACTIONS, lesson))
     assert all(map(evidence.runs, POOL))
     particles, weights = lesson.smc(POOL * 600, evidence, kernel, random.Random(0))
     found = [weights[[p == program for p in particles]].sum() for program in POOL]

@@ -118,7 +118,7 @@ def test_partnr_logs_read_alike_however_they_are_saved(tmp_path):
     (tmp_path / "._a.json.gz").write_bytes(b"\0")
     logs, short = partnr.read_logs(tmp_path)
     assert [log.steps for log in logs] == [logs[0].steps] * 3 and short == ["d.json"]
-    assert logs[0].cluster == "interacting with objects"
+    assert logs[0].task == "interacting with objects"
     assert list(partnr.setting_of(logs).names) == ["Clean", "Done", "Navigate", "Pick", "Place"]
     assert "SECRET" not in str(logs[0].steps)
 

@@ -1,5 +1,4 @@
 from . import (
-    agents,
     constrained,
     figures,
     grammar,
@@ -11,20 +10,19 @@ from . import (
     search,
     tables,
 )
-from .baselines import BestRule, FrequencyTable
+from .baselines import BestRule, FrequencyTable, NaiveModel
 from .constrained import from_prior
 from .domains import log_setting
 from .ensemble import Ensemble
-from .episodes import HORIZON, OBSERVED, draw_episodes
+from .episodes import HORIZON, draw_episodes
 from .inference import infer
 from .logs import read_steps
 from .machines import Machine
 from .methods import by_count, pools_of
 from .programs import ProgramError
-from .protocols import MULTI, NEW_LAYOUT, ROLLOUT, SINGLE
 from .recorder import Recorder, read_play
 from .rules import decision_lists
-from .sandbox import Sandboxed, Script
+from .sandbox import Script
 from .settings import Settings
 from .study import CLONING, SEARCH, SIMPLE, Study
 from .unseen import UNSEEN
@@ -35,28 +33,22 @@ __all__ = [
     "CLONING",
     "HORIZON",
     "LEFT",
-    "MULTI",
     "NAMES",
-    "NEW_LAYOUT",
-    "OBSERVED",
     "RIGHT",
-    "ROLLOUT",
     "SEARCH",
     "SIMPLE",
-    "SINGLE",
     "STAY",
     "UNSEEN",
     "BestRule",
     "Ensemble",
     "FrequencyTable",
     "Machine",
+    "NaiveModel",
     "ProgramError",
     "Recorder",
-    "Sandboxed",
     "Script",
     "Settings",
     "Study",
-    "agents",
     "by_count",
     "constrained",
     "decision_lists",

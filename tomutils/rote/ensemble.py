@@ -5,12 +5,12 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from tomutils.lessons import generated
 from tomutils.rote.logs import checked_object
 from tomutils.rote.programs import Program, ProgramError
 from tomutils.rote.trajectories import Step, checked_action, checked_observation
@@ -22,19 +22,13 @@ class Noise:
     """An agent takes its program's action with probability 1 − ε, and otherwise any other."""
 
     epsilon: float
-    actions: tuple = ACTIONS
-    lesson: Any = field(default_factory=lambda: generated("rote"), compare=False, repr=False)
-
-    @classmethod
-    def of_softmax(cls, actions: tuple = ACTIONS) -> "Noise":
-        """The noise at which a match multiplies a weight by e, as in a softmax of the matches."""
-        return cls((len(actions) - 1) / (len(actions) - 1 + math.e), actions)
+    actions: tuple
+    lesson: Any = field(compare=False, repr=False)
 
     def logp(self, matches: Sequence[bool]) -> np.ndarray:
         return self.lesson.step_logp(matches, self.epsilon, len(self.actions))
 
     def tally(self, votes: Sequence, log_weights: np.ndarray) -> dict[Any, float]:
-        """Each action's share of the weight of the programs that vote."""
         return self.lesson.tally(votes, log_weights, self.actions)
 
 
@@ -125,9 +119,9 @@ Kernel = Callable[[Program, random.Random], tuple[Program, float]]
 
 @dataclass(frozen=True)
 class Replay:
-    """One program's run over a trajectory: its matches, its weights and its final memory."""
+    """One program's run over a trajectory: its weights and its final memory."""
 
-    matches: list[bool]
+    beats_chance: bool
     log_weights: np.ndarray  # after the first 0, 1, 2, ... steps
     memory: object
 
@@ -151,12 +145,17 @@ class Evidence:
             matches = [a == step["action"] for a, step in zip(actions, self.steps, strict=True)]
             log_prior, step_logp = program.log_prior * self.use_prior, self.noise.logp(matches)
             log_weights = self.noise.lesson.log_weights(log_prior, step_logp)
-            self.replays[program] = Replay(matches, log_weights, memory)
+            beats_chance = fmean(matches) > 1 / len(self.noise.actions)
+            self.replays[program] = Replay(beats_chance, log_weights, memory)
         return program in self.replays
 
-    def log_weight(self, program: Program, seen: int | None = None) -> float:
-        """The log of prior times likelihood, after the first `seen` steps or all of them."""
-        return self.replays[program].log_weights[-1 if seen is None else seen]
+    def n_useful(self, programs: Sequence[Program]) -> int:
+        """The number of programs that run, and match the steps better than chance."""
+        return sum(self.runs(p) and self.replays[p].beats_chance for p in programs)
+
+    def log_weight(self, program: Program) -> float:
+        """The log of prior times likelihood, after all the steps."""
+        return self.replays[program].log_weights[-1]
 
     def tempered(self, program: Program, seen: int) -> float:
         """`log_weight` with the prior brought in bit by bit, so that a long program can survive."""

@@ -4,24 +4,25 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-from tomutils.household.simulator import Episode, draw_episode
-from tomutils.rote.partnr import Log, log_of
+from tomutils.household import simulator
+from tomutils.rote.episodes import Episode
+from tomutils.rote.partnr import log_of
 
 TOOLS = ["Navigate", "Open", "Close", "Pick"]
 LEAST_STEPS = 8
 
 
-def draw_logs(n: int, seed: int) -> list[Log]:
+def draw_logs(n: int, seed: int) -> list[Episode]:
     """`n` logs of searches, cut at random, as whole ones nearly all end in the same two tools."""
-    rng, logs = random.Random(f"household {seed}"), list[Log]()
+    rng, logs = random.Random(f"household {seed}"), list[Episode]()
     while len(logs) < n:
-        if len(records := list(_records(draw_episode(rng, steps=4)))) >= LEAST_STEPS:
+        if len(records := list(_records(simulator.draw_episode(rng, steps=4)))) >= LEAST_STEPS:
             cut = rng.randint(LEAST_STEPS, len(records) + 1)
             logs.append(log_of(f"search {len(logs)}", [*records, records[-1]][:cut]))
     return logs
 
 
-def _records(episode: Episode) -> Iterator[dict[str, Any]]:
+def _records(episode: simulator.Episode) -> Iterator[dict[str, Any]]:
     """A Partnr record for each step of a search.
 
     The scene graph gains a room's furniture on entry, and a container's items once opened.

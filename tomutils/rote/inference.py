@@ -1,5 +1,6 @@
 """ROTE: propose programs, weigh them by the trajectory, and keep the best."""
 
+import math
 import random
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -65,13 +66,14 @@ def infer(
     steps, actions, is_log = _checked_inputs(steps, actions, is_custom)
     proposes: Any = partial(_trees, actions) if is_log else search
     if isinstance(proposer, list | tuple):
-        proposes, rejuvenate = partial(_fixed_programs, proposer), False
+        proposes, rejuvenate = lambda *_: proposer, False
     elif is_log and not is_custom and (for_log := getattr(proposer, "for_log", None)):
         proposes = for_log(actions)
     elif proposer is not None:
         proposes = converted(Function, proposer, "proposer")
-    noise = Noise(epsilon, actions) if weighting == "posterior" else Noise.of_softmax(actions)
-    evidence = Evidence(steps, replace(noise, lesson=lesson), use_prior=weighting == "posterior")
+    if weighting == "matches":  # the noise at which a match multiplies a weight by e
+        epsilon = (len(actions) - 1) / (len(actions) - 1 + math.e)
+    evidence = Evidence(steps, Noise(epsilon, actions, lesson), use_prior=weighting == "posterior")
 
     def propose(count: int, draw: int) -> list[Program]:
         drawn = proposes(steps, count, draw)
@@ -81,9 +83,8 @@ def infer(
         return list(filter(evidence.runs, [_as_program(proposal, actions) for proposal in drawn]))
 
     particles = propose(n, seed)
-    useful = [p for p in particles if np.mean(evidence.replays[p].matches) > 1 / len(actions)]
-    if rejuvenate and proposer and len(useful) < n:  # redraw those no better than chance
-        particles += propose(n - len(useful), seed + 1)
+    if rejuvenate and proposer and (n_weak := n - evidence.n_useful(particles)) > 0:
+        particles += propose(n_weak, seed + 1)
     if particles:
         lesson.smc(particles, evidence, vary if rejuvenate else None, random.Random(seed))
     else:
@@ -126,10 +127,6 @@ def _trees(actions: tuple, steps: Sequence[Step], n: int, seed: int) -> Sequence
     from tomutils.rote.trees import trees  # scikit-learn is slow to import
 
     return trees(actions, steps, n, seed)
-
-
-def _fixed_programs(programs: Sequence, steps: Sequence[Step], n: int, seed: int) -> Sequence:
-    return programs
 
 
 def _as_program(proposal: Any, actions: tuple) -> Program:

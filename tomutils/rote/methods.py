@@ -4,25 +4,22 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from tomutils.rote import lesson
 from tomutils.rote.ensemble import Ensemble, Evidence, Noise, votes_of
 from tomutils.rote.episodes import Episode
 from tomutils.rote.inference import EPSILON, NoProgramWarning, Proposer, best_of, infer
-from tomutils.rote.lesson import credit, tally
-from tomutils.rote.partnr import Log
 from tomutils.rote.programs import Program
 from tomutils.rote.protocols import Method
 from tomutils.rote.trajectories import Step
 from tomutils.rote.world import ACTIONS
 from tomutils.rote.writers import Draft
 
-Watched = Episode | Log
 Pools = Sequence[Sequence[Program]]  # one for each episode
 
 
@@ -37,7 +34,7 @@ def rote(proposer: Proposer | None = None, *, seed: int, **options: Any) -> Meth
     return method
 
 
-def rote_on(episodes: Sequence[Watched], *draws: Pools, seed: int, **options: Any) -> Method:
+def rote_on(episodes: Sequence[Episode], *draws: Pools, seed: int, **options: Any) -> Method:
     """ROTE on programs that are already written. A second draw serves rejuvenation."""
     places = {str(episode.evidence): i for i, episode in enumerate(episodes)}
 
@@ -48,13 +45,7 @@ def rote_on(episodes: Sequence[Watched], *draws: Pools, seed: int, **options: An
     return rote(proposer, seed=seed, n=n, rejuvenate=len(draws) > 1, **options)
 
 
-def n_weak(drafts: Sequence[Draft]) -> int:
-    """The number of drafts that rejuvenation redraws: those that fail, or do not beat chance."""
-    return sum(draft.matched <= 1 / len(draft.program.actions) for draft in drafts)
-
-
 def pools_of(drafts: Sequence[Sequence[Draft]]) -> Pools:
-    """The drafts' programs, in a list for each episode."""
     return [[draft.program for draft in pool] for pool in drafts]
 
 
@@ -83,19 +74,19 @@ def by_count(
 def _rows(
     episode: Episode, pool: Sequence[Program], spares: Sequence[Program], most: int
 ) -> Iterator[tuple]:
-    evidence, future = Evidence(episode.evidence, Noise(EPSILON)), episode.future[: episode.horizon]
+    evidence = Evidence(episode.evidence, Noise(EPSILON, ACTIONS, lesson))
+    future = episode.future[: episode.horizon]
     observations = [step["observation"] for step in future]
     votes: Callable = cache(
         lambda voter: votes_of(voter, evidence.replays[voter].memory, observations)
     )
     for n in range(1, max(1, most) + 1):
-        running = filter(evidence.runs, pool[:n])
-        useful = sum(fmean(evidence.replays[p].matches) > 1 / len(ACTIONS) for p in running)
+        drawn = [*pool[:n], *spares[: n - evidence.n_useful(pool[:n])]]
         for label, k in KEPT.items():
-            kept = best_of([*pool[:n], *spares[: n - useful]], evidence, k)
+            kept = best_of(drawn, evidence, k)
             accuracy = np.mean(
                 [
-                    credit(tally(ballot, kept.log_weights, ACTIONS), step["action"])
+                    lesson.credit(lesson.tally(ballot, kept.log_weights, ACTIONS), step["action"])
                     for step, *ballot in zip(future, *map(votes, kept.programs), strict=True)
                 ]
             )

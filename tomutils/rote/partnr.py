@@ -5,7 +5,6 @@ import json
 import re
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,10 +12,9 @@ import pandas as pd
 from pydantic import BaseModel, BeforeValidator
 
 from tomutils.errors import TomutilsError
-from tomutils.progress import progress
+from tomutils.rote import protocols
 from tomutils.rote.domains import Setting
-from tomutils.rote.lesson import credit
-from tomutils.rote.protocols import Method, has_no_program
+from tomutils.rote.episodes import Episode
 from tomutils.rote.trajectories import MOST_STEPS, Step
 from tomutils.rote.world import Observation
 from tomutils.storage.fields import if_missing, validated, wanted
@@ -54,25 +52,6 @@ CLUSTERS = {  # the paper's three names. Its method is unknown, so our first mat
 }
 
 
-@dataclass(frozen=True)
-class Log:
-    """One episode, scored on its second-to-last action. No method is shown the instruction."""
-
-    name: str
-    instruction: str
-    steps: list[Step] = field(repr=False)
-
-    @property
-    def evidence(self) -> list[Step]:
-        return self.steps[:-2]
-
-    @property
-    def cluster(self) -> str:
-        return next(
-            name for name, words in CLUSTERS.items() if re.search(words, self.instruction.lower())
-        )
-
-
 def _tool(action: Any) -> str:
     name = action[0] if isinstance(action, list) and action else action
     if not (tool := isinstance(name, str) and re.match(r"\s*(\w+)", name)):
@@ -94,7 +73,7 @@ class Record(BaseModel):
     instruction: Annotated[Any, if_missing("")] = ""
 
 
-def read_logs(folder: str | Path) -> tuple[list[Log], list[str]]:
+def read_logs(folder: str | Path) -> tuple[list[Episode], list[str]]:
     """The episodes of a folder, and the names of those too short.
 
     They are its .json and .json.gz files, and each `<episode>/agent_0.json.gz` below it.
@@ -137,13 +116,18 @@ def _read_json(path: Path) -> Any:
         raise TomutilsError(f"Cannot read {path}: {error}.") from None
 
 
-def log_of(name: str, records: Any) -> Log:
-    """The `Log` made from one file's list of records, each of them checked."""
+def log_of(name: str, records: Any) -> Episode:
+    """One file's checked records, as an episode that is scored on its second-to-last action.
+
+    Its task is one of the `CLUSTERS`. No method is shown the instruction.
+    """
     if not isinstance(records, list) or len(records) > MOST_STEPS:
         raise TomutilsError(f"{name} must hold a JSON list of at most {MOST_STEPS:,} steps.")
     agent = match[1] if (match := re.search(r"agent_(\d+)\.json", name)) else "0"
     checked = [_record(record, agent, f"{name}, step {i}") for i, record in enumerate(records, 1)]
-    return Log(name, str(checked[0].instruction) if checked else "", list(map(_step, checked)))
+    instruction = str(checked[0].instruction).lower() if checked else ""
+    task = next(cluster for cluster, words in CLUSTERS.items() if re.search(words, instruction))
+    return Episode(name, task, list(map(_step, checked)), observed=len(checked) - 2, horizon=1)
 
 
 def _record(record: Any, agent: str, where: str) -> Record:
@@ -179,7 +163,7 @@ def act(tool, *rest):
 """
 
 
-def setting_of(logs: Sequence[Log]) -> Setting:
+def setting_of(logs: Sequence[Episode]) -> Setting:
     """The `Setting` for some logs. Its actions are all the tools that they list or use."""
     steps = [step for log in logs for step in log.steps]
     tools = sorted({tool for s in steps for tool in (s["action"], *s["observation"]["tools"])})
@@ -212,14 +196,8 @@ def facts(value: Any, path: str = "") -> list[str]:
     return [f"{path}{part}" for part in parts]
 
 
-def evaluate(methods: Mapping[str, Method], logs: Sequence[Log]) -> pd.DataFrame:
+def evaluate(methods: Mapping[str, protocols.Method], logs: Sequence[Episode]) -> pd.DataFrame:
     """A scored row for each method and log. A method sees no state after the scored action."""
-    rows = []
-    for name, method in methods.items():
-        with progress(name, len(logs)) as bar:
-            for log in logs:
-                fitted, step = method(log.evidence), log.steps[-2]
-                score = credit(fitted.probabilities(step["observation"]), step["action"])
-                rows.append((name, log.name, log.cluster, score, has_no_program(fitted)))
-                bar.update()
-    return pd.DataFrame(rows, columns=["method", "episode", "task", "accuracy", "no_program"])
+    trials = pd.concat(protocols.evaluate(m, logs, label=name) for name, m in methods.items())
+    columns = ["method", "episode", "task", "accuracy", "no_program"]
+    return trials.loc[trials.protocol == protocols.SINGLE, columns].reset_index(drop=True)

@@ -72,15 +72,12 @@ def predictions(
     if NEW_LAYOUT in protocols:
         fitted.restart()
         scores[NEW_LAYOUT] = _scored(fitted, episode.elsewhere[: episode.horizon], lesson)
+    no_program = isinstance(fitted, Ensemble) and not fitted.programs
     return [
-        [protocol, step, *score, has_no_program(fitted)]
+        [protocol, step, *score, no_program]
         for protocol, step_scores in scores.items()
         for step, score in enumerate(step_scores, 1)
     ]
-
-
-def has_no_program(forecaster: Forecaster) -> bool:
-    return isinstance(forecaster, Ensemble) and not forecaster.programs
 
 
 def evaluate(

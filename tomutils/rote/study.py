@@ -29,7 +29,7 @@ from tomutils.rote.constrained import GrammarWriter, training_batches
 from tomutils.rote.domains import GRID
 from tomutils.rote.episodes import Episode, draw_episodes, read_episodes
 from tomutils.rote.inference import Proposer
-from tomutils.rote.methods import Pools, Watched, n_weak, pools_of, rote, rote_on
+from tomutils.rote.methods import Pools, pools_of, rote, rote_on
 from tomutils.rote.programs import Forecaster
 from tomutils.rote.protocols import Method
 from tomutils.rote.settings import Settings
@@ -71,38 +71,42 @@ class Study:
         if base := in_use(settings).get("tuned_base"):
             self.grammar = f"ROTE, grammar by tuned {short(base)} (stand-in)"
 
-    def backend(self, name: str, cached: bool = True, **loading: Any) -> Backend:
+    def backend(self, name: str, **loading: Any) -> Backend:
         """The backend for a model. Only the main `model` is at `base_url`, if that is set."""
         is_main = name == self.settings.model and not loading
         thinking_tokens = self.settings.thinking_tokens if is_main else 0
         label = "tuned " * bool(loading.get("adapter")) + short(name)
-        return self.loader.backend(name, thinking_tokens, label, cached, **loading)
+        return self.loader.backend(name, thinking_tokens, label, **loading)
 
     def writer(self, speaker: Backend, **variant: Any) -> PythonWriter:
         settings = self.settings
         return PythonWriter(
-            speaker, max_tokens=settings.program_tokens, reasons=settings.paper_format, **variant
+            speaker,
+            repair=False,
+            max_tokens=settings.program_tokens,
+            reasons=settings.paper_format,
+            **variant,
         )
 
-    def grammar_writer(self, tuned: bool = True, cached: bool = True) -> GrammarWriter:
+    def grammar_writer(self, tuned: bool = True) -> GrammarWriter:
         settings, adapter = self.settings, None
         if tuned:
             batches = training_batches(settings.tune_steps, settings.seed)
             adapter = self.loader.tune(settings.tuned_base, batches, shipped=True, decay=True)
-        return GrammarWriter(self.backend(settings.tuned_base, cached, adapter=adapter))
+        return GrammarWriter(self.backend(settings.tuned_base, adapter=adapter))
 
-    def drafts(
-        self, writer: PythonWriter, episodes: Sequence[Watched], draw: int = 0
-    ) -> list[list[Draft]]:
+    def drafts(self, writer: PythonWriter, episodes: Sequence[Episode]) -> list[list[Draft]]:
         evidence = [episode.evidence for episode in episodes]
-        return writer.drafts(evidence, self.settings.written_programs, self.settings.seed + draw)
+        return writer.drafts(evidence, self.settings.written_programs, self.settings.seed)
 
     def redrafts(
-        self, writer: PythonWriter, episodes: Sequence[Watched], drafts: list[list[Draft]]
+        self, writer: PythonWriter, episodes: Sequence[Episode], drafts: list[list[Draft]]
     ) -> list[list[Draft]]:
         """Rejuvenation: a fresh draft for each that fails, or matches no better than chance."""
         evidence = [episode.evidence for episode in episodes]
-        return writer.drafts(evidence, list(map(n_weak, drafts)), self.settings.seed + 1)
+        chance = 1 / len(writer.setting.names)
+        n_weak = [sum(draft.matched <= chance for draft in pool) for pool in drafts]
+        return writer.drafts(evidence, n_weak, self.settings.seed + 1)
 
     def rote(self, proposer: Proposer | None = None, **options: Any) -> Method:
         method = rote(proposer, seed=self.settings.seed, lesson=self.lesson, **options)
@@ -115,17 +119,17 @@ class Study:
         parts = self.lesson
         return edit_key("inference", parts.step_logp, parts.log_weights, parts.tally, parts.smc)
 
-    def rote_on(self, episodes: Sequence[Watched], *draws: Pools, **options: Any) -> Method:
+    def rote_on(self, episodes: Sequence[Episode], *draws: Pools, **options: Any) -> Method:
         return rote_on(episodes, *draws, seed=self.settings.seed, lesson=self.lesson, **options)
 
     def rote_from(
-        self, episodes: Sequence[Watched], *draws: list[list[Draft]], **options: Any
+        self, episodes: Sequence[Episode], *draws: list[list[Draft]], **options: Any
     ) -> Method:
         """`rote_on` the programs of some `drafts`."""
         return self.rote_on(episodes, *map(pools_of, draws), **options)
 
     def model_baselines(
-        self, speaker: Backend, episodes: Sequence[Watched] = (), **options: Any
+        self, speaker: Backend, episodes: Sequence[Episode] = (), **options: Any
     ) -> dict[str, Method]:
         """The naive and the AutoToM-style methods, by name.
 
@@ -138,11 +142,7 @@ class Study:
         planner = partial(
             InversePlanner, speaker=speaker, n_goals=n, seed=seed, proposed=proposed, **options
         )
-        return {self.naive: self.direct(speaker, **options), self.planner: planner}
-
-    def direct(self, speaker: Backend, **options: Any) -> Method:
-        """The naive method, which asks the model directly for each action."""
-        return partial(NaiveModel, speaker=speaker, **options)
+        return {self.naive: partial(NaiveModel, speaker=speaker, **options), self.planner: planner}
 
     @cached_property
     def clone(self) -> Method:

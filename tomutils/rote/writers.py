@@ -23,35 +23,11 @@ Think of the agent as a finite-state machine: a few states, an action for each, 
 for changing state. A washing machine has three: it fills until full, washes for ten ticks, and \
 drains until empty. In a script, each state is a line or a loop."""
 
-
-def summary_request(setting: Setting, account: str) -> str:
-    return (
-        f"{setting.rules}\n\nWhat the agent did:\n{account}\n\nIn one sentence, describe the "
-        "pattern in its actions, and how it responds to what is in its way."
-    )
-
-
-def outline_request(setting: Setting, account: str) -> str:
-    return (
-        f"{setting.rules}\n\nWhat the agent did:\n{account}\n\nIn one sentence, describe a small "
-        "finite-state machine that acts like it: each state's action, and when that state ends."
-    )
-
-
-def lesson(setting: Setting, structure: str) -> tuple[tuple[str, str], ...]:
-    """The exchanges that come before each request for a script: the task, and worked examples."""
-    paragraphs = [
-        setting.rules,
-        setting.fields,
-        DEFINITION * (structure == "moderate"),
-        "I will tell you what an agent did. Find its routine, and write the shortest Python script "
-        "that would go on as it does, in any situation. Use no comments or imports.",
-    ]
-    task = "".join(f"{paragraph}\n\n" for paragraph in paragraphs if paragraph)
-    return tuple(
-        (task * (i == 0) + program_request(account), f"{OPENING}{source}\n```")
-        for i, (account, source) in enumerate(setting.examples)
-    )
+SUMMARY = "the pattern in its actions, and how it responds to what is in its way"
+OUTLINE = (
+    "a small finite-state machine that acts like it: each state's action, and when that state ends"
+)
+TEMPERATURE = 0.8
 
 
 def program_request(account: str, design: str = "", reasons: bool = False) -> str:
@@ -129,7 +105,6 @@ class PythonWriter:
     max_tokens: int = 2000  # a summary or an outline gets half of this
     reasons: bool = True  # False begins the reply with the code, which spares small models
     setting: Setting = GRID
-    temperature: float = 0.8
     about: str = ""  # what the agent of a log is doing. `infer` makes a log's setting from this.
 
     def __post_init__(self) -> None:
@@ -151,7 +126,7 @@ class PythonWriter:
         `n` is the number for every trajectory, or a number for each.
         """
         counts = [n] * len(trajectories) if isinstance(n, int) else n
-        texts = zip(self.requests(trajectories, seed), counts, strict=True)
+        texts = zip(self.requests(trajectories), counts, strict=True)
         first_drafts = self._attempts([[text] * count for text, count in texts], trajectories, seed)
         return self.repaired(first_drafts, trajectories, seed) if self.repair else first_drafts
 
@@ -161,7 +136,7 @@ class PythonWriter:
         """The same drafts, with a second attempt in place of each program that failed."""
         texts = [
             [repair_request(text, d.program.source, d.error) for d in pool if d.error]
-            for text, pool in zip(self.requests(trajectories, seed), drafts, strict=True)
+            for text, pool in zip(self.requests(trajectories), drafts, strict=True)
         ]
         retries = map(iter, self._attempts(texts, trajectories, seed))
         return [
@@ -169,23 +144,38 @@ class PythonWriter:
             for pool, retry in zip(drafts, retries, strict=True)
         ]
 
-    def requests(self, trajectories: Trajectories, seed: int = 0) -> list[str]:
+    def requests(self, trajectories: Trajectories) -> list[str]:
         """The last message of the prompt for each trajectory's programs."""
         accounts = list(map(self.setting.account, trajectories))
         if self.summary:
-            accounts = self._prose([summary_request(self.setting, a) for a in accounts])
+            accounts = self._descriptions(accounts, SUMMARY)
         designs = [""] * len(accounts)
         if self.structure == "severe":
-            designs = self._prose([outline_request(self.setting, a) for a in accounts])
+            designs = self._descriptions(accounts, OUTLINE)
         pairs = zip(accounts, designs, strict=True)
         return [program_request(*pair, self.reasons) for pair in pairs]
 
     @property
     def lesson(self) -> tuple[tuple[str, str], ...]:
-        """The messages and replies that come before each of the `requests`."""
-        return lesson(self.setting, self.structure)
+        """The exchanges that come before each of the `requests`: the task, and worked examples."""
+        paragraphs = [
+            self.setting.rules,
+            self.setting.fields,
+            DEFINITION * (self.structure == "moderate"),
+            "I will tell you what an agent did. Find its routine, and write the shortest Python "
+            "script that would go on as it does, in any situation. Use no comments or imports.",
+        ]
+        task = "".join(f"{paragraph}\n\n" for paragraph in paragraphs if paragraph)
+        return tuple(
+            (task * (i == 0) + program_request(account), f"{OPENING}{source}\n```")
+            for i, (account, source) in enumerate(self.setting.examples)
+        )
 
-    def _prose(self, texts: list[str]) -> list[str]:
+    def _descriptions(self, accounts: list[str], topic: str) -> list[str]:
+        question = f"In one sentence, describe {topic}."
+        texts = [
+            f"{self.setting.rules}\n\nWhat the agent did:\n{a}\n\n{question}" for a in accounts
+        ]
         requests = [Request(0, text, max_tokens=max(1, self.max_tokens // 2)) for text in texts]
         return [reply.text for reply in replies_to(self.speaker, requests, "Describing")]
 
@@ -193,7 +183,7 @@ class PythonWriter:
         self, texts: list[list[str]], trajectories: Trajectories, seed: int
     ) -> list[list[Draft]]:
         lead, until = ("", None) if self.reasons else (OPENING, FENCE)
-        template = Request(0, "", lead, (), self.max_tokens, until, self.temperature)
+        template = Request(0, "", lead, (), self.max_tokens, until, TEMPERATURE)
         template = replace(template, readable=_has_code, weighed=True, earlier=self.lesson)
         requests = [request for prompts in texts for request in samples(template, prompts, seed)]
         replies = iter(replies_to(self.speaker, requests, "Writing programs"))

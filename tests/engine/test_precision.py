@@ -16,7 +16,6 @@ from tomutils.engine import Patch, Run, hardware, kernels
 from tomutils.engine.hardware import NARROW
 from tomutils.engine.identity import model_key
 from tomutils.engine.kernels import Int8Kernel, PackedLinear
-from tomutils.engine.planning import plan
 from tomutils.engine.precision import n_bytes
 from tomutils.lookback.heads import bridge_of
 from tomutils.models import checkpoints, tuning
@@ -192,15 +191,6 @@ def test_memory_is_counted_by_hand():
     rest = 4 * (words + 9 * 32)
     assert n_bytes(network, "int8") == blocks + 2 * words + rest
     assert n_bytes(network, "bf16-mixed") == 2 * blocks + 4 * words + rest
-
-
-@pytest.mark.parametrize("is_tied", [True, False])
-@pytest.mark.parametrize("precision", NARROW)
-def test_a_plan_counts_the_memory_that_loading_does(precision, is_tied):
-    network = toys.model("llama", tie_word_embeddings=is_tied).network
-    words, norms = network.config.vocab_size * 32, 9 * 32
-    planned = plan(network.num_parameters(), "cpu", precision, in_embeddings=words, is_tied=is_tied)
-    assert 0 < n_bytes(network, precision) - planned.weight_bytes < 4 * norms
 
 
 def test_they_are_refused_off_the_processor():

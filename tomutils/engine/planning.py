@@ -2,8 +2,14 @@
 
 from dataclasses import dataclass
 
-from tomutils.engine.hardware import NARROW, Fit, fit, free_bytes, pick_dtype, pick_precision
-from tomutils.engine.precision import narrowed_bytes
+from tomutils.engine.hardware import (
+    Fit,
+    fit,
+    free_bytes,
+    pick_dtype,
+    pick_precision,
+)
+from tomutils.engine.precision import WEIGHT_BYTES
 
 
 @dataclass(frozen=True)
@@ -23,23 +29,15 @@ def plan(
     *,
     free: float | None = None,
     main: float | None = None,
-    in_embeddings: int = 0,
-    is_tied: bool = True,
 ) -> Plan:
     """The plan by which `load_model` would load an unquantised model.
 
     `device` is as `pick_device` gives it.
     `free` and `main` are the bytes that are free on the device and in main memory, by default now.
     For a second model, give the first one's `room` as `free`.
-    A CPU's narrow precisions keep the embeddings in float32, so they are understated without
-    `in_embeddings`, the vocabulary times the width. `is_tied` says whether the head shares those.
     """
     free = free_bytes(device) if free is None else free
     precision = pick_precision(dtype, device, n_weights, free)
-    if precision in NARROW:
-        in_blocks = n_weights - in_embeddings * (1 if is_tied else 2)
-        size = narrowed_bytes(precision, n_weights, in_blocks, in_embeddings, is_tied)
-    else:
-        size = n_weights * pick_dtype(precision, device).itemsize
+    size = n_weights * (WEIGHT_BYTES.get(precision) or pick_dtype(precision, device).itemsize)
     placement, on_device = fit(size, device, free, main)
     return Plan(precision, placement, size, int(free - on_device))

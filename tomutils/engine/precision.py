@@ -22,23 +22,15 @@ WEIGHT_BYTES = {BF16_MIXED: 2, FP16_WEIGHTS: 2, INT8: 1}
 LEAST_WEIGHTS = 100_000  # in a smaller layer, oneDNN's set-up for each new shape does not pay
 
 
-def narrowed_bytes(
-    precision: str, n_weights: int, in_blocks: int, in_head: int, is_tied: bool
-) -> int:
-    """The bytes after `narrow`, given the weights in the blocks' linear layers and in the head."""
-    total = 4 * n_weights - (4 - WEIGHT_BYTES[precision]) * in_blocks
-    if precision != BF16_MIXED:  # a tied weight also stays with the embeddings
-        total += (2 if is_tied else -2) * in_head
-    return total
-
-
 def n_bytes(outline: Any, precision: str) -> int:
-    """`narrowed_bytes` for a network, whose weights need not be loaded."""
-    sizes = {layer: layer.weight.numel() for layer in _linear_layers(outline)}
-    in_head = sizes.pop(head := outline.get_output_embeddings(), 0)
-    is_tied = bool(in_head) and _uses(outline)[id(head.weight)] > 1
-    in_blocks = sum(sizes.values())
-    return narrowed_bytes(precision, outline.num_parameters(), in_blocks, in_head, is_tied)
+    """The bytes that a network will take after `narrow`."""
+    total, uses = 4 * outline.num_parameters(), _uses(outline)
+    for layer in _linear_layers(outline):
+        if layer is not outline.get_output_embeddings():
+            total -= (4 - WEIGHT_BYTES[precision]) * layer.weight.numel()
+        elif precision != BF16_MIXED:  # a tied weight also stays with the embeddings
+            total += (2 if uses[id(layer.weight)] > 1 else -2) * layer.weight.numel()
+    return total
 
 
 @torch.no_grad()

@@ -175,18 +175,13 @@ class Loader:
         return short(Endpoint(self._base_url, name).name if name in self._served else name)
 
     def backend(
-        self,
-        name: str,
-        thinking_tokens: int = 0,
-        label: str = "",
-        cached: bool = True,
-        **options: Any,
+        self, name: str, thinking_tokens: int = 0, label: str = "", **options: Any
     ) -> Backend:
         """A backend for `name`: the endpoint if that serves it, or else the local model.
 
         With any `options` of `load`, the model is always local.
         """
-        use_cache = cached and self.settings.use_cache
+        use_cache = self.settings.use_cache
         if name in self._served and not options:
             served = Endpoint(self._base_url, name, thinking_tokens, use_cache)
             check_distinct([served.name, *self._local])

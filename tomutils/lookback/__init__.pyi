@@ -1,4 +1,4 @@
-from . import behaviour, bigtom, emergence, free_text, heads, lesson, timeline, verdicts
+from . import behaviour, bigtom, emergence, free_text, fresh, heads, lesson, timeline, verdicts
 from .circuit import exhibit_heads
 from .controls import exhibit_controls
 from .experiment import Experiment, Pair
@@ -34,6 +34,7 @@ __all__ = [
     "exhibit_heads",
     "exhibit_transfer",
     "free_text",
+    "fresh",
     "heads",
     "interchange",
     "lesson",

@@ -11,7 +11,7 @@ from tomutils.lookback.subjects import Subject
 from tomutils.lookback.tasks import CausalToM
 from tomutils.lookback.verdicts import note_on
 from tomutils.report.findings import Finding
-from tomutils.report.stats import Estimate, proportions, share
+from tomutils.report.stats import Estimate, proportions
 from tomutils.report.verdicts import Evidence, judged
 from tomutils.storage.files import DATA
 
@@ -48,17 +48,17 @@ def score_questions(subject: Subject, questions: Sequence[Askable]) -> list[Scor
     return score(subject.model, prompts, [q.options for q in questions], label="Asking")
 
 
-def tracks_containers(subject: Subject, n: int, seed: int) -> bool:
-    """Whether the subject mostly names a container's contents when the character cannot know them.
+def ask_unknowns(subject: Subject, n: int, seed: int) -> pd.DataFrame:
+    """For those of `ask_questions`' first `n` whose answer is "unknown", what the subject said.
 
-    The test uses those of `ask_questions`' first `n` questions whose answer is "unknown".
+    The columns tell whether it `says_unknown`, and whether it `names_contents` of the container.
     """
     task, (condition, visibilities) = CausalToM(), next(iter(CONDITIONS.items()))
     drawn = task.questions(n, visibilities, f"{condition} {seed}")
     questions = [question for question in drawn if question.answer == UNKNOWN]
-    scores = score_questions(subject, questions)
-    contents = (q.story.states[q.story.containers.index(q.container)] for q in questions)
-    return share(task.said(s) == drink for s, drink in zip(scores, contents, strict=True)).low > 0.5
+    said = pd.Series(map(task.said, score_questions(subject, questions)), dtype=object)
+    contents = [q.story.states[q.story.containers.index(q.container)] for q in questions]
+    return pd.DataFrame({"says_unknown": said == UNKNOWN, "names_contents": said == contents})
 
 
 def accuracy_table(trials: pd.DataFrame) -> pd.DataFrame:
@@ -74,7 +74,7 @@ def behaviour_finding(
 ) -> Finding:
     """The finding on accuracy: just "measured", unless the first subject is a model of the paper.
 
-    For such a model, the claim is that neither accuracy falls short of the paper's. Results
+    For such a model, the claim is that both accuracies exceed a constant answer's. Results
     `on_users_stories` are never compared.
     """
     overall = table[table.answers == "all"].set_index(["subject", "condition"])
@@ -95,10 +95,10 @@ def behaviour_finding(
         return Finding("measured", *row)
     unknown = table[(table.subject == lead.label) & (table.answers == UNKNOWN)]
     n_unknown = unknown.set_index("condition").n
-    effects, controls = [], []
-    for condition, result in lead_rows.iterrows():
-        paper = published.loc[lead.model.name][condition]
-        constant = share(k < n_unknown.get(condition, 0) for k in range(result.n))
-        effects.append(Estimate(result.accuracy, result.low, result.high, result.n).minus(paper))
-        controls.append(constant.minus(paper))
-    return judged("lookback.behaviour", Evidence(effects, controls, "pretrained"), *row)
+    effects = {
+        str(name): Estimate(own.accuracy, own.low, own.high, own.n).minus(
+            n_unknown.get(name, 0) / own.n
+        )
+        for name, own in lead_rows.iterrows()
+    }
+    return judged("lookback.behaviour", Evidence(effects), *row)

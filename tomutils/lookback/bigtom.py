@@ -11,15 +11,13 @@ import pandas as pd
 from tomutils.engine import Scores
 from tomutils.lookback.behaviour import score_questions
 from tomutils.lookback.curves import FULL
-from tomutils.lookback.experiment import Experiment, MakeRun, Series
 from tomutils.lookback.spans import Askable, Marked, Part, flatten, framed
 from tomutils.lookback.story_sets import bigtom_situation
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import Sweep
 from tomutils.storage.downloads import fetch
 
-ARRIVED = 0.25  # the payload's IIA from which the last token is taken to hold the answer
-COPYING = "copying the answer"
+ARRIVED = 0.25  # the IIA from which the last token is taken to hold the answer pointer
 INSTRUCTION = "Instruction: Follow what the character believes, and give the shortest answer."
 
 # Our own stories in BigToM's form: (situation, last sentence, question, answer).
@@ -162,19 +160,16 @@ def _begins(token: str, answer: str) -> bool:
     return bool(start := token.strip().lower()) and answer.lower().startswith(start)
 
 
-def before_the_answer(experiment: Experiment, payload: Sweep) -> Series:
-    """Two series, split at the layer where the `payload` sweep's answer reaches the last token.
+def before_the_pointer(sweep: Sweep, pointer: Sweep) -> Sweep:
+    """The sweep with the `pointer`'s curve beside its own, judged only below where that rises.
 
-    From there on, a patch that includes that token copies the donor's answer, so the second series
-    is not judged.
+    From there on, a patch that includes the last token copies the donor's pointer or its answer.
     """
-    curve, depth = payload.curve(), payload.n_layers
-    arrives = min(curve.layer[curve.iia >= ARRIVED], default=depth)
-
-    def within(layers: range) -> MakeRun:
-        return lambda pair, layer: experiment.run(pair, layer, depth) if layer in layers else None
-
-    return {FULL: within(range(arrives)), COPYING: within(range(arrives, depth))}
+    curve = pointer.curve()
+    arrives = min(curve.layer[curve.iia >= ARRIVED], default=sweep.n_layers)
+    sweep = sweep.joined(pointer, {FULL: "the answer pointer, for comparison"})
+    caveat = "it may be copying the answer" * (not pointer.n)
+    return replace(sweep.judged_at(range(arrives)), caveat=caveat)
 
 
 def with_first_token(sweep: Sweep) -> Sweep:

@@ -18,7 +18,7 @@ from tomutils.lookback.figures import heads_figure
 from tomutils.lookback.study import Study
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.verdicts import kind_of, note_on
-from tomutils.report.stats import bracketed, means, proportions, share
+from tomutils.report.stats import bracketed, means, proportions, share, share_difference
 from tomutils.report.verdicts import Evidence, judged
 
 COUNTS = (2, 4, 8, 16, 32)  # how many heads are ablated together
@@ -113,12 +113,14 @@ def find_circuit(study: Study, subject: Subject, experiment: Experiment) -> Circ
     rng = random.Random(study.settings.seed)
     trials = ablations(experiment, subject.model, testing, ranked, ablated, rng)
     at_judged = trials[trials.ablated == JUDGED_HEADS]
-    broken, control = (share(~at_judged.correct[at_judged.series == s]) for s in (CHOSEN, RANDOM))
+    is_broken = ~at_judged.set_index("pair").correct.astype(bool)
+    broken, control = (is_broken[(at_judged.series == s).to_numpy()] for s in (CHOSEN, RANDOM))
     names = ", ".join(f"{at}.{head}" for at, head in ranked[:5])
     text = f"heads {names} (layer.head) move the answer most"
-    if broken.n:
-        text += f"; ablating the best {JUDGED_HEADS} breaks {bracketed(broken)} of answers"
-    evidence = Evidence([broken], [control], kind_of(subject))
+    if len(broken):
+        text += f"; ablating the best {JUDGED_HEADS} breaks {bracketed(share(broken))} of answers"
+        text += f", and random ones {bracketed(share(control))}"
+    evidence = Evidence([share_difference(broken, control)], kind=kind_of(subject))
     summary = "; ".join(filter(None, [text, subject.remark]))
     return Circuit(subject.label, effects, trials, evidence, summary)
 

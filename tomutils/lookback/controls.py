@@ -10,7 +10,7 @@ import torch
 
 from tomutils.engine import Run
 from tomutils.lookback import figures, verdicts
-from tomutils.lookback.curves import FULL, SUBSPACE
+from tomutils.lookback.curves import FULL, SUBSPACE, THRESHOLD
 from tomutils.lookback.experiment import Experiment, Pair, Series
 from tomutils.lookback.study import Study, masked
 from tomutils.lookback.subjects import Subject
@@ -60,7 +60,7 @@ def controlled_sweep(
 def reading(sweep: Sweep) -> str:
     """A line with the peak IIAs, and whether the subspace locates the variable or can steer."""
     learnt, random, wrong = (sweep.curve(name).iia.max() for name in (SUBSPACE, RANDOM, WRONG))
-    locates = learnt >= verdicts.THRESHOLD and max(random, wrong) < 0.25
+    locates = learnt >= THRESHOLD and max(random, wrong) < 0.25
     word = "can steer" if wrong >= 0.5 else "locates" if locates else "unclear"
     return f"{sweep.tag}: {word} (peak IIA {learnt:.2f}, random {random:.2f}, wrong {wrong:.2f})"
 
@@ -83,7 +83,7 @@ def exhibit_controls(study: Study, cases: Mapping[str, tuple[Experiment, Target]
     }
     lead = sweeps[0]
     note = verdicts.note_on(texts, lead.subject)
-    verdict = "measured" if lead.n >= verdicts.MIN_PAIRS else "inconclusive"
+    verdict = "measured" if lead.n >= verdicts.MIN_PAIRS else "untestable"
     table, trials = (
         pd.concat([frame([sweep]).assign(experiment=sweep.tag) for sweep in sweeps])
         for frame in (tables, items)

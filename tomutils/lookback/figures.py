@@ -62,7 +62,7 @@ def curves_figure(
             at, label = (peak[0] * depth - 0.5, peak[1]), "paper's peak"
             ax.plot(*at, "D", ms=6, zorder=5, color=plots.GREY, mfc="white", label=label)
         if measure == "iia":
-            ax.axhline(THRESHOLD, color=plots.GREY, lw=0.8, ls=":", label=f"threshold, {THRESHOLD}")
+            ax.axhline(THRESHOLD, color=plots.GREY, lw=0.8, ls=":", label=f"window, {THRESHOLD}")
         ax.set(xlim=(-0.5, depth - 0.5), xlabel=xlabel, ylabel=MEASURES[measure])
         if measure == "effect":
             ax.autoscale(axis="y")
@@ -92,11 +92,13 @@ def subject_panels(
 ) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
     """A figure with a panel for each subject that has results, and each panel's axes and rows.
 
-    If no subject has results, each gets a panel that says why.
+    A subject with too few pairs is left out beside one with enough. If no subject has results,
+    each gets a panel that says why.
     """
     keys = [name for name in ("subject", "experiment") if name in table]
     groups = [rows for _, rows in table.groupby(keys, sort=False)]
-    groups = [rows for rows in groups if rows.n.any()] or groups
+    for fewest in (1, MIN_PAIRS):
+        groups = [rows for rows in groups if rows.n.max() >= fewest] or groups
     headings = [_heading(plots.first_run(rows), counts_each) for rows in groups]
     figure, axes = plots.panels(title, headings, size)
     filled = []
@@ -252,6 +254,21 @@ def transfer_figure(table: pd.DataFrame) -> Figure:
     return figure
 
 
+def fresh_figure(title: str, table: pd.DataFrame) -> Figure:
+    """A row for each patch and case, with its IIA and that of any control donor."""
+    labels = table.patch + ", layer " + table.layer.astype(str) + ": " + table.case
+    order = table.assign(label=labels).groupby("patch", sort=False).label.unique().explode()
+    figure, (ax,) = plots.panels(title, [table.subject.iloc[0]], (8.6, 1.2 + 0.36 * len(order)))
+    for series, rows in table.assign(label=labels).groupby("series", sort=False):
+        is_control = series == CONTROL
+        style = {"color": "black", "marker": "x"} if is_control else {"color": plots.BLUE}
+        plots.rows_of_points(ax, rows, order, "iia", CONTROL if is_control else "patch", **style)
+    counts = "–".join(map(str, sorted({table.n.min(), table.n.max()})))
+    ax.set(xlim=(-0.03, 1.03), xlabel=f"Share of {counts} fresh pairs that give the counted answer")
+    plots.shared_legend(figure)
+    return figure
+
+
 def emergence_figure(table: pd.DataFrame, subject: str) -> Figure:
     """One panel a measure and one line a seed. Points with too few pairs are left out."""
     measures = table.measure.unique().tolist()
@@ -300,6 +317,10 @@ def _redraw_curves(saved: Saved) -> Figure:
 
 
 _TABLES = ["behaviour", "own_accuracy"]
+_FRESH = [
+    "fresh_pointer", "fresh_payload", "fresh_visibility", "binding_by_place", "binding_routes",
+    "false_belief",
+]  # fmt: skip
 _SUBJECT = ("subject",)
 _MAP = Drawing(lambda s: map_figure(s.title, s.table), beside=True)
 _HEADS = Drawing(lambda s: alignment_figure(s.title, s.table), beside=True)
@@ -311,6 +332,7 @@ DRAWINGS = {
     **dict.fromkeys(["mediation_character", "mediation_object", "mediation_state"], _MAP),
     **dict.fromkeys(["head_alignment_query", "head_alignment_value"], _HEADS),
     **dict.fromkeys(["other_models", "three_characters"], _COMPARISON),
+    **dict.fromkeys(_FRESH, Drawing(lambda s: fresh_figure(s.title, s.table), beside=True)),
     "own_map": Drawing(lambda s: plots.effect_map(s.table, s.title), beside=True),
     "heads": Drawing(lambda s: heads_figure(s.table), beside=True),
     "subspace_transfer": Drawing(lambda s: transfer_figure(s.table), beside=True),

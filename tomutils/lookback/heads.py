@@ -108,7 +108,7 @@ def save_alignment(study: Study, slug: str, title: str, tables: Mapping[str, pd.
             f"times its layer's mean (rank {top['rank']:.0f})"
         )
     lead = next((label for label in tables if tables[label]["rank"].any()), None)
-    verdict, lead = ("measured", lead) if lead else ("inconclusive", next(iter(tables)))
+    verdict, lead = ("measured", lead) if lead else ("untestable", next(iter(tables)))
     note = f"n counts heads. {note_on(texts, lead)}".strip()
     rows = {label: t if len(t) else pd.DataFrame({"rank": [0]}) for label, t in tables.items()}
     table = pd.concat(rows, names=["subject"]).reset_index("subject")

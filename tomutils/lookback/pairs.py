@@ -26,6 +26,11 @@ class Selection:
     def drawn(self) -> int:
         return len(self.pairs) + self.unsolved + self.unused + len(self.unaligned)
 
+    @property
+    def solved_share(self) -> float:
+        """The share of the aligned pairs that were solved."""
+        return 1 - self.unsolved / max(self.drawn - len(self.unaligned), 1)
+
     def __str__(self) -> str:
         if not self.drawn:
             return "too few solved stories to draw a pair"

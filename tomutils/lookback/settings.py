@@ -15,21 +15,28 @@ from tomutils.settings.kinds import (
     whole,
 )
 
+OTHER_MODELS = [
+    "ibm-granite/granite-3.3-2b-instruct",
+    "allenai/OLMo-2-0425-1B-Instruct",
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "openai-community/gpt2",
+]
+
 
 class Settings(BaseSettings):
     stored_under = "lookback"
     taken_by: ClassVar = {
         "01": "stories_file shots tuned_base tune_steps tuning_seeds layers layer_step "
         "n_questions n_pairs model_pairs tuned_pairs train_pairs basis_stories "
-        "model_subspaces",
+        "model_subspaces fresh_pairs",
         "01a": "shots tuned_base tune_steps layers layer_step n_pairs model_pairs large_maps "
         "map_pairs tuned_pairs train_pairs basis_stories model_subspaces",
         "01b": "shots tuned_base tune_steps tuning_seeds layers layer_step n_pairs model_pairs "
-        "tuned_pairs train_pairs basis_stories model_subspaces",
+        "tuned_pairs train_pairs basis_stories model_subspaces fresh_pairs",
         "01c": "shots tuned_base tune_steps tuning_seeds layers layer_step n_pairs model_pairs "
         "tuned_pairs train_pairs basis_stories model_subspaces other_models "
         "bigtom_stories bigtom_pairs curve_pairs emergence_seeds emergence_steps "
-        "emergence_pairs",
+        "emergence_pairs fresh_pairs",
     }
 
     model: ModelOrNone = setting(
@@ -64,6 +71,9 @@ class Settings(BaseSettings):
     model_pairs: Count = setting(
         "test pairs for a pretrained model's costly curves", 12, 20, 40, 80
     )
+    fresh_pairs: Count = setting(
+        "new pairs for a test at a fixed layer; in 01, for each place", 10, 80, 80, 80
+    )
     tuned_pairs: Annotated[int | None, whole(1)] = setting(
         "beside a pretrained model, the most test pairs for the stand-in", None, 20, None, None
     )
@@ -85,12 +95,8 @@ class Settings(BaseSettings):
     other_models: Models = setting(
         "further pretrained models to compare",
         ["HuggingFaceTB/SmolLM2-360M-Instruct"],
-        ["HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"],
-        [
-            "HuggingFaceTB/SmolLM2-360M-Instruct",
-            "openai-community/gpt2",
-            "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        ],
+        OTHER_MODELS,
+        [*OTHER_MODELS, "HuggingFaceTB/SmolLM2-1.7B-Instruct"],
         ["Qwen/Qwen2.5-14B-Instruct"],
     )
     bigtom_stories: Several = setting("how many of BigToM's 200 stories to try", 40, 140, 200, 200)

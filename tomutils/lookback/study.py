@@ -30,6 +30,7 @@ from tomutils.models.names import short
 from tomutils.report.display import show_tokens
 from tomutils.report.exhibits import Report
 from tomutils.report.findings import Keys, claims
+from tomutils.report.stats import share
 from tomutils.report.verdicts import Claim, claim_of
 from tomutils.settings.base import in_use
 
@@ -112,11 +113,15 @@ class Study:
 
     def load(self, name: str) -> Subject:
         """A pretrained subject, with a remark for its results if it ignores who knows what."""
-        s = self.settings
-        subject = as_pretrained(self.loader.unrecorded(name), s.shots)
-        if behaviour.tracks_containers(subject, min(s.n_questions, N_SCREENED), s.seed):
+        subject = as_pretrained(self.loader.unrecorded(name), self.settings.shots)
+        if share(self.unknowns(subject).names_contents).low > 0.5:
             subject = replace(subject, remark=behaviour.TRACKS_CONTAINERS)
         return self.recorded(subject)
+
+    def unknowns(self, subject: Subject) -> pd.DataFrame:
+        """The subject's answers to a few questions about a character who cannot know."""
+        n = min(self.settings.n_questions, N_SCREENED)
+        return behaviour.ask_unknowns(subject, n, self.settings.seed)
 
     def recorded(self, subject: Subject) -> Subject:
         """Name the subject in this notebook's run records, and return it."""
@@ -273,7 +278,7 @@ class Study:
 
         Without `draw_empty`, if no subject has a pair, a table says why in place of a figure.
         """
-        if not all(sweep.is_iia for sweep in sweeps):  # the claims' thresholds are for IIA
+        if not all(sweep.is_iia for sweep in sweeps):  # the claims are about IIA
             measure, rule = "effect", verdicts.best_effect
         table, figure, summary = tables(sweeps).rename(columns={"iia": measure}), None, None
         if draw_empty or table.n.any():
@@ -308,9 +313,10 @@ class Study:
         self.report.save(slug, table, finding, items=trials, figure=figure, keys=TRIAL_KEYS)
 
 
-def _stated_claim(slug: str) -> Claim | None:
-    """The exhibit's stated claim. A user's own exhibit has None, and gets its rule's usual one."""
-    return claim_of(f"lookback.{slug}") if slug in claims("lookback").threshold.dropna() else None
+def _stated_claim(slug: str) -> Claim:
+    """The exhibit's stated claim, or the usual one for a user's own exhibit."""
+    is_stated = slug in claims("lookback").quantity.dropna()
+    return claim_of(f"lookback.{slug}") if is_stated else verdicts.USUAL
 
 
 def _trials_at_best(

@@ -1,6 +1,6 @@
 """One subject's trials of an experiment, and their curves over layers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -30,6 +30,7 @@ class Sweep:
     tag: str = ""  # a few words for the panel's title and the scorecard
     subject_remark: str = ""
     caveat: str = ""  # why these trials cannot test the claim, if they cannot
+    judged_layers: Collection[int] | None = None  # if set, the verdict rests on the best of these
     has_users_stories: bool = False
     seed: int | None = None  # set if this sweep is of a stand-in's other tuning run
     other_seeds: list["Sweep"] = field(default_factory=list)  # the sweeps of the other tuning runs
@@ -50,12 +51,6 @@ class Sweep:
         extra = other.trials[other.trials.series.isin(names)]
         extra = extra.assign(series=extra.series.map(names))
         return replace(self, trials=pd.concat([self.trials, extra], ignore_index=True))
-
-    def by_place(self) -> "Sweep":
-        """A copy with the full-residual curve also split by the option the patch should select."""
-        full = self.trials[self.trials.series == FULL].sort_values("expected_place", kind="stable")
-        split = full.assign(series="pairs that expect " + full.expected_place.astype(str))
-        return replace(self, trials=pd.concat([self.trials, split], ignore_index=True))
 
     def table(self) -> pd.DataFrame:
         """IIA by series and layer. With no pairs, one row that says so."""
@@ -79,7 +74,23 @@ class Sweep:
 
     def held_out(self) -> pd.DataFrame:
         """Each pair's full-residual trial at the layer that does best on the other pairs."""
-        return self.lesson.held_out(self.trials[self.trials.series == FULL], self.n_layers)
+        trials = self.trials[self.trials.series == FULL]
+        if self.judged_layers is not None:
+            trials = trials[trials.layer.isin(self.judged_layers)]
+        return self.lesson.held_out(trials, self.n_layers)
+
+    @property
+    def best_layer(self) -> int | None:
+        return best_layer(self.trials, self.n_layers, self.lesson)
+
+    def judged_at(self, layers: Collection[int]) -> "Sweep":
+        """A copy whose verdict rests on the best of `layers`, in every tuning run."""
+        others = [other.judged_at(layers) for other in self.other_seeds]
+        return replace(self, judged_layers=layers, other_seeds=others)
+
+    def layers_under(self, iia: float) -> set[int]:
+        """The layers at which the full-residual curve was measured, and lies under `iia`."""
+        return set(self.curve().query("iia < @iia").layer)
 
     @property
     def is_iia(self) -> bool:

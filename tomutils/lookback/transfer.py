@@ -17,7 +17,7 @@ from tomutils.lookback.study import Study, masked
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import run_trials
 from tomutils.lookback.verdicts import kind_of
-from tomutils.report.stats import bracketed, paired_difference, proportions, share
+from tomutils.report.stats import bracketed, proportions, share, share_difference
 from tomutils.report.verdicts import Evidence, Kind, judged
 
 OWN, FOREIGN = "its own subspace", "the other's subspace"
@@ -80,11 +80,11 @@ def transfer_trials(study: Study, subject: Subject, kinds: Kinds) -> pd.DataFram
 
 def evidence(trials: pd.DataFrame, kind: Kind) -> Evidence:
     """The IIA lost by using the other kind's subspace. The control uses the whole vector."""
-    effects, controls, faults = [], [], []
+    effects, controls, faults = {}, [], []
     for name, rows in trials.groupby("stories", sort=False):
         hits = rows.pivot(index="pair", columns="series", values="hit").astype(float)
-        effects.append(paired_difference(hits[OWN], hits[FOREIGN]))
-        controls.append(paired_difference(hits[OWN], hits[FULL]))
+        effects[str(name)] = share_difference(hits[OWN], hits[FOREIGN])
+        controls.append(share_difference(hits[OWN], hits[FULL]))
         if hits[OWN].mean() < 0.5:
             faults.append(f"no working subspace was found for {name}")
     return Evidence(effects, controls, kind, faults)

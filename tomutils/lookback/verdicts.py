@@ -3,16 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
-from tomutils.lookback.curves import CONTROL, FULL, MIN_PAIRS, THRESHOLD, window
+from tomutils.lookback.curves import CONTROL, FULL, MIN_PAIRS, window
 from tomutils.lookback.subjects import Subject
 from tomutils.lookback.sweeps import Sweep
-from tomutils.report.findings import Finding
-from tomutils.report.stats import bracketed, mean, share
-from tomutils.report.verdicts import UNSURE, Claim, Evidence, Kind, degenerate, judged
+from tomutils.report.findings import UNTESTABLE, Finding
+from tomutils.report.stats import Estimate, bracketed, listed, mean, share, share_difference
+from tomutils.report.verdicts import Claim, Evidence, Kind, degenerate, judged
 
-USUAL = Claim("IIA at the best layer", THRESHOLD, "the same patch at layer 0", 20)
+USUAL = Claim("IIA above its rival's", control="a control donor, or another answer", unit="pair")
+SOLVED = 0.64  # the share of pairs that a model solves if it answers 80% of prompts
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,6 @@ class Reading:
     """A rule that leaves the verdict to `report.verdicts`. `read` gives evidence and a summary."""
 
     read: Callable[[Sweep], tuple[Evidence, str]]
-    claim: Claim = USUAL
 
 
 # A plain function gives a sweep's verdict itself, and the numbers behind it.
@@ -54,27 +55,42 @@ def _windows(sweep: Sweep, series: str = FULL) -> str:
     return f"window {', '.join(spans)} of {sweep.n_layers} layers" if spans else "no window"
 
 
-def _read_window(sweep: Sweep) -> tuple[Evidence, str]:
-    """The evidence that the sweep has a window, and a summary.
+def _hits(trials: pd.DataFrame) -> pd.Series:
+    return trials.set_index("pair").hit.astype(float)
 
-    The control is the experiment's own, or else the patch at layer 0, a mere swap of tokens.
+
+def _lead_over_other_answers(trials: pd.DataFrame) -> Estimate:
+    """IIA minus the share of patches that select another of the story's answers, or else 0.
+
+    A model that guesses scores 0. So does a patch that does nothing: it is no reversed effect.
+    """
+    hits = _hits(trials)
+    names_one = trials.set_index("pair").said_place.astype(str).str.startswith("option")
+    lead = share_difference(hits, (names_one & (hits == 0)).astype(float))
+    return Estimate(*np.maximum(lead[:3], 0), lead.n)
+
+
+def _read_window(sweep: Sweep) -> tuple[Evidence, str]:
+    """The evidence that the patch selects the expected answer at its best layer, and a summary.
+
+    Its rival is the control donor. Without one, the rival is any other answer, and the patch must
+    fail at layer 0, where it is a mere swap of tokens.
     """
     scored, trials = sweep.held_out(), sweep.trials
-    control = trials[trials.series == CONTROL]
-    if control.empty:
-        control = trials[(trials.series == FULL) & (trials.layer == 0)]
-    iia, text = share(scored.hit), "only the first or the top layers were patched"
+    iia, text, faults = share(scored.hit), "no layer that may be judged was patched", []
     if iia.n:
         at = f" at layer {scored.layer.mode()[0]}" if iia.value else ""
         text = f"IIA {bracketed(iia)}{at}, {_windows(sweep)}"
-    both_work = iia.value >= THRESHOLD and control.hit.mean() >= THRESHOLD
-    faults = ["its control works too"] if both_work else []
-    if iia.n and "said_place" in scored:
         faults.append(degenerate("after the patch", scored.said_place, scored.expected_place))
     for series in trials.series.unique():
         if series not in (FULL, CONTROL):
             text += f"; {series}: {describe(sweep, series)}"
-    return Evidence([iia], [share(control.hit)], kind_of(sweep), faults), text
+    if len(donors := trials[trials.series == CONTROL]):
+        effect, controls = share_difference(_hits(scored), _hits(donors)), []
+    else:
+        at_zero = trials[(trials.series == FULL) & (trials.layer == 0)]
+        effect, controls = _lead_over_other_answers(scored), [_lead_over_other_answers(at_zero)]
+    return Evidence([effect], controls, kind_of(sweep), faults), text
 
 
 has_window = Reading(_read_window)
@@ -85,72 +101,54 @@ def best_effect(sweep: Sweep) -> tuple[str, str]:
     return "measured", f"effect {bracketed(mean(sweep.held_out().hit))} at the best layer"
 
 
-def follows(earlier: Sequence[Sweep]) -> Rule:
-    """The rule `has_window`, over the layers after the same subject's window in `earlier` opens."""
+def control_for(effect: Sequence[Sweep]) -> Rule:
+    """The rule that the patch's IIA stays below that in `effect`, even at its best layer.
+
+    It says nothing of a subject that does not show the effect.
+    """
 
     def read(sweep: Sweep) -> tuple[Evidence, str]:
-        trials = sweep.trials
-        if before := window(_same_subject(earlier, sweep).curve()):
-            trials = trials[~trials.layer.between(1, before[0][0]) | (trials.series != FULL)]
-        return _read_window(replace(sweep, trials=trials))
+        with_effect = _same_subject(effect, sweep)
+        is_found = listed(_read_window(with_effect)[0].effects)[0].low > 0
+        lost = share_difference(_hits(with_effect.held_out()), _hits(sweep.held_out()))
+        fault = "the effect that this controls for was not found" * (not is_found)
+        return Evidence([lost], [], kind_of(sweep), [fault]), _read_window(sweep)[1]
 
     return Reading(read)
 
 
-def control_for(effect: Sequence[Sweep]) -> Rule:
-    """The rule that the patch's IIA stays low, even at its best layer.
-
-    The control is the IIA in `effect`, so this says nothing of a subject that does not show the
-    effect.
-    """
-
-    def read(sweep: Sweep) -> tuple[Evidence, str]:
-        sweeps = sweep, _same_subject(effect, sweep)
-        patch_iia, effect_iia = (share(compared.held_out().hit) for compared in sweeps)
-        fault = "the effect that this controls for was not found" * (not effect_iia.low > 0.5)
-        return Evidence([patch_iia], [effect_iia], kind_of(sweep), [fault]), _read_window(sweep)[1]
-
-    low = USUAL._replace(threshold=1 - THRESHOLD, control="the effect's IIA", side="below")
-    return Reading(read, low)
-
-
 def needs_attention(series: str) -> Rule:
-    """The rule that a knockout from the first layer leaves under half of the answers right.
-
-    The control starts the knockout at the last layer measured.
-    """
+    """The rule that a knockout from the first layer costs more answers than one from the last."""
 
     def read(sweep: Sweep) -> tuple[Evidence, str]:
         rows = sweep.trials[sweep.trials.series == series]
-        first, last = (
-            share(rows[rows.layer == at].hit) for at in (rows.layer.min(), rows.layer.max())
-        )
-        text = f"accuracy {bracketed(first)} with {series} blocked from layer {rows.layer.min()}"
-        return Evidence([first], [last], kind_of(sweep)), text
+        first, last = (_hits(rows[rows.layer == at]) for at in (rows.layer.min(), rows.layer.max()))
+        text = f"accuracy {bracketed(share(first))} with {series} blocked from layer "
+        lost = share_difference(last, first)
+        return Evidence([lost], [], kind_of(sweep)), f"{text}{rows.layer.min()}"
 
-    return Reading(read, Claim("accuracy", 0.5, "the latest knockout", USUAL.needs, side="below"))
+    return Reading(read)
 
 
-def _read(sweep: Sweep, rule: Reading, claim: Claim) -> tuple[Evidence, str]:
+def _read(sweep: Sweep, rule: Reading) -> tuple[Evidence, str]:
     remarks = "".join(f"; {remark}" for remark in sweep.remarks)
     if sweep.n < MIN_PAIRS:
-        fault = f"it has {sweep.n} pair{'s' * (sweep.n != 1)}; a verdict needs {claim.needs}"
-        nothing = Evidence([share([])], [share([])], kind_of(sweep), [fault])
+        fault = f"it has {sweep.n} pair{'s' * (sweep.n != 1)}, and a verdict needs {MIN_PAIRS}"
+        nothing = Evidence([share([])], [], kind_of(sweep), [fault])
         return nothing, f"too few pairs ({sweep.selection}){remarks}"
     evidence, text = rule.read(sweep)
-    seeds = [_read(other, rule, claim)[0] for other in sweep.other_seeds]
+    seeds = [_read(other, rule)[0] for other in sweep.other_seeds]
     return replace(evidence, faults=[*evidence.faults, sweep.caveat], seeds=seeds), text + remarks
 
 
-def judge(sweep: Sweep, rule: Rule, claim: Claim | None = None) -> Finding:
+def judge(sweep: Sweep, rule: Rule, claim: Claim = USUAL) -> Finding:
     if isinstance(rule, Reading):
-        claim = claim or rule.claim
-        return judged(claim, *_read(sweep, rule, claim), sweep.n, sweep.subject)
-    verdict, text = UNSURE, f"too few pairs ({sweep.selection})"
+        return judged(claim, *_read(sweep, rule), sweep.n, sweep.subject)
+    verdict, text = UNTESTABLE, f"too few pairs ({sweep.selection})"
     if sweep.n >= MIN_PAIRS:
         verdict, text = rule(sweep)
     text = "; ".join([text, *sweep.remarks])
-    return Finding(UNSURE if sweep.caveat else verdict, text, sweep.n, sweep.subject)
+    return Finding(UNTESTABLE if sweep.caveat else verdict, text, sweep.n, sweep.subject)
 
 
 def lead_of(sweeps: Sequence[Sweep]) -> Sweep:
@@ -158,7 +156,7 @@ def lead_of(sweeps: Sequence[Sweep]) -> Sweep:
     return min(sweeps, key=lambda s: (s.n < MIN_PAIRS, bool(s.caveat), s.is_tuned))
 
 
-def finding(sweeps: Sequence[Sweep], rule: Rule, claim: Claim | None = None) -> Finding:
+def finding(sweeps: Sequence[Sweep], rule: Rule, claim: Claim = USUAL) -> Finding:
     """The lead sweep's finding, with the other subjects' results in its note."""
     lead = lead_of(sweeps)
     others = [judge(sweep, rule, claim) for sweep in sweeps if sweep is not lead]
@@ -166,33 +164,52 @@ def finding(sweeps: Sequence[Sweep], rule: Rule, claim: Claim | None = None) -> 
 
 
 def joint_finding(
-    experiments: Mapping[str, Sequence[Sweep]], judged_on: Sequence[str], claim: Claim | None = None
+    experiments: Mapping[str, Sequence[Sweep]], judged_on: Sequence[str], claim: Claim = USUAL
 ) -> Finding:
-    """The finding on whether one subject has the window of each experiment in `judged_on`."""
-    ranked, claim = [], claim or USUAL
+    """The finding on each experiment in `judged_on`, in every pretrained model that can test it.
+
+    If there is none, it is about the stand-in, or else says which gate the first subject failed.
+    """
+    read = {}
     for sweeps in zip(*experiments.values(), strict=True):
-        parts = {n: _read(s, has_window, claim) for n, s in zip(experiments, sweeps, strict=True)}
+        parts = {name: _read(s, has_window) for name, s in zip(experiments, sweeps, strict=True)}
+        tested = [s for name, s in zip(experiments, sweeps, strict=True) if name in judged_on]
+        evidence = _pooled({name: parts[name][0] for name in judged_on})
+        if (solved := min(sweep.selection.solved_share for sweep in tested)) < SOLVED:
+            gate = f"it solves {solved:.0%} of the pairs drawn, and the gate is {SOLVED:.0%}"
+            evidence = replace(evidence, faults=[gate, *evidence.faults])
         text = "; ".join(f"{name}: {part}" for name, (_, part) in parts.items())
-        n = min(s.n for name, s in zip(experiments, sweeps, strict=True) if name in judged_on)
-        evidence = _pooled([parts[name][0] for name in judged_on])
-        row = judged(claim, evidence, text, n, sweeps[0].subject)
-        ranked.append(((n < MIN_PAIRS, sweeps[0].is_tuned), row))
-    lead, *others = (row for _, row in sorted(ranked, key=lambda entry: entry[0]))
-    return _with_others(lead, others)
+        read[sweeps[0].subject] = evidence, text, min(sweep.n for sweep in tested)
+    rows = {subject: judged(claim, *own, subject) for subject, own in read.items()}
+    able = [subject for subject, row in rows.items() if row.verdict != UNTESTABLE]
+    leads = [s for s in able if rows[s].subject_kind == "pretrained"] or (able or [*rows])[:1]
+    lead = rows[leads[0]]
+    if len(leads) > 1:
+        text = ". ".join(f"{subject}: {rows[subject].our_value}" for subject in leads)
+        evidence, n = _pooled({s: read[s][0] for s in leads}), min(rows[s].n for s in leads)
+        lead = judged(claim, evidence, text, n, "; ".join(leads))
+    return _with_others(lead, [row for subject, row in rows.items() if subject not in leads])
 
 
-def _pooled(parts: Sequence[Evidence]) -> Evidence:
+def _pooled(parts: Mapping[str, Evidence]) -> Evidence:
+    """One body of evidence that has each part's effects, by the part's name."""
+    effects = {
+        f"{name}, {case}" if len(part.cases) > 1 else name: effect
+        for name, part in parts.items()
+        for case, effect in replace(part, seeds=()).cases.items()
+    }
+    runs = zip(*(part.seeds for part in parts.values()), strict=False)
     return Evidence(
-        [effect for part in parts for effect in part.effects],
-        [control for part in parts for control in part.controls],
-        parts[0].kind,
-        [fault for part in parts for fault in part.faults],
-        [_pooled(run) for run in zip(*(part.seeds for part in parts), strict=False)],
+        effects,
+        [control for part in parts.values() for control in listed(part.controls)],
+        next(iter(parts.values())).kind,
+        [fault for part in parts.values() for fault in part.faults],
+        [_pooled(dict(zip(parts, run, strict=True))) for run in runs],
     )
 
 
 def _with_others(lead: Finding, others: Sequence[Finding]) -> Finding:
-    notes = [f"{other.model}: {other.our_value}." for other in others]
+    notes = [f"{other.model} ({other.verdict}): {other.our_value}." for other in others]
     return replace(lead, note=" ".join(filter(None, [lead.note, *notes])))
 
 

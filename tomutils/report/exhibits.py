@@ -4,8 +4,8 @@ import json
 import platform
 import re
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -17,9 +17,10 @@ from matplotlib.figure import Figure
 
 from tomutils.errors import TomutilsError, unknown
 from tomutils.report.display import say, show_figure
-from tomutils.report.findings import CLAIM, Finding, Keys, claims
+from tomutils.report.findings import CLAIM, Finding, Keys, claim_digest, claims
 from tomutils.report.plots import png_of
-from tomutils.report.verdicts import Estimates, Evidence, Kind, claim_of, judged, listed, worded
+from tomutils.report.stats import Estimates, worded
+from tomutils.report.verdicts import Evidence, Kind, claim_of, judged
 from tomutils.settings.base import BaseSettings, as_json, as_recorded, replay_in
 from tomutils.storage import index, keeping, runs
 from tomutils.storage.cells import to_csv, to_markdown
@@ -39,7 +40,8 @@ class Report:
         stated = claims(paper)
         self._claims = stated[CLAIM].fillna("").to_dict("index")
         self._headlines = set(stated.index[stated.headline.notna()])
-        self._tested = set(stated.index[stated.threshold.notna()])
+        self._tested = set(stated.index[stated.quantity.notna()])
+        self._is_confirmatory: dict[str, bool] = {}
         self._models: dict[str, dict[str, object]] = {}
         self._saved: dict[str, dict[str, object]] = {}
         self._run_id, self._started = runs.run_id(), time.monotonic()
@@ -51,6 +53,19 @@ class Report:
     def live(self) -> AbstractContextManager[None]:
         """Within this block models really run, even if their answers are stored."""
         return self.replay.paused() if self.replay else nullcontext()
+
+    @contextmanager
+    def testing(self, *slugs: str) -> Iterator[None]:
+        """What models are asked within this block are the items that decide these exhibits' claims.
+
+        A claim is exploratory unless all of them were stored under its row as it reads today.
+        """
+        digests = {slug: claim_digest(self.paper, slug) for slug in slugs}
+        with self.replay.under(digests.values()) if self.replay else nullcontext([]) as stamps:
+            yield
+        for slug, digest in digests.items():
+            is_earlier = all(digest in stamp.split() for stamp in stamps)
+            self._is_confirmatory[slug] = bool(stamps) and is_earlier
 
     def claim(self, slug: str, claim: str, paper_value: str = "", paper_source: str = "") -> None:
         """Say what an exhibit of your own tests. Without this, its claim is left blank."""
@@ -91,18 +106,18 @@ class Report:
         """Judge `effect` and `control` by the exhibit's row in the table of claims, and `save` it.
 
         The scorecard's `value` and `n` are by default those of `effect`. An exhibit whose row
-        states no threshold is "measured", and names its own `quantity`. `shown` are options of
+        states no quantity is "measured", and names its own `quantity`. `shown` are options of
         `save`, such as `figure`.
         """
-        evidence = effect
-        if not isinstance(evidence, Evidence):
-            evidence = Evidence(listed(effect), listed(control), kind, faults)
+        evidence = (
+            effect if isinstance(effect, Evidence) else Evidence(effect, control, kind, faults)
+        )
+        cases = evidence.cases
         claim = claim_of(f"{self.paper}.{slug}") if slug in self._tested else None
         if n is None:
-            n = min(
-                (estimate.n for estimate in evidence.effects), default=0 if claim else len(table)
-            )
-        value = value or f"{claim.quantity if claim else quantity}: {worded(effect) or 'unknown'}"
+            n = min((case.n for case in cases.values()), default=0 if claim else len(table))
+        effects = worded(cases if isinstance(evidence.effects, Mapping) else [*cases.values()])
+        value = value or f"{claim.quantity if claim else quantity}: {effects or 'unknown'}"
         if claim:
             finding = judged(claim, evidence, value, n, model, note)
         else:
@@ -136,6 +151,7 @@ class Report:
         claim = self._claims.get(_plain_name("exhibit", slug), dict.fromkeys(CLAIM, ""))
         row = {"id": f"{self.paper}.{slug}", **claim, **asdict(finding)}
         row["headline"] = slug in self._headlines
+        row["exploratory"] = not self._is_confirmatory.get(slug)
         stem = self.settings.out_dir / self.paper / slug
         record = self._record(row, figure) | ({"origin": origin} if origin else {})
         if figure is not None:
@@ -164,7 +180,7 @@ class Report:
             show_figure(figure, contents[".png"])
         if summary is not None:
             display(Markdown(to_markdown(summary)))
-        say(reading, *_caption(claim, finding, runs.origin(record)))
+        say(reading, *_caption(row, runs.origin(record)))
         if earlier_folder:
             index.write(earlier_folder)
             place = f"{keeping.EARLIER}/{earlier_folder.name}"
@@ -180,6 +196,7 @@ class Report:
     def show_scorecard(self) -> None:
         """Show the rows that this notebook has written."""
         rows = pd.DataFrame(self._saved.values(), columns=COLUMNS)
+        rows["verdict"] = list(map(runs.qualified_verdict, self._saved.values()))
         display(Markdown(to_markdown(rows[["claim", "verdict", "model", "our_value"]])))
         index.write(self.settings.out_dir)
 
@@ -224,16 +241,16 @@ def _opening(settings: BaseSettings) -> list[str]:
     return [origin, *contents]
 
 
-def _caption(claim: Mapping[str, str], finding: Finding, origin: str) -> list[str]:
+def _caption(row: Mapping[str, Any], origin: str) -> list[str]:
     """What an exhibit is about, what we found, and what the paper found. Some may be blank."""
-    result = finding.model and f" {finding.model}: {finding.our_value}."
-    source = claim["paper_source"] and f" Source: {claim['paper_source']}."
+    result = row["model"] and f" {row['model']}: {row['our_value']}."
+    source = row["paper_source"] and f" Source: {row['paper_source']}."
     return [
-        claim["claim"] and f"“{claim['claim']}”",
-        f"Verdict: {finding.verdict}.{result}",
-        finding.control and f"Control, {finding.control}.",
-        finding.note,
-        claim["paper_value"] and f"Paper: {claim['paper_value']}.{source}",
+        row["claim"] and f"“{row['claim']}”",
+        f"Verdict: {runs.qualified_verdict(row)}.{result}",
+        row["control"] and f"Against: {row['control']}. {runs.effects(row)}",
+        row["note"],
+        row["paper_value"] and f"Paper: {row['paper_value']}.{source}",
         origin and f"Origin: {origin}.",
     ]
 

@@ -2,7 +2,7 @@
 
 import io
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
 
 import pandas as pd
@@ -106,6 +106,24 @@ def points(ax: Axes, table: pd.DataFrame, x: str, y: str, label: str, **style: A
         )
         marks: dict[str, Any] = style | look(overlaid) | beside | {"linestyle": ""}
         ax.plot(rows[x], rows[y], label=label, zorder=4, **marks)
+
+
+def rows_of_points(
+    ax: Axes,
+    table: pd.DataFrame,
+    labels: Iterable[str],
+    x: str,
+    name: str,
+    shift: float = 0.0,
+    **style: Any,
+) -> None:
+    """Points with their intervals, each in the row of `labels` that its `label` names."""
+    places = {label: place for place, label in enumerate(labels)}
+    y = table.label.map(places) + shift
+    ax.hlines(y, table.low, table.high, color=style.get("color"), alpha=0.5)
+    ax.plot(table[x], y, label=name, **{"marker": "o", "linestyle": ""} | style)
+    ax.set_yticks(range(len(places)), places)
+    ax.set_ylim(len(places) - 0.5, -0.5)
 
 
 def empty(title: str, reason: str) -> Figure:

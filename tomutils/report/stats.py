@@ -1,7 +1,7 @@
 """Summaries of per-trial results."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from scipy.special import ndtri, stdtrit
 from tomutils.errors import TomutilsError
 
 RESAMPLES = 2000
+MANY_UNITS = 30  # below this, a bootstrap over them gives too narrow an interval
 COUNTS_AT_ONCE = 2**20
 _Z = float(ndtri(0.975))
 
@@ -34,6 +35,23 @@ class Estimate(NamedTuple):
     def named(self, name: str) -> dict[str, Any]:
         """The estimate as a table's row, with its value in the column `name`."""
         return {name: self.value, "low": self.low, "high": self.high, "n": self.n}
+
+
+Estimates = Estimate | Sequence[Estimate] | Mapping[str, Estimate]  # one for each case
+
+
+def listed(estimates: Estimates) -> list[Estimate]:
+    """Estimates in any accepted form, as a list."""
+    if isinstance(estimates, Estimate):
+        return [estimates]
+    return list(estimates.values() if isinstance(estimates, Mapping) else estimates)
+
+
+def worded(estimates: Estimates) -> str:
+    """Estimates as text, such as "0.81 [0.74, 0.87] for rps; 0.10 [0.02, 0.18] for ipd"."""
+    if isinstance(estimates, Mapping):
+        return "; ".join(f"{bracketed(one)} for {name}" for name, one in estimates.items())
+    return "; ".join(map(bracketed, listed(estimates)))
 
 
 def wilson(p: float, n: float) -> tuple[float, float]:
@@ -58,6 +76,39 @@ def mean(values: Iterable[float]) -> Estimate:
     return Estimate(known.mean(), known.mean() - spread, known.mean() + spread, len(known))
 
 
+def over_runs(runs: Sequence[Estimate]) -> Estimate:
+    """The mean of one estimate from each tuning run, with an interval over items and runs.
+
+    The runs share their items, so that part of the interval does not shrink with more runs.
+    """
+    if len(runs) == 1:
+        return runs[0]
+    between, (value, low, high) = mean(run.value for run in runs), np.mean(runs, axis=0)[:3]
+    below, above = np.hypot([value - low, high - value], between.high - between.value)
+    return Estimate(value, value - below, value + above, runs[0].n)
+
+
+def share_difference(ours: pd.Series, theirs: pd.Series) -> Estimate:
+    """One share of true outcomes minus another, with Newcombe's interval. The index names the item.
+
+    If both are of the same items, the interval allows for their correlation.
+    """
+    a, b, phi = share(ours), share(theirs), 0.0
+    if ours.index.equals(theirs.index) and ours.nunique() == theirs.nunique() == 2:
+        phi = ours.astype(float).corr(theirs.astype(float))
+        phi = min(phi, max(0.0, phi - 2 / len(ours)))  # for continuity
+
+    def reach(x: float, y: float) -> float:
+        return math.sqrt(x**2 + y**2 - 2 * phi * x * y)
+
+    lead = a.value - b.value
+    below, above = (
+        reach(a.value - a.low, b.high - b.value),
+        reach(a.high - a.value, b.value - b.low),
+    )
+    return Estimate(lead, lead - below, lead + above, a.n)
+
+
 def bootstrap(n: int, draws: int, rng: np.random.Generator) -> np.ndarray:
     """How often each of `n` items counts: once in row 0, and as resampled in each later row."""
     counts = np.ones((1 + draws, n), np.uint8)  # a count is about Poisson(1), so far below 256
@@ -80,11 +131,15 @@ def interval(draws: pd.Series) -> tuple[float, float, float]:
 
 
 def clustered_mean(values: Sequence[float], clusters: Sequence[Hashable]) -> Estimate:
-    """The mean, with a bootstrap interval that resamples whole clusters."""
+    """The mean, with an interval over whole clusters: Student's if few, or else a bootstrap."""
     groups = pd.Series(np.asarray(values, float)).groupby(np.asarray(clusters))
     sums, sizes = groups.sum().to_numpy(), groups.size().to_numpy()
     if len(sums) < 2:
         return Estimate(float(np.mean(values)), np.nan, np.nan, len(values))
+    if len(sums) < MANY_UNITS:
+        value = sums.sum() / sizes.sum()
+        spread = mean((sums - value * sizes) / sizes.mean()).high
+        return Estimate(value, value - spread, value + spread, len(values))
     counts = (_usual_counts if len(sums) < 1000 else _usual_counts.__wrapped__)(len(sums))
     # Unlike @, einsum does not first copy all the counts into eight bytes each.
     total, size = (
@@ -93,25 +148,18 @@ def clustered_mean(values: Sequence[float], clusters: Sequence[Hashable]) -> Est
     return Estimate(*interval(pd.Series(total / size)), len(values))
 
 
-def paired_difference(
-    ours: pd.Series, theirs: pd.Series, cluster: str = "", shuffled: bool = False
-) -> Estimate:
+def paired_difference(ours: pd.Series, theirs: pd.Series, cluster: str = "") -> Estimate:
     """The mean of `ours` minus `theirs`, over the items that both have. The index names the item.
 
     For shares, name a level of the index as `cluster` to resample it whole. That interval counts
     one more item won by each side. Otherwise two methods that happen to agree on a few items
     would seem equal beyond doubt.
-
-    `shuffled` gives a control: the two sides change places on a random half of the items.
     """
     for side in (ours, theirs):
         if not side.index.is_unique:
             item = side.index[side.index.duplicated()][0]
             raise TomutilsError(f"Cannot pair the rows: item {item} occurs twice on one side.")
     differences = (ours - theirs.reindex(ours.index)).dropna()
-    if shuffled:
-        signs = np.resize([1, -1], len(differences))
-        differences = differences * np.random.default_rng(0).permutation(signs)
     if not cluster or differences.empty:
         return mean(differences)
     clusters, _ = pd.factorize(differences.index.get_level_values(cluster), sort=True)

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from tomutils.errors import TomutilsError
 from tomutils.storage.files import DATA, write_together
 
-FORMAT = 1
+FORMAT = 2  # version 1 lacks the column `claims`
 MANIFEST, FINISHED, UNFINISHED = "manifest.json", "measurements.parquet", "unfinished.parquet"
 TRAINED = "trained"  # the folder of the adapters and subspaces that are shipped
 VARIABLE = "TOMUTILS_REFERENCE"
@@ -47,6 +47,7 @@ class Row(NamedTuple):
     check: Check
     value: str  # JSON
     notebooks: str = ""  # the numbers of the notebooks that ask for the measurement
+    claims: str = ""  # the digests of the claims that it was made to test
 
 
 def root() -> Path:
@@ -73,8 +74,9 @@ def read_rows(paper: str, name: str = FINISHED) -> dict[str, Row]:
     if name == UNFINISHED and not path.exists():
         return {}
     try:
-        table = pq.read_table(path, columns=list(Row._fields), page_checksum_verification=True)
-    except (OSError, ValueError, pa.ArrowException) as error:
+        table = pq.read_table(path, page_checksum_verification=True)
+        table = table.select(Row._fields if "claims" in table.column_names else Row._fields[:-1])
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         raise unusable(path) from error
     keys, *columns = (column.to_numpy().tolist() for column in table.columns)
     keys = list(map(bytes.hex, keys))

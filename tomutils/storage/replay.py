@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,6 +83,8 @@ class Replay:
     measured: set[str] = field(default_factory=set)  # the keys that were asked for but not stored
     is_bypassed: bool = False  # whether a model that the user changed has answered for itself
     trials: list[dict[str, Any]] | None = None  # if a list, it collects the served trials as text
+    _claims: str = ""  # the digests of the claims under test
+    _stamps: list[str] | None = None  # while any is, the `claims` of each item that is served
 
     def __deepcopy__(self, memo: dict) -> "Replay":
         return self
@@ -103,7 +105,18 @@ class Replay:
         finally:
             self.is_paused = before
 
+    @contextmanager
+    def under(self, claims: Iterable[str]) -> Iterator[list[str]]:
+        """Stamp what is recorded in the block with `claims`, and list the stamps of what is served."""
+        self._claims, self._stamps = " ".join(claims), []
+        try:
+            yield self._stamps
+        finally:
+            self._claims, self._stamps = "", None
+
     def add(self, rows: list[Row]) -> None:
+        if self._claims and self.aim == "record":
+            rows = [row._replace(claims=self._claims) for row in rows]
         replaced = [row.key for row in rows if row.key in self.rows]
         self.rows |= {row.key: row for row in rows}
         self.measured |= {row.key for row in rows}
@@ -114,6 +127,8 @@ class Replay:
         """The stored values of `keys`, which are noted as served."""
         new = set(keys) - self.served
         self.served |= new
+        if self._stamps is not None:
+            self._stamps += (self.rows[k].claims for k in keys if self.rows[k].check != "never")
         if new and self.order:
             asked = {f"asked by {runs.running_notebook()}": sorted(new)}
             self.order.note(**asked, downloads=sorted(downloads.needed))

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,12 +15,13 @@ from filelock import FileLock
 
 from tomutils.errors import TomutilsError
 from tomutils.storage.cells import restored, to_csv
-from tomutils.storage.files import write_together, writing_to
+from tomutils.storage.files import data_rows, write_together, writing_to
 
 FORMAT = 1  # of the record, and of the files that it describes
 COLUMNS = "id claim paper_value paper_source our_value n model verdict note".split()  # noqa: SIM905
 EVIDENCE = ["ci_low", "ci_high", "control", "subject_kind", "headline"]
-SCORECARD = [*COLUMNS, *EVIDENCE, "run_id", "origin"]
+SIZE = ["effect", "paper_effect", "unit", "exploratory"]
+SCORECARD = [*COLUMNS, *EVIDENCE, "run_id", "origin", *SIZE]
 _VARIABLE, _NOTEBOOK = "TOMUTILS_RUN_ID", "TOMUTILS_NOTEBOOK"
 
 Row = dict[str, Any]
@@ -84,7 +85,43 @@ def write_exhibit(out_dir: Path, stem: Path, contents: dict[str, bytes]) -> None
 def scorecard(out_dir: Path, *new: Row) -> bytes:
     """A run's scorecard as CSV, with any `new` rows in place of the stored ones."""
     by_id = rows(out_dir) | {row["id"]: row for row in new}
-    return to_csv(pd.DataFrame([by_id[name] for name in sorted(by_id)], columns=SCORECARD))
+    return to_csv(pd.DataFrame(in_reading_order(by_id.values()), columns=SCORECARD))
+
+
+def in_reading_order(scorecard_rows: Iterable[Row]) -> list[Row]:
+    """Every paper's headline claims, then the papers' numbered exhibits, and then all others."""
+    stated = {
+        f"{paper['paper']}.{row['slug']}": row
+        for paper in data_rows("papers.csv")
+        for row in data_rows(f"{paper['paper']}_claims.csv")
+    }
+    places = {name: place for place, name in enumerate(stated)}
+
+    def rank(row: Row) -> tuple[int, int, str]:
+        claim = stated.get(row["id"], {})
+        group = 0 if claim.get("headline") else 1 if claim.get("numbered") else 2
+        return group, places.get(row["id"], len(places)), row["id"]
+
+    return sorted(scorecard_rows, key=rank)
+
+
+def qualified_verdict(row: Row) -> str:
+    """A row's verdict, and whether it is of a stand-in or exploratory."""
+    remarks = ["on a stand-in"] * ("stand-in" in row.get("subject_kind", ""))
+    if row.get("subject_kind"):
+        remarks.append("exploratory" if row.get("exploratory", True) else "claim fixed beforehand")
+    return row["verdict"] + f" ({', '.join(remarks)})" * bool(remarks)
+
+
+def effects(row: Row) -> str:
+    """A sentence with a row's effect beside the paper's, or "" if it has none."""
+    if row.get("effect") is None:
+        return ""
+    ours = "{effect:+.2f} [{ci_low:+.2f}, {ci_high:+.2f}] over {unit}s".format(**row)
+    papers = (
+        "" if row["paper_effect"] is None else f"; the size sought is {row['paper_effect']:+.2f}"
+    )
+    return f"Our effect is {ours}{papers}."
 
 
 def rows(out_dir: Path) -> dict[str, Row]:
@@ -130,7 +167,7 @@ def _record(path: Path) -> dict | None:
 def row_of(record: dict) -> Row:
     """A record's scorecard row, with its run id and origin."""
     run = record.get("run_id") or record.get("written", "")
-    return record["scorecard"] | {"run_id": run, "origin": origin(record)}
+    return {"exploratory": True} | record["scorecard"] | {"run_id": run, "origin": origin(record)}
 
 
 def origin(record: dict) -> str:

@@ -2,7 +2,9 @@
 
 import argparse
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 from scripts.publish import publish
 from scripts.record import record
@@ -14,6 +16,13 @@ from tomutils.storage.files import CHECKOUT
 RUN = CHECKOUT / "runs" / "reference"
 
 
+def require_committed_claims(root: Path = CHECKOUT) -> None:
+    """Refuse to measure under a claim that git's history would not show to have come first."""
+    status = ["git", "status", "--porcelain", "data/*_claims.csv"]
+    if changed := subprocess.run(status, cwd=root, capture_output=True, text=True).stdout:
+        raise TomutilsError(f"Commit the claims before measuring:\n{changed}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", help="by default, all")
@@ -21,6 +30,7 @@ def main() -> None:
         "--size", choices=["quick", "cpu"], default="cpu", help="only cpu is published"
     )
     args = parser.parse_args()
+    require_committed_claims()
     named = runner.find(args.notebooks)
     batches = by_paper(named) | {"": [path for path in named if not by_paper([path])]}
     for paper, notebooks in batches.items():

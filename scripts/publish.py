@@ -8,10 +8,9 @@ from typing import Any
 import nbformat
 
 from tomutils.errors import TomutilsError
-from tomutils.report.findings import claims
 from tomutils.storage.cells import plain_markdown
 from tomutils.storage.files import CHECKOUT
-from tomutils.storage.runs import records, scorecard
+from tomutils.storage.runs import effects, in_reading_order, qualified_verdict, records, scorecard
 
 MAX_BYTES = 2_000_000
 
@@ -44,8 +43,6 @@ def is_debris(output: Any) -> bool:
 
 def gallery(run: Path) -> str:
     found = {record["scorecard"]["id"]: record for record in records(run)}
-    papers = dict.fromkeys(name.partition(".")[0] for name in found)
-    order = [f"{paper}.{slug}" for paper in papers for slug in claims(paper).index]
     made = [record.get("measurements", record["settings"]) for record in found.values()]
     sizes = ", ".join(sorted({own["size"] for own in made}))
     lines = [
@@ -55,15 +52,15 @@ def gallery(run: Path) -> str:
         "[docs/outputs.md](../docs/outputs.md) describes the files. "
         "`make run` also writes each item's result.",
     ]
-    for row in (found[name]["scorecard"] for name in order if name in found):
+    for row in in_reading_order(record["scorecard"] for record in found.values()):
         stem, text = (
             row["id"].replace(".", "/"),
             {k: plain_markdown(str(v)) for k, v in row.items()},
         )
-        lines += [f"## {text['id']}", f"{text['claim']}: **{text['verdict']}**"]
+        lines += [f"## {text['id']}", f"{text['claim']}: **{qualified_verdict(row)}**"]
         facts = [
             row["model"] and f"{text['model']}, n = {text['n']}: {text['our_value']}",
-            row.get("control") and f"Control, {text['control']}",
+            row.get("control") and f"Against: {text['control']}. {plain_markdown(effects(row))}",
             text["note"],
             row["paper_value"] and f"Paper: {text['paper_value']}. Source: {text['paper_source']}",
         ]

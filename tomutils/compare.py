@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from tomutils.errors import TomutilsError
-from tomutils.models.names import ROLES, short
+from tomutils.models.names import LISTS, ROLES, short
 from tomutils.redraw import exhibits_of, is_figure, names_of, redraw
 from tomutils.report import stats
 from tomutils.report.findings import Keys, claims
@@ -23,7 +23,7 @@ from tomutils.storage.files import write_together
 OUTCOMES = ("hit", "correct", "accuracy", "regret", "tom_regret", "effect")
 TEXTS = ("original_text", "counterfactual_text", "text", "prompt")
 # The settings that do not affect which items are drawn.
-_NOT_DRAWING = {*ROLES, "other_models", "base_url", "device", "dtype", "use_cache", "live", "size"}
+_NOT_DRAWING = {*ROLES, *LISTS, "base_url", "device", "dtype", "use_cache", "live", "size"}
 
 
 def as_first(label: object, run: Saved, first: Saved, known: set) -> object:

@@ -41,15 +41,8 @@ def shifts(items: Sequence[Item], large: Policy, guided: Policy) -> pd.DataFrame
     return pd.DataFrame(rows, columns=["question", "step", "change"])
 
 
-def trend(changes: pd.DataFrame, shuffled: bool = False) -> stats.Estimate:
-    """The slope of change against step, fitted per question and then averaged.
-
-    Long stories thus count like short ones. `shuffled` gives a control, in which each story's
-    steps are in random order.
-    """
-    if shuffled:
-        steps = changes.groupby("question").step.transform(np.random.default_rng(0).permutation)
-        changes = changes.assign(step=steps)
+def trend(changes: pd.DataFrame) -> stats.Estimate:
+    """The slope of change against step, fitted per question, so long stories count like short."""
     stories = [story for _, story in changes.groupby("question") if story.step.nunique() > 1]
     return stats.mean(np.polyfit(story.step, story.change, 1)[0] for story in stories)
 

@@ -188,7 +188,6 @@ class Study:
         model: str,
         gains: Sequence[tuple[str, str]] = (),
         judged_on: pd.DataFrame | None = None,
-        chance: float = 0.5,
         on_benchmark: bool = True,
         note: str = "",
         **given: Any,
@@ -212,7 +211,7 @@ class Study:
             model, note = f"{model}, on generated questions (stand-in)", f"{note} {self.missing}"
             given["kind"] = "stand-in"
         if gains:
-            evidence = tables.evidence(rows, *gains, chance=chance)
+            evidence = tables.evidence(rows, *gains)
             given["effect"] = replace(evidence, kind=given.get("kind", evidence.kind))
             given.setdefault("value", tables.worded_gains(rows, *gains))
         self.report.exhibit(slug, trials, model=model, note=note.strip(), **given)

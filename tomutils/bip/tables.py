@@ -68,25 +68,18 @@ def gain(trials: pd.DataFrame, policy: str, over: str) -> Estimate:
     )
 
 
-def evidence(trials: pd.DataFrame, *contests: tuple[str, str], chance: float = 0.5) -> Evidence:
+def evidence(trials: pd.DataFrame, *contests: tuple[str, str]) -> Evidence:
     """The evidence for a verdict: the policy's `gain` in each (policy, rival) contest.
 
-    In the control, a guess that scores `chance` takes the policy's place. With a column `run`,
-    there is evidence from each tuning run, and they must agree.
+    With a column `run`, there is evidence from each tuning run.
     """
     if "run" in trials:
-        first, *others = (evidence(rows, *contests, chance=chance) for rows in _runs(trials))
+        first, *others = (evidence(rows, *contests) for rows in _runs(trials))
         too_few = "there is only one tuning run" * (not others)
         return replace(first, seeds=others, faults=[*first.faults, too_few])
-    gains = [gain(trials, policy, rival) for policy, rival in contests]
-    guessed = [
-        gain(
-            trials.assign(correct=trials.correct.mask(trials.policy == policy, chance)),
-            policy,
-            over,
-        )
-        for policy, over in contests
-    ]
+    gains = {
+        f"“{policy}” minus “{rival}”": gain(trials, policy, rival) for policy, rival in contests
+    }
     arms = trials[trials.policy.isin([label for contest in contests for label in contest])]
     faults = [
         degenerate(
@@ -94,7 +87,7 @@ def evidence(trials: pd.DataFrame, *contests: tuple[str, str], chance: float = 0
         )
         for label, policy_rows in arms.groupby("policy", sort=False)
     ]
-    return Evidence(gains, guessed, "pretrained", faults, told=points)
+    return Evidence(gains, faults=faults)
 
 
 def of_run(trials: pd.DataFrame, run: int) -> pd.DataFrame:

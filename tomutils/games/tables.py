@@ -80,22 +80,23 @@ def mean(episodes: pd.DataFrame, measure: str) -> Estimate:
     return unless_unreadable(stats.mean(episodes[measure]), *shares)
 
 
-def difference(
-    ours: pd.DataFrame, theirs: pd.DataFrame, measure: str = "regret", shuffled: bool = False
-) -> Estimate:
-    """`ours` minus `theirs`, paired by game, partner and episode. `shuffled` gives a control."""
+def difference(ours: pd.DataFrame, theirs: pd.DataFrame, measure: str = "regret") -> Estimate:
+    """`ours` minus `theirs`, paired by game, partner and episode."""
     faults = _RESTS_ON.get(measure, _FAULTS[:1])
     shares = [_share(side, fault) for side in (ours, theirs) for fault in faults]
     ours, theirs = ours.set_index(EPISODE), theirs.set_index(EPISODE)
-    estimate = stats.paired_difference(ours[measure], theirs[measure], shuffled=shuffled)
+    estimate = stats.paired_difference(ours[measure], theirs[measure])
     return unless_unreadable(estimate, *shares)
 
 
-def with_control(
-    ours: pd.DataFrame, theirs: pd.DataFrame, measure: str = "regret"
-) -> list[Estimate]:
-    """The `difference`, and its control: the same with the sides swapped on half the episodes."""
-    return [difference(ours, theirs, measure, shuffled) for shuffled in (False, True)]
+def aimless(episodes: pd.DataFrame, at_random: pd.DataFrame) -> str:
+    """An objection if a player is not shown to beat random moves, and otherwise "".
+
+    Random moves also lose to a learner, so that says something only of a player who beats them.
+    """
+    saved = difference(normalised(at_random), normalised(episodes))
+    objection = f"its moves are not shown to beat random ones ({stats.bracketed(saved, '+.2f')})"
+    return "" if saved.low > 0 else objection
 
 
 def unskilled(episodes: pd.DataFrame) -> str:

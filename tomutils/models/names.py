@@ -11,6 +11,7 @@ ROLES = (
     "model", "tuned_base", "middle_model", "fallback_model", "largest_model", "long_model",
     "reasoning_model", "reader_model",
 )  # fmt: skip
+LISTS = "other_models", "refusal_models"  # the settings that name several
 
 
 def short(name: str) -> str:
@@ -20,7 +21,8 @@ def short(name: str) -> str:
 
 def named_models(values: Mapping[str, Any]) -> list[str]:
     """The name of every model in the settings `values`, in the order of `ROLES`, then the rest."""
-    return list(filter(None, [*map(values.get, ROLES), *(values.get("other_models") or [])]))
+    listed = [name for role in LISTS for name in values.get(role) or []]
+    return list(filter(None, [*map(values.get, ROLES), *listed]))
 
 
 def check_models(settings: BaseSettings, role: str) -> None:

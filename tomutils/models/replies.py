@@ -260,7 +260,7 @@ def unless_unreadable(estimate: Estimate, *shares: float) -> Estimate:
     """`estimate`, without its interval if too many of the replies behind it were unreadable.
 
     `shares` has the unreadable share of each arm. If one is too high, the estimate owes too much to
-    the random choices that replace such replies, and its verdict can only be "inconclusive".
+    the random choices that replace such replies, and its verdict can only be "untestable".
     """
     if any(share > UNREADABLE for share in shares):
         return estimate._replace(low=math.nan, high=math.nan)

@@ -1,4 +1,4 @@
-from . import controls, exhibits, figures, metrics, stress, tables
+from . import controls, exhibits, figures, fresh, gains, metrics, stress, tables
 from .fitting import fit_predictor
 from .labels import HEADLINE, SIMULATION
 from .portable import ErrorPredictor, load_predictor
@@ -20,6 +20,8 @@ __all__ = [
     "exhibits",
     "figures",
     "fit_predictor",
+    "fresh",
+    "gains",
     "load_predictor",
     "metrics",
     "stress",

@@ -104,6 +104,11 @@ class Sample:
         return [answer for answer in self.parsed if not answer.correct]
 
     @property
+    def accuracy(self) -> float:
+        """The share of answers that are correct. An unparsable one is not."""
+        return len(self.verified) / max(len(self.answers), 1)
+
+    @property
     def chance(self) -> float:
         """The expected accuracy if these replies were shuffled among the prompts."""
         value_counts = Counter(as_text(answer.value) for answer in self.parsed)

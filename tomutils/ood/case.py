@@ -174,11 +174,18 @@ class Case:
         return [right[fold::FOLDS][:n] + wrong[fold::FOLDS][:n] for fold in range(FOLDS)]
 
     def score(
-        self, answers: Sample, predictors: list[Predictor], methods: tuple[str, ...] = ()
+        self,
+        answers: Sample,
+        predictors: list[Predictor],
+        methods: tuple[str, ...] = (),
+        chosen: list[list[Answer]] | None = None,
     ) -> pd.DataFrame:
-        """Each balanced answer's scores, one a row. `weight` restores the natural error rate."""
+        """The scores of each fold's `chosen` answers, by default the `balanced` ones, one a row.
+
+        The column `weight` restores the natural error rate.
+        """
         accuracy, folds = len(answers.verified) / max(len(answers.parsed), 1), []
-        parts = list(zip(self.balanced(answers), predictors, strict=False))
+        parts = list(zip(chosen or self.balanced(answers), predictors, strict=False))
         bases = [
             base.prompt for _, predictor in parts if predictor.alignment for base in predictor.bases
         ]
@@ -225,11 +232,11 @@ class Case:
     def why_unscored(self, name: str) -> str:
         """Why a setting cannot be scored, or "" if it can."""
         if self.problem:
-            return f"inconclusive: {self.problem}"
+            return f"untestable: {self.problem}"
         answers = self.sample(name)
         if self.balanced(answers):
             return ""
-        return f"inconclusive: {len(answers.verified)} right and {len(answers.wrong)} wrong answers"
+        return f"untestable: {len(answers.verified)} right and {len(answers.wrong)} wrong answers"
 
     def _das_answers(self, fold: int | None) -> list[Answer]:
         """The verified prompts that DAS draws its pairs from."""

@@ -25,7 +25,7 @@ from tomutils.report.stats import interval
 def simulation_auc(case: Case, alignment: Alignment, settings: Sequence[str]) -> dict[str, object]:
     """Simulation's mean AUC over `settings` with `alignment`, on `control_folds` folds."""
     if not settings:
-        return {"n": 0, "problem": "inconclusive: too few errors"}
+        return {"n": 0, "problem": "untestable: too few errors"}
     predictors = [case.predictor(0, alignment)] * case.settings.control_folds
     test_sets = [
         case.score(case.sample(setting), predictors, (SIMULATION,)) for setting in settings

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import pearsonr
 
-from tomutils.ood import calibration, controls, cost, figures, shortcuts, tables
+from tomutils.ood import calibration, controls, cost, figures, gains, shortcuts, tables
 from tomutils.ood.case import VALIDATION, Case
 from tomutils.ood.interchange import Alignment
 from tomutils.ood.labels import (
@@ -17,48 +17,47 @@ from tomutils.ood.labels import (
     CONFIDENCE,
     DISTILLED,
     HEADLINE,
+    MEAN,
     PROBE,
     RAW,
     SIMULATION,
+    TOKEN_LOSS,
 )
-from tomutils.ood.metrics import estimate, resampled_auc, signed
+from tomutils.ood.metrics import estimate, resampled_auc
 from tomutils.ood.study import Study, subjects
 from tomutils.ood.tables import scorable
 from tomutils.ood.task import ID
 from tomutils.report.findings import Finding
-from tomutils.report.stats import Estimate, bracketed, share
+from tomutils.report.stats import Estimate, bracketed
 
 FEWEST_SITES = 6
+RIVALS = CONFIDENCE, PROBE
 
 
 def table_id_auc(study: Study, table: pd.DataFrame) -> None:
-    """Report whether simulation predicts correctness in distribution.
-
-    The sample size is the number of tasks. The control gives each answer another's score.
-    """
-    rows, cases = table[table.method == SIMULATION], _deciding(study.cases)
-    value = "simulation AUC " + ", ".join(f"{row.task} {row.auc:.2f}" for row in rows.itertuples())
-    note = " ".join(f"{row.task} is {row.problem}." for row in table[table.n == 0].itertuples())
-    test_sets = [case.scored(s) for case, s in scorable(cases, shifted=False)]
-    permute = np.random.default_rng(0).permutation
-    shuffled = [scored.assign(**{SIMULATION: permute(scored[SIMULATION])}) for scored in test_sets]
-    effects, controls = (
-        [
-            estimate(resampled_auc(scored, [SIMULATION])[SIMULATION], len(test_sets))
-            for scored in side
+    """Report whether simulation predicts correctness in distribution, on the mean over tasks."""
+    cases, draws = _deciding(study.cases), {}
+    for case, setting in scorable(cases, shifted=False):
+        draws[case.subject.task.name] = resampled_auc(case.scored(setting), [SIMULATION])[
+            SIMULATION
         ]
-        for side in (test_sets, shuffled)
-    )
+    n = sum(len(case.scored(s)) for case, s in scorable(cases, shifted=False))
+    each = ", ".join(f"{task} {bracketed(estimate(auc, n))}" for task, auc in draws.items())
+    notes = [
+        f"{task} alone shows no signal."
+        for task, auc in draws.items()
+        if estimate(auc, n).low <= 0.5
+    ]
+    notes += [f"{row.task} is {row.problem}." for row in table[table.n == 0].itertuples()]
     study.exhibit(
         "table_id_auc",
         table,
-        value,
-        sum(map(len, test_sets)),
+        f"simulation AUC {each}",
+        n,
         cases=cases,
-        effect=effects,
-        control=controls,
+        effect=estimate(pd.DataFrame(draws).mean(axis=1) - 0.5, n) if n else (),
         faults=_faults(cases, shifted=False),
-        note=note,
+        note=" ".join(notes),
         trials=tables.scores(study.cases, shifted=False),
         summary=tables.side_by_side(table, "task"),
     )
@@ -74,20 +73,31 @@ def table_ood_auc(study: Study, table: pd.DataFrame) -> None:
         note += f" {row.task} {row.setting} is {row.problem}."
     trials = tables.scores(study.cases, shifted=True)
     summary = tables.side_by_side(table, "task", "setting")
-    rivals = CONFIDENCE, PROBE
-    _beats(study, "table_ood_auc", table, SIMULATION, rivals, note, trials=trials, summary=summary)
+    _beats(study, "table_ood_auc", table, SIMULATION, RIVALS, note, trials=trials, summary=summary)
+
+
+def fig_main(study: Study) -> None:
+    """Report the gains of both of simulation's scores, and of the causal probe, on each shift."""
+    trials, methods = (
+        tables.scores(study.cases, shifted=True),
+        [SIMULATION, TOKEN_LOSS, CAUSAL_PROBE],
+    )
+    found = gains.beside_paper(gains.table(trials, methods, RIVALS))
+    value = ". And ".join(gains.in_words(found, method, RIVALS) for method in methods[:2])
+    figure = figures.gains("Predicting errors under shift", found)
+    study.exhibit("fig_main", found, value, len(trials), figure=figure)
 
 
 def table_gains(study: Study) -> None:
     """Report on how many shifts simulation is clearly ahead of each rival, or behind."""
-    found = tables.gains(study.cases)
+    trials = tables.scores(study.cases, shifted=True)
+    found = gains.table(trials, [SIMULATION], [*RIVALS, AT_ANSWER])
     value = "simulation is clearly " + "; ".join(
-        f"ahead of {name} on {(rows.low > 0).sum()} of {len(rows)} shifts, and behind on "
+        f"ahead of “{name}” on {(rows.low > 0).sum()} of {len(rows)} shifts, and behind on "
         f"{(rows.high < 0).sum()}"
-        for name, rows in found.groupby("against", sort=False)
+        for name, rows in found[found.setting != MEAN].groupby("against", sort=False)
     )
-    n = found.groupby(["task", "setting"]).n.first().sum()
-    study.exhibit("table_gains", found, value, n, summary=tables.gains_summary(found))
+    study.exhibit("table_gains", found, value, len(trials), summary=gains.side_by_side(found))
 
 
 def table_shortcuts(study: Study) -> None:
@@ -181,27 +191,26 @@ def table_distilled(study: Study) -> None:
     study.exhibit("table_distilled", found, value, n, note=note, summary=summary)
 
 
-def fig_location_auc(study: Study) -> None:
+def fig_location_auc(study: Study, locations: pd.DataFrame) -> None:
     """Report whether a probe on the variable beats one on the background under shift."""
-    found = tables.locations(study.cases)
-    figure = figures.location_auc(found)
-    _beats(study, "fig_location_auc", found, CAUSAL_PROBE, [BACKGROUND_PROBE], figure=figure)
+    found = gains.table(
+        tables.scores(study.cases, shifted=True), [CAUSAL_PROBE], [BACKGROUND_PROBE]
+    )
+    figure = figures.gains("Which features predict correctness?", found)
+    table = pd.concat([found, locations], ignore_index=True)
+    _beats(study, "fig_location_auc", table, CAUSAL_PROBE, [BACKGROUND_PROBE], figure=figure)
 
 
 def fig_iia_vs_auc(study: Study, cases: Sequence[Case]) -> None:
-    """Report whether AUC rises with IIA, by Spearman's correlation in each task.
-
-    The control pairs each site's IIA with another site's AUC.
-    """
+    """Report whether AUC rises with IIA, by Spearman's correlation in each task."""
     found = controls.sites(cases)
     figure = figures.iia_vs_auc(found)
-    scored, effects, shuffled = found[found.n > 0], {}, []
+    scored, effects = found[found.n > 0], {}
     for task, rows in scored.groupby("task", sort=False):
         if len(rows) >= FEWEST_SITES and rows.iia.nunique() > 1 and rows.auc.nunique() > 1:
             effects[task] = _rank_correlation(rows.iia, rows.auc)
-            shuffled.append(_rank_correlation(rows.iia, rows.auc.sample(frac=1, random_state=0)))
     if not effects:
-        finding = Finding("inconclusive", "too few sites that differ", 0, subjects(cases))
+        finding = Finding("untestable", "too few sites that differ", 0, subjects(cases))
         study.report.save("fig_iia_vs_auc", found, finding, figure=figure)
         return
     parts = [f"{task} {bracketed(rho)} over {rho.n} sites" for task, rho in effects.items()]
@@ -217,7 +226,6 @@ def fig_iia_vs_auc(study: Study, cases: Sequence[Case]) -> None:
         n,
         cases=cases,
         effect=effects,
-        control=shuffled,
         faults=faults,
         figure=figure,
     )
@@ -242,39 +250,21 @@ def _beats(
     slug: str,
     table: pd.DataFrame,
     method: str,
-    baselines: Sequence[str],
+    rivals: Sequence[str],
     note: str = "",
     **shown: Any,
 ) -> None:
-    """Report whether `method` has a higher AUC under shift than each of `baselines`.
-
-    The sample size is the number of shifts, but an interval resamples only the prompts within each.
-    """
-    cases, effects, controls, parts = _deciding(study.cases), [], [], []
-    test_sets = scorable(cases, shifted=True)
-    draws = [resampled_auc(case.scored(s), [method, *baselines]) for case, s in test_sets]
-    for baseline in baselines:
-        aucs = [auc for auc in draws if auc[[method, baseline]].notna().all(axis=None)]
-        if not (n := len(aucs)):
-            effects.append(share([]))
-            continue
-        gains = pd.concat([auc[method] - auc[baseline] for auc in aucs], axis=1)
-        of_constant = pd.concat([0.5 - auc[baseline] for auc in aucs], axis=1)
-        effects.append(estimate(gains.mean(axis=1), n))
-        controls.append(estimate(of_constant.mean(axis=1), n))
-        ahead = f"ahead on {(gains.iloc[0] > 0).sum()} of {n} shifts"
-        parts.append(f"against “{baseline}” {signed(gains.mean(axis=1))}, {ahead}")
-    value = f"mean gain in AUC of “{method}” " + ("; ".join(parts) or "is unknown")
-    note = f"The intervals resample prompts, so they hold for these shifts alone. {note}".strip()
-    n = sum(len(case.scored(s)) for case, s in test_sets)
+    """Report whether `method` has a higher AUC than each of `rivals`, over the shifts."""
+    cases = _deciding(study.cases)
+    trials = tables.scores(cases, shifted=True)
+    found = gains.table(trials, [method], rivals)
     study.exhibit(
         slug,
         table,
-        value,
-        n,
+        gains.in_words(found, method, rivals),
+        len(trials),
         cases=cases,
-        effect=effects,
-        control=controls,
+        effect=gains.means(found, method, rivals),
         faults=_faults(cases, shifted=True),
         note=note,
         **shown,

@@ -8,17 +8,20 @@ from matplotlib.figure import Figure
 
 from tomutils.ood.labels import (
     AT_ANSWER,
-    AT_SITE,
+    BACKGROUND_PROBE,
+    CAUSAL_PROBE,
     CONFIDENCE,
     HEADLINE,
     KEYS,
+    MEAN,
     PROBE,
     RAW,
     SCALED,
     SIMULATION,
+    TOKEN_LOSS,
     VALUE_PROBE,
 )
-from tomutils.ood.task import ID, TOKENS
+from tomutils.ood.task import ID
 from tomutils.report import plots
 from tomutils.report.saved import Drawing, Saved
 
@@ -28,6 +31,11 @@ LOOKS = {
     PROBE: (plots.PALETTE[2], "^"),
     VALUE_PROBE: (plots.PALETTE[3], "D"),
     AT_ANSWER: (plots.GREY, "x"),
+}
+GAIN_LOOKS = {
+    SIMULATION: LOOKS[SIMULATION],
+    TOKEN_LOSS: (plots.VERMILION, "s"),
+    CAUSAL_PROBE: (plots.GREEN, "^"),
 }
 
 
@@ -73,27 +81,48 @@ def search_figure(tried: pd.DataFrame) -> Figure:
     return figure
 
 
-def main(table: pd.DataFrame) -> Figure:
-    """Each method's AUC under each shift, beside the paper's. `table` is from `beside_paper`."""
-    title, table = "Predicting errors under shift", table.dropna(subset="auc")
-    if table.empty:
+def gains(title: str, table: pd.DataFrame) -> Figure:
+    """Each method's gain in AUC on each shift, in a panel for each rival, from `gains.table`."""
+    if (table := table.dropna(subset="gain")).empty:
         return plots.empty(title, "No shift has enough right and wrong answers. Use a larger size.")
-    labels = table.task + "\n" + table.setting + "\n" + table.subject.str.wrap(20)
-    places = {label: k for k, label in enumerate(labels.unique())}
-    figure, (ax,) = plots.panels(title, [""], (1.0 + 1.25 * len(places), 3.8))
-    for k, method in enumerate((SIMULATION, CONFIDENCE, PROBE, AT_ANSWER)):
-        rows = table.assign(x=labels.map(places) + 0.21 * k - 0.33)[table.method == method]
-        colour, marker = LOOKS[method]
-        plots.points(ax, rows, "x", "auc", method, color=colour, marker=marker, ms=6)
-        ax.plot(rows.x + 0.08, rows.published, marker, color=colour, mfc="white", ms=6)
-    ax.plot([], [], "o", color=plots.GREY, mfc="white", label="hollow: the paper's (Llama-3-8B)")
-    ax.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
-    for k in range(1, len(places)):
-        ax.axvline(k - 0.5, color="#dddddd", lw=0.6)
-    ax.set_xticks(range(len(places)), places, fontsize=7.5)
-    ax.set(ylabel="AUC", xlim=(-0.55, len(places) - 0.45), ylim=(min(0.4, table.low.min()), 1.03))
-    plots.shared_legend(figure, columns=3)
+    is_mean = table.setting == MEAN
+    table = table.assign(label=(table.task + ": " + table.setting).mask(is_mean, MEAN))
+    labels, methods = table.label.unique().tolist(), table.method.unique().tolist()
+    groups = dict(list(table.groupby("against", sort=False)))
+    size = 4.9, 1.0 + len(labels) * (0.16 + 0.1 * len(methods))
+    figure, axes = plots.panels(title, [f"against {rival}" for rival in groups], size)
+    for ax, rows in zip(axes, groups.values(), strict=True):
+        for k, method in enumerate(methods):
+            (colour, marker), own = GAIN_LOOKS[method], rows[rows.method == method]
+            shift = 0.24 * (k - (len(methods) - 1) / 2)
+            plots.rows_of_points(
+                ax, own, labels, "gain", method, shift, color=colour, marker=marker
+            )
+            if "published" in own and own.published.notna().any():
+                y, name = own.label.map(labels.index) + shift, "the paper's (Llama-3-8B)"
+                ax.plot(own.published, y, marker, color=colour, mfc="white", label=name)
+        ax.axvline(0, color=plots.GREY, linestyle=":")
+        if is_mean.any():
+            ax.axhspan(len(labels) - 1.5, len(labels) - 0.5, color=plots.GREY, alpha=0.12, lw=0)
+        ax.set_xlabel("Gain in AUC")
+        ax.tick_params(labelleft=ax is axes[0])
+    subjects = table[~is_mean].groupby("subject", sort=False).task.unique().map(", ".join)
+    legend = "; ".join(f"{subject} on {tasks}" for subject, tasks in subjects.items())
+    plots.shared_legend(figure, title=textwrap.fill(legend, 90))
     return figure
+
+
+def _saved_gains(saved: Saved, method: str, rivals: list[str]) -> Figure:
+    """Redraw a figure of gains. If the saved table has only AUCs, the gains get no intervals."""
+    table = saved.table
+    if "gain" not in table:
+        table = table[table.setting != ID].rename(columns={"features": "method"})
+        keys = ["task", "setting", "subject"]
+        theirs = table.loc[table.method.isin(rivals), [*keys, "method", "auc"]]
+        theirs = theirs.rename(columns={"method": "against", "auc": "theirs"})
+        table = table.loc[table.method == method, [*keys, "method", "auc"]].merge(theirs)
+        table = table.assign(**dict.fromkeys(["gain", "low", "high"], table.auc - table.theirs))
+    return gains(saved.title, table)
 
 
 def calibration(table: pd.DataFrame) -> Figure:
@@ -158,37 +187,16 @@ def iia_vs_auc(found: pd.DataFrame) -> Figure:
     return figure
 
 
-def location_auc(found: pd.DataFrame) -> Figure:
-    """The AUC of a correctness probe at each token and layer, from `tables.locations`."""
-    figure, panels = setting_panels("Which features predict correctness?", found)
-    for ax, rows in panels:
-        for token, colour, marker in zip(
-            TOKENS, (plots.SKY, plots.GREY, plots.BLUE), "^so", strict=True
-        ):
-            name = f"probe, whole {token} token"
-            if not (line := rows[rows.features == name]).empty:
-                plots.curve(ax, line, "layer", "auc", name, color=colour, marker=marker)
-        colours = (plots.VERMILION, plots.PURPLE, plots.GREEN)
-        for nudge, (name, colour) in enumerate(zip(AT_SITE, colours, strict=True), -1):
-            point = rows[rows.features == name].assign(x=lambda t, by=nudge: t.layer + 0.6 * by)
-            plots.points(ax, point, "x", "auc", name, color=colour, marker=AT_SITE[name], ms=8)
-        if rows.features.nunique() == 1:
-            ax.text(0.03, 0.04, "No probe: too few errors in training", transform=ax.transAxes)
-        ax.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
-        ax.set(xlabel="Layer", ylabel="AUC", ylim=(0, 1.06))
-        ax.set_xlim(found.layer.min() - 1.5, found.layer.max() + 1.5)
-        ax.locator_params(axis="x", integer=True)
-    plots.shared_legend(figure, columns=4)
-    return figure
-
-
 _PANELS = ("task", "subject")
 
 # How `tomutils redraw` draws each figure from its saved numbers.
 DRAWINGS = {
     "fig_calibration": Drawing(_saved_calibration, beside=True),
     "fig_iia_vs_auc": Drawing(lambda s: iia_vs_auc(s.table), _PANELS),
-    "fig_location_auc": Drawing(lambda s: location_auc(s.table), _PANELS),
-    "fig_main": Drawing(lambda s: main(s.table), beside=True),
+    "fig_location_auc": Drawing(
+        lambda s: _saved_gains(s, CAUSAL_PROBE, [BACKGROUND_PROBE]), beside=True
+    ),
+    "fig_main": Drawing(lambda s: _saved_gains(s, SIMULATION, [CONFIDENCE, PROBE]), beside=True),
+    "fig_fresh_shifts": Drawing(lambda s: gains(s.title, s.table), beside=True),
     "fig_selective_risk": Drawing(lambda s: selective_risk(s.table), _PANELS),
 }

@@ -27,12 +27,12 @@ class Settings(BaseSettings):
         "02": "tasks paper_format ioi_example city_population own_shifts released_folds "
         "mmlu_words fallback_model fallback_prompts tuned_base tune_steps n_train "
         "n_validation n_test n_errors n_scored n_bases n_swaps layers layer_step "
-        "dimensions search_steps das_steps das_prompts das_rate",
+        "dimensions search_steps das_steps das_prompts das_rate fresh_answers",
         "02a": "tasks paper_format ioi_example city_population own_shifts released_folds "
         "mmlu_words fallback_model fallback_prompts tuned_base tune_steps n_train "
         "n_validation n_test n_errors n_scored n_bases n_swaps layers layer_step "
         "dimensions search_steps das_steps das_prompts das_rate control_folds "
-        "other_models largest_model demo_countries",
+        "other_models largest_model demo_countries refusal_models",
     }
 
     model: ModelOrNone = setting(
@@ -101,6 +101,9 @@ class Settings(BaseSettings):
     n_scored: Annotated[int, whole(5)] = setting(
         "the most right answers, and wrong ones, scored in a fold", 8, 45, 100, 512
     )
+    fresh_answers: Annotated[int, whole(5)] = setting(
+        "right answers, and wrong ones, scored on each new shift", 8, 100, 100, 512
+    )
     n_bases: Several = setting(
         "k, the verified prompts that a test prompt is patched into", 4, 8, 16, 16
     )
@@ -138,6 +141,17 @@ class Settings(BaseSettings):
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         "HuggingFaceTB/SmolLM2-1.7B-Instruct",
         "meta-llama/Meta-Llama-3-70B-Instruct",
+    )
+    refusal_models: Models = setting(
+        "models that are tried on the refusal task, to see whether any can do it",
+        [],
+        [
+            "HuggingFaceTB/SmolLM3-3B",
+            "ibm-granite/granite-3.3-2b-instruct",
+            "allenai/OLMo-2-0425-1B-Instruct",
+        ],
+        [],
+        [],
     )
     demo_countries: Names = setting(
         "the countries that RAVEL's two examples come from, in turn",

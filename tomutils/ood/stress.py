@@ -1,4 +1,4 @@
-"""RAVEL again, with other models and with shifts of other strengths."""
+"""Other models, and shifts of other strengths."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ import pandas as pd
 from tomutils.engine.loading import load_outline
 from tomutils.errors import TomutilsError
 from tomutils.ood import tables
-from tomutils.ood.answers import Sample
+from tomutils.ood.answers import Sample, sample
 from tomutils.ood.case import FOLDS, Case
 from tomutils.ood.interchange import Site
 from tomutils.ood.labels import CONFIDENCE, HEADLINE, SIMULATION
@@ -18,9 +18,11 @@ from tomutils.ood.metrics import estimate, resampled_auc, signed
 from tomutils.ood.ravel import Demos, demos_from, with_demos
 from tomutils.ood.study import Study
 from tomutils.ood.task import ID
+from tomutils.report.stats import share
 
 FIRST_CONFIDENCE = "confidence, first tokens, T=1"
 METHODS = (FIRST_CONFIDENCE, *HEADLINE)
+GATE, GATE_PROMPTS = 0.7, (50, 200)  # the accuracy at which a model can do a task, and on how many
 Scored = dict[str, tuple[Case, Sample, pd.DataFrame]]  # by model, or by country
 
 
@@ -67,12 +69,12 @@ def across_countries(case: Case, demos: Mapping[str, Demos]) -> Scored:
     """By country, the answers and scores on the same test cities after its two examples."""
     items, by_country = case.subject.task.drawn(ID, "test", case.settings.seed), Scored()
     for country, examples in demos.items():
-        sample = case.answer(
+        answers = case.answer(
             [] if case.problem else with_demos(examples, items), case.settings.n_test
         )
-        usable = case.balanced(sample)
-        scored = case.score(sample, case.predictors, METHODS) if usable else pd.DataFrame()
-        by_country[country] = case, sample, scored
+        usable = case.balanced(answers)
+        scored = case.score(answers, case.predictors, METHODS) if usable else pd.DataFrame()
+        by_country[country] = case, answers, scored
     return by_country
 
 
@@ -81,13 +83,13 @@ def _exhibit(
 ) -> None:
     """Report each method's AUC for each model or country, which the column `key` names.
 
-    Without `evidence`, the exhibit is inconclusive.
+    Without `evidence`, the exhibit is untestable.
     """
     rows = []
-    for name, (case, sample, scored) in found.items():
-        problem = f"inconclusive: {case.problem or 'too few right or wrong answers'}"
+    for name, (case, answers, scored) in found.items():
+        problem = f"untestable: {case.problem or 'too few right or wrong answers'}"
         names = {"subject": case.subject.label, key: name}
-        rows += [names | row for row in tables.auc_rows(scored, sample, problem)]
+        rows += [names | row for row in tables.auc_rows(scored, answers, problem)]
     table = tables.auc_frame(rows, *dict.fromkeys([key, "subject"]))
     trials = pd.concat([scored.assign(**{key: name}) for name, (_, _, scored) in found.items()])
     cases = list(dict.fromkeys(case for case, _, _ in found.values()))
@@ -109,11 +111,11 @@ def model_scale(study: Study, found: Scored) -> None:
         resampled_auc(usable[name][1], [CONFIDENCE])[CONFIDENCE] for name in (first, last)
     )
     n = sum(len(scored) for _, scored in usable.values())
-    rise, control = (estimate(largest - baseline, n) for baseline in (smallest, 0.5))
     value = f"from the smallest model to the largest, the AUC of “{CONFIDENCE}” changes by "
     value += signed(largest - smallest)
     faults = [usable[name][0].fault(name) for name in (first, last)]
-    return exhibit(value, effect=rise, control=control, faults=faults)
+    faults.append("confidence is at chance in the largest" * (estimate(largest, n).low <= 0.5))
+    return exhibit(value, effect=estimate(largest - smallest, n), faults=faults)
 
 
 def shift_strength(study: Study, found: Scored) -> None:
@@ -121,7 +123,7 @@ def shift_strength(study: Study, found: Scored) -> None:
     exhibit = partial(_exhibit, study, "table_shift_strength", found, "country")
     if len(usable := _usable(found)) < 2:
         return exhibit()
-    accuracy = {name: len(s.verified) / len(s.answers) for name, (s, _) in usable.items()}
+    accuracy = {name: s.accuracy for name, (s, _) in usable.items()}
     hardest, *_, easiest = sorted(accuracy, key=accuracy.__getitem__)
     before, after = (
         resampled_auc(usable[name][1], [FIRST_CONFIDENCE, SIMULATION])
@@ -134,6 +136,45 @@ def shift_strength(study: Study, found: Scored) -> None:
         f"{accuracy[hardest]:.2f}; confidence loses more AUC than simulation by " + signed(excess)
     )
     n = sum(len(scored) for _, scored in usable.values())
-    effect, control = (estimate(draws, n) for draws in (excess, -fall[SIMULATION]))
     faults = [usable[name][0].fault(name) for name in (easiest, hardest)]
-    return exhibit(value, effect=effect, control=control, faults=faults)
+    lost = estimate(fall[FIRST_CONFIDENCE], n)
+    return exhibit(
+        value, effect={"beyond simulation": estimate(excess, n), "in all": lost}, faults=faults
+    )
+
+
+def refusal_gate(study: Study) -> None:
+    """Report whether each of `refusal_models` is accurate enough on the refusal task.
+
+    A model gets more validation prompts only while its interval includes the gate.
+    """
+    if not study.settings.refusal_models:
+        study.report.not_run("table_refusal_gate", "Name some models in `refusal_models`.")
+        return
+    task, rows, replies = study.task("Refusal"), [], []
+    items = task.drawn(ID, "validation", study.settings.seed)
+    for name in study.settings.refusal_models:
+        subject = study.pretrained(task, name).subject
+        for n in GATE_PROMPTS:
+            answers = sample(subject, items, n)
+            row = {"subject": subject.label} | tables.counts(answers)
+            if share(answer.correct for answer in answers.answers).high < GATE:
+                break
+        rows.append(row | {"passes": answers.accuracy >= GATE and answers.beats_chance})
+        replies += [
+            [subject.label, a.item.text, a.item.gold, a.trace.text] for a in answers.answers
+        ]
+        del subject  # frees its memory for the next
+    table = pd.DataFrame(rows).drop(columns=["no_gold", "too_long"])
+    value = f"{table.passes.sum()} of {len(table)} models reach {GATE:.0%}; accuracy "
+    value += ", ".join(f"{row.subject} {row.accuracy:.2f}" for row in table.itertuples())
+    study.report.exhibit(
+        "table_refusal_gate",
+        pd.DataFrame(replies, columns=["subject", "prompt", "gold", "reply"]),
+        table=table,
+        model="; ".join(table.subject),
+        value=value,
+        n=int(table.n.sum()),
+        note=f"The prompts use {task.source}.",
+        summary=table,
+    )

@@ -131,7 +131,7 @@ class Study:
     ) -> None:
         """`report.exhibit`, which names the subjects of `cases`: by default, the study's.
 
-        If `n` is 0 the exhibit is inconclusive, and a function given as `value` is not called.
+        If `n` is 0 the exhibit is untestable, and a function given as `value` is not called.
         """
         cases = cases or self.cases
         shown: dict[str, Any] = {"figure": figure, "summary": summary}
@@ -141,7 +141,7 @@ class Study:
             self.report.exhibit(slug, trials, table=table, model=subjects(cases), **given, **shown)
         else:
             why, remedy = "too few right and wrong answers", "Use a larger size, or another model."
-            finding = Finding("inconclusive", why, 0, subjects(cases), remedy)
+            finding = Finding("untestable", why, 0, subjects(cases), remedy)
             self.report.save(slug, table, finding, items=trials, **shown)
 
     def _tracked(self, case: Case) -> Case:

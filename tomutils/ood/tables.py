@@ -11,22 +11,16 @@ from tomutils.ood import metrics
 from tomutils.ood.answers import Sample, Scorer
 from tomutils.ood.case import FOLDS, TRAIN, VALIDATION, Case
 from tomutils.ood.labels import (
-    AT_ANSWER,
     AT_SITE,
-    CONFIDENCE,
     HEADLINE,
     KEYS,
-    PROBE,
     RAW,
     SCALED,
-    SIMULATION,
 )
 from tomutils.ood.study import Study
 from tomutils.ood.task import ID, TOKENS
-from tomutils.report.stats import Estimate, bracketed, interval, share
-from tomutils.storage.files import DATA
+from tomutils.report.stats import interval, share
 
-RIVALS = {"confidence": CONFIDENCE, "the probe": PROBE, "the control": AT_ANSWER}
 COVERAGE = np.arange(1, 11) / 10
 Cell = tuple[Case, str]  # a case, and one of its settings
 
@@ -131,7 +125,7 @@ def auc_rows(scored: pd.DataFrame, sample: Sample | None, problem: str) -> list[
     if scored.empty:
         return [facts | {"method": "all", "n": 0, "problem": problem}]
     methods = scored.columns[scored.columns.get_loc("weight") + 1 :]
-    unfitted = "inconclusive: too few errors in training"
+    unfitted = "untestable: too few errors in training"
     return [
         facts | row | {"problem": unfitted if pd.isna(row["auc"]) else ""}
         for row in metrics.auc_table(scored, list(methods)).to_dict("records")
@@ -153,14 +147,6 @@ def auc(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
         method_rows = auc_rows(case.scored(setting), sample, case.why_unscored(setting))
         rows += [named(case, setting) | row for row in method_rows]
     return auc_frame(rows, "task", "setting", "subject")
-
-
-def beside_paper(table: pd.DataFrame) -> pd.DataFrame:
-    """The three main methods of an `auc` table and their control, with any `published` AUC."""
-    names = {"simulation": SIMULATION, "confidence": CONFIDENCE, "probe": PROBE}
-    paper = pd.read_csv(DATA / "ood_published.csv").rename(columns={"auc": "published"})
-    main_rows = table[table.method.isin([*names.values(), AT_ANSWER, "all"])]
-    return main_rows.merge(paper.assign(method=paper.method.map(names)), how="left")
 
 
 def scores(cases: Sequence[Case], *, shifted: bool) -> pd.DataFrame:
@@ -188,43 +174,12 @@ def side_by_side(table: pd.DataFrame, *keys: str) -> pd.DataFrame:
             column["right / wrong / unparsable"] = (
                 f"{first.right} / {first.wrong} / {first.unparsable}"
             )
-        column["prompts scored"] = str(first.n) if first.n else "inconclusive"
+        column["prompts scored"] = str(first.n) if first.n else "untestable"
         column |= {row.method: with_interval(row) for _, row in group.iterrows() if row.n}
         columns[": ".join(key)] = column
     fullest_first = sorted(columns.values(), key=len, reverse=True)
     rows = list(dict.fromkeys(row for column in fullest_first for row in column))
     return pd.DataFrame(columns, index=rows).fillna("–").reset_index(names="")
-
-
-def gains(cases: Sequence[Case]) -> pd.DataFrame:
-    """Paired differences in AUC, beside the accuracy in distribution and under the shift."""
-    rows: list = []
-    for case, setting in scorable(cases, shifted=True):
-        scored, names = case.scored(setting), named(case, setting).values()
-        draws = metrics.resampled_auc(scored, [SIMULATION, *RIVALS.values()]).dropna(axis=1)
-        accuracies = [counts(case.sample(name))["accuracy"] for name in (ID, setting)]
-        rows += [
-            [*names, *accuracies, name, *interval(draws[SIMULATION] - draws[method]), len(scored)]
-            for name, method in RIVALS.items()
-            if method in draws
-        ]
-    columns = "task setting subject accuracy_before accuracy against gain low high n"
-    return pd.DataFrame(rows or [{"n": 0}], columns=columns.split())
-
-
-def gains_summary(found: pd.DataFrame) -> pd.DataFrame:
-    """The table of `gains` for reading, with a row for each shift and a column for each rival."""
-    rows = []
-    for (task, setting), shift_rows in found.groupby(["task", "setting"], sort=False):
-        change = f"{shift_rows.accuracy_before.iloc[0]:.2f} → {shift_rows.accuracy.iloc[0]:.2f}"
-        gains = {
-            f"against {row.against}": bracketed(
-                Estimate(row.gain, row.low, row.high, row.n), "+.2f"
-            )
-            for row in shift_rows.itertuples()
-        }
-        rows.append({"task": task, "shift": setting, "accuracy": change} | gains)
-    return pd.DataFrame(rows).fillna("–") if rows else found[["n"]]
 
 
 def risk(cases: Sequence[Case]) -> pd.DataFrame:

@@ -99,7 +99,7 @@ def decide_one(claim: Claim, effect: Estimate) -> tuple[str, str]:
     if high < size or not size:
         return UNSUPPORTED if is_ours else NOT_REPRODUCED, ""
     enough = math.ceil(n * (POWER * (high - low) / size) ** 2)
-    why = f"a sample of about {enough:,} would decide, where this has {n:,}"
+    why = f"the sample is {n:,}, and about {enough:,} would decide"
     return UNSUPPORTED if is_ours else UNDERPOWERED, why
 
 
@@ -115,7 +115,8 @@ def decide(claim: Claim, evidence: Evidence) -> tuple[str, str]:
         return UNTESTABLE, "; ".join(gates)
     if evidence.kind == "tuned stand-in" and len(runs) < RUNS:
         return UNDERPOWERED, f"{RUNS} tuning runs are needed, where this has {len(runs)}"
-    return decide_one(claim, _weakest(claim, effects))
+    verdict, cause = decide_one(claim, _weakest(claim, effects))
+    return verdict, cause + ", if the tuning runs grow with it" * bool(cause and evidence.seeds)
 
 
 def _weakest(claim: Claim, effects: Sequence[Estimate]) -> Estimate:

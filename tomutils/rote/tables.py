@@ -121,17 +121,13 @@ def accuracy(trials: pd.DataFrame, method: str, protocol: str = MULTI) -> Estima
     )
 
 
-def lead(
-    trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI, shuffled: bool = False
-) -> Estimate:
+def lead(trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI) -> Estimate:
     """The accuracy of `method` less that of `over`, paired on the episodes that both ran.
 
     It has no interval if either method guessed too often.
     """
     difference = stats.paired_difference(
-        per_episode(trials, method, protocol),
-        per_episode(trials, over, protocol),
-        shuffled=shuffled,
+        per_episode(trials, method, protocol), per_episode(trials, over, protocol)
     )
     return unless_unreadable(
         difference, *(_guessed(trials, name, protocol) for name in (method, over))
@@ -146,16 +142,17 @@ def evidence(
     kind: Kind = "pretrained",
 ) -> Evidence:
     """The evidence for a verdict on whether `method` leads each of the `baselines`."""
-    leads, controls = (
-        [lead(trials, method, over, protocol, shuffled) for over in baselines]
-        for shuffled in (False, True)
-    )
+    leads = {over: lead(trials, method, over, protocol) for over in baselines}
     guessed = [name for name in guessing(trials, protocol) if name in (method, *baselines)]
     faults = [f"{name} had to guess" for name in guessed]
     for name in (method, *baselines) if "predicted" in trials else ():
         rows = _rows(trials, name, protocol)
         faults.append(degenerate(name, rows.predicted, rows.actual))
-    return Evidence(leads, controls, kind, faults)
+    # From its second prediction on, a baseline knows more. A lead stands all the same.
+    has_feedback = _rows(trials, method, protocol).episode.duplicated().any()
+    if has_feedback and not all(gap.low > 0 for gap in leads.values()):
+        faults.append("its rivals are told each true action, and it is not")
+    return Evidence(leads, (), kind, faults)
 
 
 def told(estimate: Estimate) -> str:

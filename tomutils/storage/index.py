@@ -55,12 +55,15 @@ def page(out_dir: Path) -> str:
 
 
 def _paper(out_dir: Path, about: dict[str, str], records: list[dict]) -> dict[str, Any]:
-    """A paper's section of the page: its main exhibit, then the rest in its claims' order."""
-    order = [about.get("main"), *(row["slug"] for row in data_rows(f"{about['paper']}_claims.csv"))]
-    exhibits = [_exhibit(out_dir, record) for record in records]
-    exhibits.sort(key=lambda row: [*order, row["slug"]].index(row["slug"]))
+    """A paper's section of the page: its headline claims, and all of its exhibits."""
+    exhibits = runs.in_reading_order(_exhibit(out_dir, record) for record in records)
+    headlines = [row for row in exhibits if row.get("headline")] or exhibits[:1]
     stored = [provenance(record["measurements"]) for record in records if "measurements" in record]
-    return about | {"exhibits": exhibits, "provenance": dict.fromkeys(stored)}
+    return about | {
+        "headlines": headlines,
+        "exhibits": exhibits,
+        "provenance": dict.fromkeys(stored),
+    }
 
 
 def _exhibit(out_dir: Path, record: dict) -> dict[str, Any]:
@@ -73,7 +76,8 @@ def _exhibit(out_dir: Path, record: dict) -> dict[str, Any]:
     links = {name: quote(path) for name, path in paths.items() if (out_dir / path).exists()}
     table = out_dir / paper / f"{slug}.md"
     return row | {
-        "slug": slug,
+        "qualified": runs.qualified_verdict(row),
+        "effects": runs.effects(row),
         "claim": row.get("claim") or slug,
         "reading": record.get("reading", ""),
         "image": links.pop("image", ""),

@@ -107,7 +107,7 @@ class Replay:
 
     @contextmanager
     def under(self, claims: Iterable[str]) -> Iterator[list[str]]:
-        """Stamp what is recorded in the block with `claims`, and list the stamps of what is served."""
+        """Stamp what the block records with `claims`, and list the stamps of what it is served."""
         self._claims, self._stamps = " ".join(claims), []
         try:
             yield self._stamps

@@ -117,7 +117,7 @@ def effects(row: Row) -> str:
     """A sentence with a row's effect beside the paper's, or "" if it has none."""
     if row.get("effect") is None:
         return ""
-    ours = "{effect:+.2f} [{ci_low:+.2f}, {ci_high:+.2f}] over {unit}s".format(**row)
+    ours = "{effect:+.2f} [{ci_low:+.2f}, {ci_high:+.2f}], resampling each {unit}".format(**row)
     papers = (
         "" if row["paper_effect"] is None else f"; the size sought is {row['paper_effect']:+.2f}"
     )

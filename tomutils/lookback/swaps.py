@@ -9,11 +9,15 @@ from tomutils.lookback.subjects import Subject
 from tomutils.lookback.tasks import CausalToM
 
 # This prompt was chosen on the dev words, with SmolLM3-3B.
-INSTRUCTION = "Instruction: A character knows only what they did or saw."
-# The examples cycle through these: (whether the swap is seen, what is asked).
+INSTRUCTION = (
+    "Instruction: A character who cannot see what another does still believes that a container "
+    "holds what they put in it."
+)
+# The examples: (whether the swap is seen, what is asked). Half are answered by each drink.
 EXAMPLE_KINDS = (
-    (False, "belief"), (True, "belief"), (False, "reality"), (True, "belief"),
-    (False, "belief"), (True, "reality"), (True, "belief"), (False, "belief"),
+    (False, "belief"), (True, "belief"), (False, "reality"), (False, "belief"),
+    (True, "belief"), (False, "belief"), (True, "reality"), (False, "belief"),
+    (True, "belief"), (False, "belief"), (False, "reality"), (False, "belief"),
 )  # fmt: skip
 
 

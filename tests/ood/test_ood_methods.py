@@ -188,7 +188,7 @@ def test_too_few_errors_give_no_auc(study, model):
 
 
 @pytest.mark.parametrize("can_do_it", [True, False])
-def test_without_errors_every_exhibit_of_aucs_is_inconclusive(study, model, can_do_it):
+def test_without_errors_every_exhibit_of_aucs_is_untestable(study, model, can_do_it):
     task = toy_task(model, errors=0)
     study.tasks = {"Toy": task if can_do_it else replace(task, parse=lambda item, reply: None)}
     (case,) = study.cases
@@ -197,7 +197,7 @@ def test_without_errors_every_exhibit_of_aucs_is_inconclusive(study, model, can_
     exhibits.fig_calibration(study)
     exhibits.table_distilled(study)
     exhibits.table_gains(study)
-    exhibits.fig_location_auc(study)
+    exhibits.fig_location_auc(study, tables.locations([case]))
     exhibits.fig_selective_risk(study)
     exhibits.table_shortcuts(study)
     exhibits.fig_iia_vs_auc(study, [case])
@@ -207,8 +207,8 @@ def test_without_errors_every_exhibit_of_aucs_is_inconclusive(study, model, can_
     stress.shift_strength(study, found)
     exhibits.table_method_cost(study)
     saved = pd.read_csv(study.settings.out_dir / "scorecard.csv", index_col="id").verdict
-    assert saved.pop("ood.table_method_cost") == ("measured" if can_do_it else "inconclusive")
-    assert list(saved) == ["inconclusive"] * 12
+    assert saved.pop("ood.table_method_cost") == ("measured" if can_do_it else "untestable")
+    assert list(saved) == ["untestable"] * 12
 
 
 def test_always_giving_the_common_answer_is_chance(case):

@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import ttest_1samp
+from sklearn.metrics import roc_auc_score
 
 from tomutils.ood import (
     ID,
@@ -14,6 +16,7 @@ from tomutils.ood import (
     controls,
     exhibits,
     figures,
+    gains,
     stress,
     tables,
 )
@@ -69,11 +72,11 @@ def table_of(cases, shifted):
     ("tasks", "signals", "in_distribution", "under_shift"),
     [
         ("abcd", (3, 1, 1), "reproduced", "reproduced"),
-        ("abc", (3, 1, 1), "reproduced", "inconclusive"),
-        ("abcd", (0, 1, 1), "not reproduced", "not reproduced"),
-        ("abcd", (0, -1, -1), "not reproduced", "inconclusive"),
+        ("abcd", (1, 1, 1), "reproduced, smaller", "not reproduced"),
+        ("abcd", (0, 1, 1), "not reproduced", "reversed"),
+        ("abcd", (0, -1, -1), "not reproduced", "untestable"),
     ],
-    ids=["better", "too few shifts", "random", "random, against flipped baselines"],
+    ids=["better", "no better", "random", "random, against flipped baselines"],
 )
 def test_the_two_main_claims(tasks, signals, in_distribution, under_shift, finding):
     cases = [case_of(name, signals) for name in tasks]
@@ -87,14 +90,25 @@ def test_a_tuned_subject_has_no_vote_beside_pretrained_ones(finding):
     assert (found.verdict, found.subject_kind) == ("reproduced", "pretrained")
 
 
-def test_the_chart_has_the_papers_value_for_the_same_shift_and_method():
-    table = table_of([case_of("a", (3, 1, 1))], True).replace({"a": "IOI", "one": "story"})
-    chart = tables.beside_paper(table)
-    known = chart.dropna(subset="published")
-    assert known[["setting", "method", "published"]].values.tolist() == [
-        ["story", SIMULATION, 0.815]
+def test_the_chart_has_the_papers_gain_for_the_same_shift_and_rival():
+    trials = tables.scores([case_of("a", (3, 1, 1))], shifted=True)
+    trials = trials.replace({"task": {"a": "IOI"}, "setting": {"one": "Chinese names"}})
+    chart = gains.beside_paper(gains.table(trials, [SIMULATION], [CONFIDENCE, PROBE]))
+    known = chart.dropna(subset="published").set_index("against").published
+    assert known.to_dict() == pytest.approx({CONFIDENCE: 0.997 - 0.767, PROBE: 0.997 - 0.607})
+    assert len(chart) == 6 and len(figures.gains("", chart).axes[0].get_yticks()) == 3
+
+
+def test_a_mean_gains_interval_is_over_shifts_and_not_over_prompts():
+    """Simulation is far ahead on one task's shifts and far behind on the other's."""
+    trials = tables.scores([case_of("a", (3, 0, 0)), case_of("b", (1, 3, 3))], shifted=True)
+    by_hand = [
+        roc_auc_score(rows.correct, rows[SIMULATION]) - roc_auc_score(rows.correct, rows[PROBE])
+        for _, rows in trials.groupby(["task", "setting"])
     ]
-    assert len(chart) == 6 and len(figures.main(chart).axes[0].get_xticks()) == 2
+    (lead,) = gains.judged(trials, SIMULATION, [PROBE])["effect"].values()
+    assert lead[1:3] == pytest.approx(ttest_1samp(by_hand, 0).confidence_interval())
+    assert lead.low < 0 < lead.value and lead.n == 4
 
 
 def test_a_pupil_learns_a_linear_teacher():
@@ -111,19 +125,19 @@ def test_a_degenerate_shift_leaves_the_claim_untested(finding):
     cases = [case_of(name, (3, 1, 1)) for name in "abcd"]
     cases[0].fault = lambda setting: "all alike" * (setting == "two")
     found = finding(cases, exhibits.table_ood_auc, table_of(cases, True))
-    assert found.verdict == "inconclusive" and "all alike" in found.note
+    assert found.verdict == "untestable" and "all alike" in found.note
     assert finding(cases, exhibits.table_id_auc, table_of(cases, False)).verdict == "reproduced"
 
 
-@pytest.mark.parametrize(("fault", "verdict"), [("", "reproduced"), ("all alike", "inconclusive")])
+@pytest.mark.parametrize(("fault", "verdict"), [("", "reproduced"), ("all alike", "untestable")])
 def test_a_degenerate_arm_leaves_the_further_claims_untested(fault, verdict, finding, monkeypatch):
     def arm(signals, right):
         case = case_of("a", signals)
-        sample = SimpleNamespace(verified=[1] * right, answers=[1] * 10, fault=lambda _: fault)
+        sample = SimpleNamespace(accuracy=right / 10, answers=[1] * 10, fault=lambda _: fault)
         scored = case.scored(ID)
         return case, sample, scored.assign(**{stress.FIRST_CONFIDENCE: scored[CONFIDENCE]})
 
-    found = {"first": arm((3, 3, 1), 9), "second": arm((3, 0, 1), 2)}
+    found = {"first": arm((3, 3, 1), 9), "second": arm((3, 1, 1), 2)}
     case = found["first"][0]
     case.fault = lambda setting: fault * (setting == "one")
     rising = np.linspace(0.5, 1, 12)

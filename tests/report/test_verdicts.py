@@ -1,71 +1,121 @@
-"""The shared rule, on hand-worked cases and on results that are known to be null."""
+"""The shared rule, on hand-worked cases."""
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import ttest_1samp
 
 from tomutils.errors import TomutilsError
 from tomutils.report import stats
-from tomutils.report.findings import claims
+from tomutils.report.findings import VERDICTS, claims
 from tomutils.report.stats import Estimate
 from tomutils.report.verdicts import Claim, Evidence, claim_of, decide, degenerate, judged
 from tomutils.storage.files import CHECKOUT
 
 PAPERS = "lookback", "ood", "bip", "games", "rote", "synthesis"
-STATED = [f"{paper}.{slug}" for paper in PAPERS for slug in claims(paper).threshold.dropna().index]
-CLAIM = Claim("a share", 0.5, "a sham", 20)
-HIGH, LOW, WIDE = (Estimate(v, v - w, v + w, 20) for v, w in ((0.8, 0.1), (0.2, 0.1), (0.6, 0.3)))
+CLAIM = Claim("a lead", control="a rival", paper_effect=0.4, unit="pair")
+OURS = CLAIM._replace(paper_effect=None)
+
+
+def between(low, high, n=20):
+    return Estimate((low + high) / 2, low, high, n)
+
+
+FULL, SMALL, NONE, WIDE, BACK = (
+    between(*ends) for ends in [(0.2, 0.6), (0.1, 0.3), (-0.1, 0.1), (-0.2, 0.6), (-0.3, -0.1)]
+)
 
 
 @pytest.mark.parametrize(
-    ("effects", "controls", "verdict", "cause"),
+    ("effects", "verdict", "ours"),
     [
-        ([HIGH], [LOW], "reproduced", ""),
-        ([HIGH], [WIDE], "reproduced", ""),
-        ([HIGH, WIDE], [LOW], "inconclusive", "includes the threshold"),
-        ([HIGH, LOW], [LOW], "not reproduced", ""),
-        ([HIGH], [HIGH], "inconclusive", "does not fail"),
-        ([HIGH], [WIDE._replace(value=0.75)], "inconclusive", "does not fail"),
-        ([HIGH], [], "inconclusive", "not measured"),
-        ([HIGH], [stats.share([])], "inconclusive", "not measured"),
-        ([HIGH._replace(n=19)], [LOW], "inconclusive", "needs a sample of 20, and has 19"),
-        ([LOW._replace(n=19)], [LOW], "inconclusive", "needs a sample"),
-        ([HIGH._replace(low=np.nan, high=np.nan)], [LOW], "inconclusive", "no interval"),
-        ([], [], "inconclusive", "has 0"),
+        ([FULL], "reproduced", "supported"),
+        ([SMALL], "reproduced, smaller", "supported"),
+        ([NONE], "not reproduced", "unsupported"),
+        ([WIDE], "underpowered", "unsupported"),
+        ([BACK], "reversed", "unsupported"),
+        ([FULL, SMALL], "reproduced, smaller", "supported"),
+        ([FULL, WIDE], "underpowered", "unsupported"),
+        ([WIDE, NONE], "not reproduced", "unsupported"),
+        ([FULL, stats.mean([1])], "untestable", "untestable"),
+        ([], "untestable", "untestable"),
     ],
 )
-def test_the_rule(effects, controls, verdict, cause):
-    found = decide(CLAIM, Evidence(effects, controls, "pretrained"))
-    assert found[0] == verdict and cause in found[1] and bool(cause) == bool(found[1])
+def test_the_rule(effects, verdict, ours):
+    assert [decide(claim, Evidence(effects))[0] for claim in (CLAIM, OURS)] == [verdict, ours]
 
 
-def test_an_effect_too_small_to_matter_is_excluded():
-    tiny = Evidence([Estimate(0.5, 0.49, 0.51, 20)], [LOW], "pretrained")
-    assert decide(CLAIM, tiny)[0] == "inconclusive"
-    assert decide(CLAIM._replace(negligible=0.02), tiny)[0] == "not reproduced"
+def test_an_underpowered_claim_names_the_sample_that_would_decide():
+    # The standard error is 0.8 / 3.92, and must shrink to 0.4 / 2.8: by 1 / 0.7, so 20 / 0.49.
+    assert "about 41 would decide" in decide(CLAIM, Evidence([WIDE]))[1]
+    assert "about 41 would decide" in decide(OURS._replace(negligible=0.4), Evidence([WIDE]))[1]
+    assert decide(OURS._replace(negligible=0.4), Evidence([NONE])) == ("unsupported", "")
+    few = decide(CLAIM._replace(needs=21), Evidence([FULL]))
+    assert few == ("underpowered", "the claim needs a sample of 21, and has 20")
 
 
-def test_a_stand_in_has_its_own_verdict_and_a_tuned_one_needs_three_seeds():
-    yes, no = (Evidence([effect], [LOW], "tuned stand-in") for effect in (HIGH, LOW))
+@pytest.mark.parametrize(
+    ("side", "effect", "verdict"),
+    [
+        ("above", FULL, "underpowered"),
+        ("above", between(0.05, 0.2), "not reproduced"),  # short of the threshold, but no reversal
+        ("below", NONE, "reproduced"),
+        ("below", between(0.3, 0.5), "reversed"),
+        ("within", NONE, "reproduced"),
+        ("within", between(-0.5, -0.3), "reversed"),
+        ("within", between(-0.4, 0.1), "underpowered"),
+    ],
+)
+def test_a_threshold_on_each_side(side, effect, verdict):
+    paper = 0.4 if side == "above" else 0.0
+    claim = CLAIM._replace(threshold=0.25, side=side, paper_effect=paper)
+    assert decide(claim, Evidence([effect]))[0] == verdict
 
-    def verdict(first, *seeds):
-        return decide(CLAIM, Evidence(first.effects, first.controls, first.kind, seeds=seeds))[0]
 
-    assert verdict(yes, yes, yes) == "shown on a stand-in"
-    assert verdict(no, no, no) == "not reproduced"
-    for runs in ([yes], [yes, yes], [yes, yes, no], [yes, yes, yes, no], [no, no, yes]):
-        assert verdict(*runs) == "inconclusive"
-    assert decide(CLAIM, Evidence([HIGH], [LOW], "stand-in"))[0] == "shown on a stand-in"
+def test_a_control_that_passes_too_is_a_failed_gate():
+    assert decide(CLAIM, Evidence([FULL], [NONE]))[0] == "reproduced"
+    assert decide(CLAIM, Evidence([FULL], [SMALL])) == ("untestable", "its control passes too")
 
 
-def test_a_pretrained_subjects_tuning_runs_must_agree_and_the_cause_is_named():
-    yes, uncontrolled = (
-        Evidence([HIGH], [LOW], "pretrained"),
-        Evidence([HIGH], [HIGH], "pretrained"),
+def test_tuning_runs_widen_the_interval_and_do_not_vote():
+    def over(*values):
+        first, *others = (
+            Evidence([between(v - 0.1, v + 0.1)], kind="tuned stand-in") for v in values
+        )
+        return judged(CLAIM, Evidence(first.effects, kind=first.kind, seeds=others), "", 20, "m")
+
+    assert over(0.4).verdict == over(0.4, 0.4).verdict == "underpowered"
+    assert (over(0.4, 0.4, 0.4).verdict, over(0.4, 0.4, 0.4).ci_low) == (
+        "reproduced",
+        pytest.approx(0.3),
     )
-    assert decide(CLAIM, Evidence([HIGH], [LOW], "pretrained", seeds=[yes, yes]))[0] == "reproduced"
-    verdict, cause = decide(CLAIM, Evidence([HIGH], [LOW], "pretrained", seeds=[yes, uncontrolled]))
-    assert verdict == "inconclusive" and "2 of 3" in cause and "control does not fail" in cause
+    spread = ttest_1samp([0.3, 0.4, 0.5], 0).confidence_interval().high - 0.4
+    assert over(0.3, 0.4, 0.5).ci_low == pytest.approx(0.4 - np.hypot(0.1, spread))
+    assert over(0.15, 0.4, 0.65).verdict == "underpowered"  # though each run alone would pass
+    faulty = Evidence([FULL], seeds=[Evidence([FULL], faults=["it guesses"])])
+    assert decide(CLAIM, faulty) == ("untestable", "it guesses")
+
+
+def test_rivals_that_fare_differently_are_reported_apart():
+    found = judged(CLAIM, Evidence({"a": FULL, "b": NONE}), "", 20, "m")
+    assert (found.effect, found.ci_low, found.paper_effect, found.unit) == (0, -0.1, 0.4, "pair")
+    assert "a, 0.40 [0.20, 0.60]: reproduced; b, 0.00 [-0.10, 0.10]: not reproduced" in found.note
+
+
+def test_newcombes_interval_is_that_of_his_worked_examples():
+    """Newcombe (1998), Statistics in Medicine 17: 56/70 against 48/80, and 10/10 against 0/20."""
+    for (a, m, b, n), ends in {
+        (56, 70, 48, 80): (0.0524, 0.3339),
+        (10, 10, 0, 20): (0.6791, 1),
+    }.items():
+        found = stats.share_difference(pd.Series(np.arange(m) < a), pd.Series(np.arange(n) < b))
+        assert (found.low, found.high) == pytest.approx(ends, abs=1e-4)
+
+
+def test_few_clusters_get_students_interval():
+    values = np.random.default_rng(0).random((8, 5))
+    found = stats.clustered_mean(values.ravel(), np.repeat(range(8), 5))
+    assert found[1:3] == pytest.approx(ttest_1samp(values.mean(axis=1), 0).confidence_interval())
 
 
 def test_an_arm_is_degenerate_beyond_nine_in_ten_alike_or_one_in_ten_unreadable():
@@ -77,34 +127,21 @@ def test_an_arm_is_degenerate_beyond_nine_in_ten_alike_or_one_in_ten_unreadable(
     assert "3 of 20" in degenerate("arm", pd.Series([*balanced[3:], None, None, None]), balanced)
 
 
-@pytest.mark.parametrize("effect", [HIGH, LOW])
-def test_a_fault_leaves_no_verdict_and_is_named(effect):
-    found = judged(CLAIM, Evidence([effect], [LOW], "pretrained", ["", "it guesses"]), "", 20, "m")
-    assert (found.verdict, found.note) == ("inconclusive", "Inconclusive because it guesses.")
+@pytest.mark.parametrize("effect", [FULL, BACK])
+def test_a_failed_gate_leaves_no_verdict_and_is_named(effect):
+    found = judged(CLAIM, Evidence([effect], [NONE], "pretrained", ["", "it guesses"]), "", 20, "m")
+    assert (found.verdict, found.note) == ("untestable", "Untestable: it guesses.")
     assert (found.ci_low, found.ci_high) == (effect.low, effect.high)
-    assert (found.control, found.subject_kind) == ("a sham: 0.20 [0.10, 0.30]", "pretrained")
-
-
-@pytest.mark.parametrize("exhibit", STATED)
-def test_no_stated_claim_is_passed_by_a_null_result(exhibit):
-    """The subject is no different from its control, at whatever level both lie."""
-    claim, rng = claim_of(exhibit), np.random.default_rng(0)
-    n = max(claim.needs, 40)
-    labels = np.resize([0, 1], n)
-    nulls = rng.random(n), np.zeros(n), np.ones(n), labels == rng.permutation(labels)
-    for null in (own.astype(float) for own in nulls):
-        for offset in (0, -null.mean()):  # as a level, and as a difference
-            effect, control = (stats.mean(own + offset) for own in (null, rng.permutation(null)))
-            verdict, _ = decide(claim, Evidence([effect], [control], "pretrained"))
-            assert verdict in ("inconclusive", "not reproduced")
+    assert (found.control, found.subject_kind) == ("a rival: 0.00 [-0.10, 0.10]", "pretrained")
 
 
 @pytest.mark.parametrize("paper", PAPERS)
 def test_a_paper_has_three_to_five_headlines_and_each_rule_is_whole(paper):
     table = claims(paper)
-    ruled = table.dropna(subset="threshold")
+    ruled = table.dropna(subset="quantity")
     assert 3 <= table.headline.count() == ruled.headline.count() <= 5
-    assert ruled[["quantity", "control", "needs"]].notna().all(axis=None)
+    assert ruled[["control", "unit"]].notna().all(axis=None)
+    assert ruled.paper_effect[ruled.numbered.notna()].notna().all()
 
 
 def test_an_exhibit_without_a_rule_cannot_be_judged():
@@ -112,13 +149,8 @@ def test_an_exhibit_without_a_rule_cannot_be_judged():
         claim_of("lookback.timeline")
 
 
-def test_exchanging_the_sides_cancels_a_steady_difference():
-    ours, theirs = pd.Series(np.full(10, 3.0)), pd.Series(np.ones(10))
-    assert stats.paired_difference(ours, theirs).value == 2
-    assert stats.paired_difference(ours, theirs, shuffled=True).value == 0
-
-
-def test_every_published_verdict_on_a_claim_names_its_control():
+def test_the_published_scorecard_leads_with_headlines_and_names_each_rival():
     rows = pd.read_csv(CHECKOUT / "figures/scorecard.csv")
-    decided = rows[rows.verdict.str.contains("reproduced|stand-in")]
-    assert len(decided) and decided.id[decided.control.isna()].tolist() == []
+    assert rows.headline.is_monotonic_decreasing and set(rows.verdict) <= set(VERDICTS)
+    decided = rows[~rows.verdict.isin(["measured", "not run"])]
+    assert len(decided) and decided[["control", "unit"]].notna().all(axis=None)

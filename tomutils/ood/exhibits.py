@@ -83,7 +83,7 @@ def fig_main(study: Study) -> None:
         [SIMULATION, TOKEN_LOSS, CAUSAL_PROBE],
     )
     found = gains.beside_paper(gains.table(trials, methods, RIVALS))
-    value = ". And ".join(gains.in_words(found, method, RIVALS) for method in methods[:2])
+    value = "; ".join(gains.judged(trials, method, RIVALS)["value"] for method in methods[:2])
     figure = figures.gains("Predicting errors under shift", found)
     study.exhibit("fig_main", found, value, len(trials), figure=figure)
 
@@ -257,18 +257,9 @@ def _beats(
     """Report whether `method` has a higher AUC than each of `rivals`, over the shifts."""
     cases = _deciding(study.cases)
     trials = tables.scores(cases, shifted=True)
-    found = gains.table(trials, [method], rivals)
-    study.exhibit(
-        slug,
-        table,
-        gains.in_words(found, method, rivals),
-        len(trials),
-        cases=cases,
-        effect=gains.means(found, method, rivals),
-        faults=_faults(cases, shifted=True),
-        note=note,
-        **shown,
-    )
+    found = gains.judged(trials, method, rivals)
+    found["faults"] += _faults(cases, shifted=True)
+    study.exhibit(slug, table, n=len(trials), cases=cases, note=note, **found, **shown)
 
 
 def _faults(cases: Sequence[Case], *, shifted: bool) -> list[str]:

@@ -101,11 +101,10 @@ def exhibit(study: Study, slug: str, fresh: Fresh, method: str, *rivals: str, **
     shown = shown or {"table": found, "summary": gains.side_by_side(found)}
     study.exhibit(
         slug,
-        value=gains.in_words(found, method, rivals),
         n=len(fresh.trials),
         cases=fresh.cases,
         trials=fresh.trials,
-        effect=gains.means(found, method, rivals),
         note=f"{note}." + f" Left out: {reasons}." * bool(reasons),
+        **gains.judged(fresh.trials, method, rivals),
         **shown,
     )

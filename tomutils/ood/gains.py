@@ -1,6 +1,7 @@
 """One method's AUC minus another's: on each shift, and as a mean over shifts."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -34,20 +35,28 @@ def table(trials: pd.DataFrame, methods: Sequence[str], rivals: Sequence[str]) -
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def means(gains: pd.DataFrame, method: str, rivals: Sequence[str]) -> dict[str, Estimate]:
-    """The mean gain of `method` over each of `rivals`, which is NaN where no shift has both."""
-    shifts = gains[(gains.method == method) & (gains.setting != MEAN)]
-    return {f"against “{rival}”": mean(shifts.gain[shifts.against == rival]) for rival in rivals}
+def judged(trials: pd.DataFrame, method: str, rivals: Sequence[str]) -> dict[str, Any]:
+    """The `effect`, `faults` and `value` for an exhibit on whether `method` beats `rivals`.
 
-
-def in_words(gains: pd.DataFrame, method: str, rivals: Sequence[str]) -> str:
-    """The `means`, each with the number of shifts on which `method` is ahead."""
-    ahead = gains[(gains.method == method) & (gains.setting != MEAN) & (gains.gain > 0)]
+    A rival that a shift turns upside down loses even to a random score. So a lead counts only if
+    the method also beats chance.
+    """
+    shifts = table(trials, [method], list(dict.fromkeys([*rivals, CHANCE]))).query(
+        "setting != @MEAN"
+    )
+    by_rival = {rival: shifts.gain[shifts.against == rival] for rival in rivals}
+    leads = {f"against “{rival}”": mean(gain) for rival, gain in by_rival.items()}
+    is_blind = not mean(shifts.gain[shifts.against == CHANCE]).low > 0
+    is_hollow = is_blind and all(lead.low > 0 for lead in leads.values())
     parts = [
-        f"{name} {bracketed(gain, '+.2f')}, ahead on {sum(ahead.against == rival)} of {gain.n}"
-        for rival, (name, gain) in zip(rivals, means(gains, method, rivals).items(), strict=True)
+        f"{name} {bracketed(lead, '+.2f')}, ahead on {sum(gain > 0)} of {lead.n} shifts"
+        for (name, lead), gain in zip(leads.items(), by_rival.values(), strict=True)
     ]
-    return f"over shifts, “{method}” gains in AUC {'; '.join(parts)}"
+    return {
+        "effect": leads,
+        "faults": ["it leads, but is not shown to beat chance"] * is_hollow,
+        "value": f"mean gain in AUC of “{method}” {'; '.join(parts)}",
+    }
 
 
 def side_by_side(gains: pd.DataFrame) -> pd.DataFrame:

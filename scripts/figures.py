@@ -18,7 +18,7 @@ RUN = CHECKOUT / "runs" / "reference"
 
 def require_committed_claims(root: Path = CHECKOUT) -> None:
     """Refuse to measure under a claim that git's history would not show to have come first."""
-    status = ["git", "status", "--porcelain", "data/*_claims.csv"]
+    status = ["git", "status", "--porcelain", "--untracked-files=all", "data/*_claims.csv"]
     if changed := subprocess.run(status, cwd=root, capture_output=True, text=True).stdout:
         raise TomutilsError(f"Commit the claims before measuring:\n{changed}")
 

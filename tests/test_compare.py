@@ -32,10 +32,10 @@ def regrets(model, values):
 
 def test_two_models_are_paired_by_episode(tmp_path, capsys):
     a = saved(tmp_path / "a", "big", regrets("big", [1, 2, 4, 9.5]), "reproduced", seed=0)
-    b = saved(tmp_path / "b", "small", regrets("small", [2, 2.5, 7]), "inconclusive", seed=0)
+    b = saved(tmp_path / "b", "small", regrets("small", [2, 2.5, 7]), "underpowered", seed=0)
     out = tmp_path / "out"
     assert main(["compare", str(a), str(b), "--out", str(out)]) == 0
-    assert "games.table_x  reproduced  inconclusive" in capsys.readouterr().out
+    assert "games.table_x  reproduced  underpowered" in capsys.readouterr().out
     (row,) = pd.read_csv(out / "differences.csv").itertuples()
     expected = ttest_rel([2, 2.5, 7], [1, 2, 4]).confidence_interval()
     assert (row.run, row.minus, row.difference, row.n) == ("b", "a", 1.5, 3)

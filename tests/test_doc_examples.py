@@ -14,7 +14,7 @@ CHECKS = {
     "games.md": lambda v: v["optimal_return"](v["teamwork"], v["grim"], 10) == 62,
     "precision.md": lambda v: round(v["first"].room / 1e9, 1) == 8.8,
     "rote.md": lambda v: v["action"] in range(6) and v["proposer"].about.startswith("A driver"),
-    "verdicts.md": lambda v: v["finding"].verdict == "reproduced",
+    "verdicts.md": lambda v: v["finding"].verdict == "supported",
 }
 
 

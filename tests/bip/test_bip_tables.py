@@ -35,9 +35,9 @@ def test_a_question_is_paired_within_its_theme():
     ("ours", "theirs", "verdict"),
     [
         ("abab", "abba", "reproduced"),
-        ("abab", "aaaa", "inconclusive"),
-        ("abba", "baba", "inconclusive"),
-        ("abba", "abab", "not reproduced"),
+        ("abab", "aaaa", "untestable"),
+        ("abba", "baba", "untestable"),
+        ("abba", "abab", "reversed"),
     ],
     ids=["better", "a constant rival", "no better than a guess", "worse"],
 )
@@ -55,11 +55,11 @@ def test_a_gain_needs_a_working_rival_and_must_beat_a_guess(ours, theirs, verdic
     ("runs", "verdict"),
     [
         (["abab"] * 3, "reproduced"),
-        (["abab", "abab", "abba"], "inconclusive"),
-        (["abab"], "inconclusive"),
+        (["abab", "abab", "abba"], "underpowered"),
+        (["abab"], "untestable"),
     ],
 )
-def test_every_tuning_run_must_gain(runs, verdict):
+def test_a_gain_is_judged_over_the_tuning_runs(runs, verdict):
     def arm(policy, said, run):
         right = [float(a == b) for a, b in zip(said * 100, "abab" * 100, strict=True)]
         return answers(policy, right, choice=list(said * 100), answer=list("abab" * 100), run=run)

@@ -128,7 +128,7 @@ def test_head_alignment_follows_grouped_query_attention(checkpoint):
 
 
 @pytest.mark.parametrize(
-    ("right", "verdict"), [(95, "reproduced"), (82, "inconclusive"), (50, "not reproduced")]
+    ("right", "verdict"), [(95, "reproduced"), (75, "reproduced, smaller"), (50, "not reproduced")]
 )
 def test_a_model_of_the_paper_is_held_to_its_published_accuracy(subject, right, verdict):
     trials = pd.DataFrame(

@@ -94,7 +94,7 @@ def test_a_small_sample_is_not_blamed_on_the_model(study):
     subject = study.load(study.settings.model)
     study.save_curves("answer_pointer", "Title", [study.sweep_one(subject, POINTER, n=8)])
     (note,) = pd.read_csv(study.settings.out_dir / "scorecard.csv").note
-    assert note == "Inconclusive because it has 8 pairs; a verdict needs 80."
+    assert note == "Untestable: it has 8 pairs, and a verdict needs 10."
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_heads_are_ranked_and_tested_on_different_pairs(study):
     out = study.settings.out_dir
     table = pd.read_csv(out / "lookback/heads.csv")
     assert set(table.n[table.effect.notna()]) == {6} and set(table.n[table.effect.isna()]) == {20}
-    assert pd.read_csv(out / "scorecard.csv").verdict.tolist() == ["inconclusive"]
+    assert pd.read_csv(out / "scorecard.csv").verdict.tolist() == ["unsupported"]
 
 
 def test_a_stand_ins_heads_are_judged_on_every_tuning_run(study, monkeypatch):

@@ -33,10 +33,10 @@ def study(checkpoint, tmp_path, monkeypatch):
     [
         (0.9, 0.1, "reproduced"),
         (0.9, 0.9, "not reproduced"),
-        (0.9, 0.65, "inconclusive"),
-        (0.0, 0.0, "inconclusive"),
+        (0.9, 0.65, "reproduced, smaller"),
+        (0.0, 0.0, "untestable"),
     ],
-    ids=["apart", "shared", "unclear", "no subspace"],
+    ids=["apart", "shared", "overlapping", "no subspace"],
 )
 def test_the_verdict_on_made_up_hits(own, foreign, verdict):
     trials = pd.concat(

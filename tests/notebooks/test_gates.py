@@ -25,7 +25,7 @@ def test_a_run_is_held_to_the_published_tables_and_rows(tmp_path):
 
     assert faults("same", accuracy=0.5 + 1e-12) == []
     (number,) = faults("number", accuracy=0.500001)
-    (verdict,) = faults("verdict", verdict="inconclusive")
+    (verdict,) = faults("verdict", verdict="untestable")
     assert "own/table_a.csv" in number and "The row of own.table_a" in verdict
     assert "own/table_a.csv is only in figures." in faults("lacking", slug="table_b")
     assert not any("table_a" in fault for fault in faults("part", False, slug="table_b"))

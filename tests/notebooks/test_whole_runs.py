@@ -144,10 +144,10 @@ def check_that_models_which_solve_nothing_say_so(out):
     marked = set(re.findall(rf"Exercise (\S+) {exercises.RIGHT}", executed))
     assert marked == set(tomllib.loads((DATA / "exercises.toml").read_text()))
     scorecard = pd.read_csv(out / "scorecard.csv", index_col="id")
-    assert len(scorecard) == 33 + 16 + 23 + 16 + 24 + 5
+    assert len(scorecard) == 39 + 21 + 23 + 16 + 24 + 5
     unsolved = scorecard[scorecard.index.str.match("lookback|ood")]
-    assert set(unsolved.verdict) == {"measured", "inconclusive", "not run"}
-    passed = scorecard.index[scorecard.verdict.isin(["reproduced", "shown on a stand-in"])]
+    assert set(unsolved.verdict) == {"measured", "untestable", "not run"}
+    passed = scorecard.index[scorecard.verdict.str.match("reproduced|supported")]
     assert set(passed) <= {"synthesis.table_closing_the_gap"}  # which needs no model
     assert "generated questions (stand-in)" in scorecard.model["bip.table_main"]
     assert set(scorecard.verdict[["bip.table_shortcuts", "bip.table_muma"]]) == {"not run"}

@@ -1,4 +1,4 @@
-"""What commit ee156cf stored still opens. Never regenerate its samples from later code."""
+"""What the released commits stored still opens. Never regenerate their samples from later code."""
 
 import json
 import shutil
@@ -10,9 +10,11 @@ import pytest
 import stored
 
 from tomutils.commands import grid
+from tomutils.ood.labels import CONFIDENCE, SIMULATION
 from tomutils.redraw import redraw
 from tomutils.report import Finding, Report
 from tomutils.rote.recorder import read_play
+from tomutils.storage import index, reference, runs
 
 RELEASE = Path(__file__).parent / "ee156cf"
 
@@ -47,3 +49,24 @@ def test_recorded_play_opens(samples):
     (episode,), short = read_play(samples / "play")
     assert [step["action"] for step in episode.steps] == [step % 6 for step in range(30)]
     assert not short
+
+
+def test_stored_measurements_without_the_column_of_claims_open(monkeypatch):
+    monkeypatch.setenv(reference.VARIABLE, str(RELEASE.parent / "5447c40/reference"))
+    (row,) = reference.read_rows("games").values()
+    assert (row.value, row.notebooks, row.claims) == ('[[-0.5],[true],"J"]', "04 04a", "")
+    assert reference.read_manifest("games").settings == {"seed": 0}
+
+
+def test_a_run_with_earlier_verdicts_and_tables_keeps_them_and_is_exploratory(tmp_path):
+    run = shutil.copytree(RELEASE.parent / "5447c40/run", tmp_path / "run")
+    Report("ood", SimpleNamespace(out_dir=run)).not_run("table_fresh_shifts", "Later.")
+    rows = pd.read_csv(run / "scorecard.csv")
+    assert (
+        rows.verdict.tolist() == ["not run", "inconclusive", "measured"] and rows.exploratory.all()
+    )
+    assert "inconclusive (exploratory)" in index.page(run) and len(runs.records(run)) == 3
+    aucs = pd.read_csv(run / "ood/fig_main.csv").groupby("method", sort=False).auc.first()
+    drawn = redraw("ood.fig_main", run).axes[0].lines[0].get_xdata()
+    assert drawn[0] == pytest.approx(aucs[SIMULATION] - aucs[CONFIDENCE]) and len(drawn) == 8
+    assert len(redraw("ood.fig_location_auc", run).axes[0].lines[0].get_xdata()) == 8

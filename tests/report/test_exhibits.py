@@ -14,7 +14,7 @@ from tomutils.report.exhibits import Report
 from tomutils.report.findings import Finding
 from tomutils.report.stats import Estimate, proportions, stretches
 from tomutils.storage.cells import to_csv, to_markdown
-from tomutils.storage.runs import COLUMNS, EVIDENCE
+from tomutils.storage.runs import COLUMNS, EVIDENCE, SIZE
 
 TABLE = pd.DataFrame({"layer": [0, 1], "iia": [0.0, 0.5]})
 
@@ -41,12 +41,12 @@ def test_exhibits_of_several_notebooks_share_one_scorecard(out, model):
     first = report(out)
     first.uses("toy", model)
     figure, _ = plots.panels("$title", ["a"])
-    first.save("answer_pointer", TABLE, finding("inconclusive"), items=TABLE, figure=figure)
+    first.save("answer_pointer", TABLE, finding("untestable"), items=TABLE, figure=figure)
     first.save("answer_pointer", TABLE, finding("reproduced"), items=TABLE, figure=figure)
     report(out).save("behaviour", TABLE, finding())
 
     scorecard = pd.read_csv(out / "scorecard.csv")
-    assert list(scorecard.columns) == [*COLUMNS, *EVIDENCE, "run_id", "origin"]
+    assert list(scorecard.columns) == [*COLUMNS, *EVIDENCE, "run_id", "origin", *SIZE]
     assert scorecard.verdict.tolist() == ["reproduced", "measured"]
     assert "34–52" in scorecard.paper_value[0]
     assert {path.name for path in (out / "lookback").iterdir()} == {
@@ -150,7 +150,7 @@ def test_an_exhibit_states_its_claim_and_the_papers_value_where_it_stands(out, m
     assert shown[1].count("<p>") == 2 and "<p>Origin: measured.</p>" in shown[1]
 
 
-@pytest.mark.parametrize(("low", "verdict"), [(0.1, "reproduced"), (-0.1, "inconclusive")])
+@pytest.mark.parametrize(("low", "verdict"), [(0.1, "reproduced"), (-0.1, "underpowered")])
 def test_an_exhibit_is_judged_by_its_row_in_the_table_of_claims(out, low, verdict):
     ours = Report("bip", SimpleNamespace(out_dir=out, seed=0))
     effect, control = Estimate(0.2, low, 0.3, 400), Estimate(0, -0.1, 0.1, 400)

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 from functools import partial
 
 import fake_gpu
@@ -13,6 +14,7 @@ import torch
 import toys
 from nbformat.v4 import new_code_cell, new_notebook
 
+from scripts.figures import require_committed_claims
 from scripts.record import record
 from tomutils import TomutilsError, cli, engine
 from tomutils.commands import runner, verify
@@ -278,6 +280,39 @@ def test_a_stopped_recording_keeps_the_default_and_goes_on_elsewhere(lab):
         live = engine.score(names["tuned"], names["prompts"], ["tea"])
     assert names["by_tuned"][False] == pytest.approx([own.logp["tea"] for own in live], abs=1e-5)
     assert names["by_tuned"][False][:5] != pytest.approx(earlier[False], abs=1e-5)
+
+
+def test_a_claim_is_exploratory_unless_all_its_items_were_stored_under_it(lab):
+    claim = {"slug": "table_toy", "claim": "It prefers tea", "item": "prompt"}
+    lab.monkeypatch.setattr("tomutils.report.findings.data_rows", lambda name: [claim])
+
+    def is_exploratory(prompt, record=False, **values):
+        asked = f'with study.report.testing("table_toy"): engine.score(subject, {prompt}, ["tea"])'
+        lab.write(CODE.replace("study.report.save", f"{asked}\nstudy.report.save"))
+        if record:
+            lab.record()
+        lab.run(**values)
+        return runs.rows(lab.folder / "out")["games.table_toy"]["exploratory"]
+
+    assert not is_exploratory(["Ann has"], record=True)
+    claim["item"] = "pair"  # which describes the files, and not the claim
+    assert not is_exploratory(["Ann has"])
+    assert is_exploratory(["Ann has"], live=True, **lab.stored)
+    with pytest.warns(UserWarning, match="not stored"):
+        assert is_exploratory(["Ann has", "Bob has"])
+    claim["claim"] = "It prefers milk"
+    assert is_exploratory(["Ann has"]) and is_exploratory(["Ann has", "Bob has"], record=True)
+    assert not is_exploratory(["Cid has"], record=True) and is_exploratory([])
+
+
+def test_measuring_is_refused_until_the_claims_are_committed(tmp_path):
+    git = partial(subprocess.run, cwd=tmp_path, check=True, capture_output=True)
+    git(["git", "init"])
+    require_committed_claims(tmp_path)
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/sums_claims.csv").write_text("slug,claim\n")
+    with pytest.raises(TomutilsError, match="sums_claims"):
+        require_committed_claims(tmp_path)
 
 
 def test_a_notebook_can_be_stored_at_a_larger_size_than_its_neighbour(lab):

@@ -92,7 +92,7 @@ class Settings(BaseSettings):
     )
     form_questions: Count = setting("questions in each form of the prompt", 2, 399, 399, 399)
     renamed_questions: Count = setting("how many are also asked in a theme", 2, 210, 399, 399)
-    tuning_seeds: Count = setting("tuning runs of each guide, which must agree", 1, 3, 3, 3)
+    tuning_seeds: Count = setting("tuning runs of each guide; a verdict is over them", 1, 3, 3, 3)
     theme_questions: Count = setting("questions in each theme", 2, 21, 140, 600)
     probe_steps: Several = setting(
         "simulated decisions on which policies are compared", 8, 64, 400, 2000

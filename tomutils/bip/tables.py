@@ -87,6 +87,10 @@ def evidence(trials: pd.DataFrame, *contests: tuple[str, str]) -> Evidence:
         )
         for label, policy_rows in arms.groupby("policy", sort=False)
     ]
+    for (policy, _), lead in zip(contests, gains.values(), strict=True):
+        rows = trials[trials.policy == policy]  # a guess also leads a rival that is below chance
+        if lead.low > 0 and not stats.share(rows.correct).low > 1 / max(rows.answer.nunique(), 2):
+            faults.append(f"“{policy}” leads, but is not shown to beat chance")
     return Evidence(gains, faults=faults)
 
 

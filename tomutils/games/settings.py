@@ -121,4 +121,4 @@ class Settings(BaseSettings):
     train_rounds: Several = setting(
         "rounds in each episode of training and of its test", 3, 12, 40, 100
     )
-    tuning_seeds: Count = setting("training runs, which must agree on a verdict", 1, 3, 3, 3)
+    tuning_seeds: Count = setting("training runs; a verdict is over them", 1, 3, 3, 3)

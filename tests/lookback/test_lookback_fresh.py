@@ -61,7 +61,7 @@ def test_a_fresh_trial_is_the_patch_that_the_experiment_states(solving):
 
 def test_a_subject_under_the_gate_gets_no_verdict_and_no_layer_is_not_run(solving):
     found = fresh.trials(solving, PATCHES, ["first", "second"], 24, "fresh")
-    fresh.save(solving, "false_belief", "", found, 1.0, effect=fresh.lead(found, "pointer"))
+    fresh.save(solving, "false_belief", "", found, fresh.lead(found, "pointer"), least_accuracy=1)
     nowhere = fresh.trials(solving, {"pointer": fresh.Fixed(POINTER, None)}, ["any"], 4, "fresh")
     fresh.save(solving, "fresh_pointer", "", nowhere, effect=fresh.lead(nowhere, "pointer"))
     rows = pd.read_csv(solving.settings.out_dir / "scorecard.csv", index_col="id")

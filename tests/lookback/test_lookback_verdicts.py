@@ -116,8 +116,8 @@ def test_other_models_are_judged_together_if_they_pass_the_gate():
     able, unable = [model("A", [0, 20, 0, 0]), model("B", [0, 17, 0, 0])], model("C", [0] * 4, 20)
     found = verdicts.joint_finding({"a": [unable, *able]}, ["a"], CLAIM)
     assert (found.model, found.verdict) == ("A; B", "reproduced, smaller")
-    assert "C (untestable)" in found.note
-    assert "solves 50% of the pairs" in verdicts.joint_finding({"a": [unable]}, ["a"]).note
+    assert "C: a: IIA 0.00" in found.note
+    assert "Untestable: it solves 50% of the pairs" in found.note
 
 
 def test_a_rule_of_ones_own_gives_the_verdict():
@@ -129,7 +129,7 @@ def test_the_stand_in_speaks_only_when_the_pretrained_model_cannot():
     tuned, failing = sweep_of([0, 20, 0, 0], tuned=True), sweep_of([0, 0, 0, 0])
     found = verdicts.finding([failing, tuned], verdicts.has_window, CLAIM)
     assert (found.model, found.verdict) == ("pretrained", "not reproduced")
-    assert found.note.startswith("tuned (underpowered): IIA 1.00")
+    assert found.note.startswith("tuned: IIA 1.00")
     for unable in (sweep_of([0, 0, 0, 0], n=3), replace(failing, caveat="it guesses")):
         assert verdicts.finding([unable, tuned], verdicts.has_window).model == "tuned"
     assert verdict_of(tuned) == "underpowered"

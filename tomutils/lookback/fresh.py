@@ -18,7 +18,7 @@ from tomutils.lookback.subjects import Subject
 from tomutils.lookback.tasks import Draw
 from tomutils.lookback.user_stories import OwnStories
 from tomutils.lookback.verdicts import kind_of
-from tomutils.report.stats import Estimate, proportions, share, share_difference
+from tomutils.report.stats import Estimate, Estimates, proportions, share, share_difference, worded
 
 UNPATCHED, DONOR = "unpatched", "the donor, unpatched"
 
@@ -121,10 +121,11 @@ def save(
     slug: str,
     title: str,
     found: pd.DataFrame,
+    effect: Estimates,
+    quantity: str = "lead in IIA",
     least_accuracy: float = 0.0,
-    **judged: Any,
 ) -> None:
-    """Save the IIA of each patch in each case. `judged` is for `report.exhibit`, as `effect` is.
+    """Save the IIA of each patch in each case. The exhibit's claim is judged by `effect`.
 
     Unpatched, the subject must have `least_accuracy` on each patch's originals in each case.
     """
@@ -153,5 +154,6 @@ def save(
         faults=gates,
         note=f"{note}at least {accuracy.min():.0%} of the time.",
         figure=fresh_figure(title, table),
-        **judged,
+        effect=effect,
+        value=f"{quantity}: {worded(effect)}",
     )

@@ -209,8 +209,10 @@ def _pooled(parts: Mapping[str, Evidence]) -> Evidence:
 
 
 def _with_others(lead: Finding, others: Sequence[Finding]) -> Finding:
-    notes = [f"{other.model} ({other.verdict}): {other.our_value}." for other in others]
-    return replace(lead, note=" ".join(filter(None, [lead.note, *notes])))
+    notes = [lead.note]
+    for other in others:
+        notes += [f"{other.model}: {other.our_value}.", other.note * (other.verdict == UNTESTABLE)]
+    return replace(lead, note=" ".join(filter(None, notes)))
 
 
 def below_top(sweep: Sweep, series: str) -> pd.DataFrame:

@@ -13,11 +13,10 @@ INSTRUCTION = (
     "Instruction: A character who cannot see what another does still believes that a container "
     "holds what they put in it."
 )
-# The examples: (whether the swap is seen, what is asked). Half are answered by each drink.
-EXAMPLE_KINDS = (
+EXAMPLE_KINDS = (  # (whether the swap is seen, what is asked)
     (False, "belief"), (True, "belief"), (False, "reality"), (False, "belief"),
     (True, "belief"), (False, "belief"), (True, "reality"), (False, "belief"),
-    (True, "belief"), (False, "belief"), (False, "reality"), (False, "belief"),
+    (True, "belief"), (False, "belief"), (False, "reality"), (True, "belief"),
 )  # fmt: skip
 
 

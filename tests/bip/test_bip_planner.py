@@ -158,12 +158,11 @@ def test_the_two_averages_differ_as_they_should():
     assert (table["by question"], table["by type"]) == (0.75, 0.5)
 
 
-@pytest.mark.parametrize(("n", "verdict"), [(8, "inconclusive"), (400, "reproduced")])
+@pytest.mark.parametrize(("n", "verdict"), [(8, "underpowered"), (400, "reproduced")])
 def test_agreement_on_a_few_questions_does_not_prove_a_match(n, verdict):
     both = pd.concat([results(name, [1] * n, "a" * n) for name in "pq"])
-    match = claim_of("bip.table_peft")._replace(needs=1)
-    gain = tables.gain(both, "p", "q")
-    assert decide(match, Evidence([gain], [gain.minus(0.5)], "pretrained"))[0] == verdict
+    evidence = Evidence([tables.gain(both, "p", "q")])
+    assert decide(claim_of("bip.table_peft"), evidence)[0] == verdict
 
 
 def test_muma_scores_the_act_under_each_option_and_honours_least():

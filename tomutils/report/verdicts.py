@@ -88,8 +88,8 @@ def decide_one(claim: Claim, effect: Estimate) -> tuple[str, str]:
     """The verdict on one effect: is there a signal, and is it of the paper's size?"""
     _, low, high, n = margin(claim, effect)
     is_ours, size = claim.paper_effect is None, claim.negligible
-    if claim.paper_effect is not None:
-        size = margin(claim, Estimate(*[claim.paper_effect] * 3, 0)).value
+    if (theirs := claim.paper_effect) is not None:
+        size = margin(claim, Estimate(theirs, theirs, theirs, 0)).value
     if n < claim.needs:
         return UNDERPOWERED, f"the claim needs a sample of {claim.needs}, and has {n}"
     if low > 0:

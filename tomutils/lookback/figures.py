@@ -260,9 +260,10 @@ def fresh_figure(title: str, table: pd.DataFrame) -> Figure:
     order = table.assign(label=labels).groupby("patch", sort=False).label.unique().explode()
     figure, (ax,) = plots.panels(title, [table.subject.iloc[0]], (8.6, 1.2 + 0.36 * len(order)))
     for series, rows in table.assign(label=labels).groupby("series", sort=False):
-        is_control = series == CONTROL
-        style = {"color": "black", "marker": "x"} if is_control else {"color": plots.BLUE}
-        plots.rows_of_points(ax, rows, order, "iia", CONTROL if is_control else "patch", **style)
+        if series == CONTROL:
+            plots.rows_of_points(ax, rows, order, "iia", CONTROL, color="black", marker="x")
+        else:
+            plots.rows_of_points(ax, rows, order, "iia", "patch", color=plots.BLUE)
     counts = "–".join(map(str, sorted({table.n.min(), table.n.max()})))
     ax.set(xlim=(-0.03, 1.03), xlabel=f"Share of {counts} fresh pairs that give the counted answer")
     plots.shared_legend(figure)

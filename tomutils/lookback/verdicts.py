@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
 from tomutils.lookback.curves import CONTROL, FULL, MIN_PAIRS, window
@@ -67,7 +66,7 @@ def _lead_over_other_answers(trials: pd.DataFrame) -> Estimate:
     hits = _hits(trials)
     names_one = trials.set_index("pair").said_place.astype(str).str.startswith("option")
     lead = share_difference(hits, (names_one & (hits == 0)).astype(float))
-    return Estimate(*np.maximum(lead[:3], 0), lead.n)
+    return Estimate(max(lead.value, 0), max(lead.low, 0), max(lead.high, 0), lead.n)
 
 
 def _read_window(sweep: Sweep) -> tuple[Evidence, str]:

@@ -61,7 +61,10 @@ class Report:
         A claim is exploratory unless all of them were stored under its row as it reads today.
         """
         digests = {slug: claim_digest(self.paper, slug) for slug in slugs}
-        with self.replay.under(digests.values()) if self.replay else nullcontext([]) as stamps:
+        stamping: AbstractContextManager[list[str]] = (
+            self.replay.under(digests.values()) if self.replay else nullcontext([])
+        )
+        with stamping as stamps:
             yield
         for slug, digest in digests.items():
             is_earlier = all(digest in stamp.split() for stamp in stamps)
@@ -241,7 +244,7 @@ def _opening(settings: BaseSettings) -> list[str]:
     return [origin, *contents]
 
 
-def _caption(row: Mapping[str, Any], origin: str) -> list[str]:
+def _caption(row: runs.Row, origin: str) -> list[str]:
     """What an exhibit is about, what we found, and what the paper found. Some may be blank."""
     result = row["model"] and f" {row['model']}: {row['our_value']}."
     source = row["paper_source"] and f" Source: {row['paper_source']}."

@@ -121,7 +121,8 @@ def rows_of_points(
     places = {label: place for place, label in enumerate(labels)}
     y = table.label.map(places) + shift
     ax.hlines(y, table.low, table.high, color=style.get("color"), alpha=0.5)
-    ax.plot(table[x], y, label=name, **{"marker": "o", "linestyle": ""} | style)
+    marks: dict[str, Any] = {"marker": "o", "linestyle": ""} | style
+    ax.plot(table[x], y, label=name, **marks)
     ax.set_yticks(range(len(places)), places)
     ax.set_ylim(len(places) - 0.5, -0.5)
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from test_ood_methods import study, toy_task  # noqa: F401
 
-from tomutils.ood import ID, SIMULATION, fresh, ioi, mmlu, stress
+from tomutils.ood import ID, SIMULATION, Task, fresh, ioi, mmlu, stress
 from tomutils.ood.fresh_shifts import SHIFTS
 from tomutils.ood.labels import CONFIDENCE
 from tomutils.ood.tasks import load_task
@@ -42,6 +42,19 @@ def test_an_exam_question_loses_only_the_part_that_is_named():
     assert bodies["half a question"].startswith("Which city …\nA. Paris\n")
 
 
+def test_a_prompt_that_a_shift_leaves_alone_is_not_a_new_one():
+    options = {"Which city": ("Paris", "Berlin", "Rome", "Madrid"), "How many": tuple("1234")}
+    items = [
+        mmlu.make_item(mmlu.Question("maps", f"{asked} is on map {i}?", choices, "first"), ID)
+        for asked, choices in options.items()
+        for i in range(20)
+    ]
+    task = Task("Maps", {ID: items}, lambda item, reply: None)
+    found = fresh.new_prompts(task, SHIFTS["MMLU"]["options' words cut"], seed=0)
+    drawn = task.drawn(ID, "test", 0)
+    assert 0 < len(found) == sum("Which city" in item.text for item in drawn) < len(drawn)
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "beats_chance", "gate"),
     [
@@ -65,6 +78,8 @@ def test_only_shifts_that_pass_the_gate_are_scored_and_judged(study, model, monk
     monkeypatch.setitem(SHIFTS, "Toy", shifts | {"none": replace})
     monkeypatch.setattr("tomutils.ood.answers.Sample.beats_chance", True)
     monkeypatch.setattr("tomutils.ood.answers.ROUND", 200)
+    items = study.tasks["Toy"].drawn(ID, "test", 0)  # these shifts change gold answers, not texts
+    monkeypatch.setattr(fresh, "new_prompts", lambda _, shift, __: list(map(shift, items)))
     found = fresh.measure(study)
     assert found.shifts.problem.astype(bool).tolist() == [False, False, True]
     assert found.trials.groupby(["setting", "correct"]).size().tolist() == [8] * 4

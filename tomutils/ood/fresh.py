@@ -7,7 +7,7 @@ import pandas as pd
 from tomutils.ood import gains, tables
 from tomutils.ood.answers import Sample, sample
 from tomutils.ood.case import Case
-from tomutils.ood.fresh_shifts import SHIFTS
+from tomutils.ood.fresh_shifts import SHIFTS, Shift
 from tomutils.ood.labels import (
     BACKGROUND_PROBE,
     CAUSAL_PROBE,
@@ -17,7 +17,7 @@ from tomutils.ood.labels import (
     TOKEN_LOSS,
 )
 from tomutils.ood.study import Study
-from tomutils.ood.task import ID
+from tomutils.ood.task import ID, Item, Task
 
 METHODS = SIMULATION, TOKEN_LOSS, CONFIDENCE, PROBE, CAUSAL_PROBE, BACKGROUND_PROBE
 LEAST_FALL = 0.1  # in accuracy, for a rewriting to count as a shift
@@ -46,7 +46,7 @@ def measure(study: Study) -> Fresh:
             task, n = case.subject.task, settings.fresh_answers
             most = min(settings.n_test, case.most_prompts or settings.n_test)
             for name, shift in SHIFTS[task.name].items():
-                items = list(map(shift, task.drawn(ID, "test", settings.seed)))
+                items = new_prompts(task, shift, settings.seed)
                 answers, names = sample(case.subject, items, most, n), tables.named(case, name)
                 problem = failed_gate(answers, unshifted, n)
                 rows.append(names | {"unshifted": unshifted} | tables.counts(answers))
@@ -70,6 +70,12 @@ def measure(study: Study) -> Fresh:
     ]
     trials = pd.concat(parts) if parts else pd.DataFrame(columns=columns[:3])
     return Fresh(cases, pd.DataFrame(rows, columns=columns), trials)
+
+
+def new_prompts(task: Task, shift: Shift, seed: int) -> list[Item]:
+    """The test prompts under `shift`, but for any whose text one of the task's sets already has."""
+    known = {item.text for items in task.prompts.values() for item in items}
+    return [item for item in map(shift, task.drawn(ID, "test", seed)) if item.text not in known]
 
 
 def failed_gate(answers: Sample, unshifted: float, n: int) -> str:

@@ -48,6 +48,8 @@ def test_the_rule(effects, verdict, ours):
 def test_an_underpowered_claim_names_the_sample_that_would_decide():
     # The standard error is 0.8 / 3.92, and must shrink to 0.4 / 2.8: by 1 / 0.7, so 20 / 0.49.
     assert "about 41 would decide" in decide(CLAIM, Evidence([WIDE]))[1]
+    narrow = Evidence([Estimate(0.2, -0.01, 0.41, 20)])
+    assert "about 30 would decide" in decide(Claim("lead", paper_effect=0.4), narrow)[1]
     assert "about 41 would decide" in decide(OURS._replace(negligible=0.4), Evidence([WIDE]))[1]
     assert decide(OURS._replace(negligible=0.4), Evidence([NONE])) == ("unsupported", "")
     few = decide(CLAIM._replace(needs=21), Evidence([FULL]))

@@ -56,7 +56,7 @@ def curves_figure(
         depth = rows.n_layers.iloc[0]
         if shaded:
             edges = [share * depth - 0.5 for share in shaded]
-            label = "paper's window (Llama-3-70B) at the same relative depth"
+            label = "paper's window (Llama-3-70B), by depth"
             ax.axvspan(*edges, color=plots.GREY, alpha=0.13, lw=0, zorder=0, label=label)
         if peak:
             at, label = (peak[0] * depth - 0.5, peak[1]), "paper's peak"

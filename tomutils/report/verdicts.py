@@ -26,6 +26,7 @@ from tomutils.report.stats import Estimate, Estimates, bracketed, listed, over_r
 WEAKEST_FIRST = REVERSED, NOT_REPRODUCED, UNSUPPORTED, UNDERPOWERED, SMALLER, REPRODUCED, SUPPORTED
 RUNS = 3  # tuning runs, below which a tuned stand-in's interval would ignore its tuning
 POWER = 2.8 / 3.92  # an effect of this many interval widths is found four times in five
+LEAST_GROWTH = 1.5  # of a sample that had that power, and still did not decide
 SAME_ANSWER, UNREADABLE = 0.9, 0.1  # the shares above which an arm is degenerate
 FEWEST = 10  # answers needed to call an arm degenerate
 BALANCED = 0.75  # items are balanced if no right answer is commoner than this
@@ -98,7 +99,7 @@ def decide_one(claim: Claim, effect: Estimate) -> tuple[str, str]:
         return REVERSED, ""
     if high < size or not size:
         return UNSUPPORTED if is_ours else NOT_REPRODUCED, ""
-    enough = math.ceil(n * (POWER * (high - low) / size) ** 2)
+    enough = math.ceil(n * max((POWER * (high - low) / size) ** 2, LEAST_GROWTH))
     why = f"the sample is {n:,}, and about {enough:,} would decide"
     return UNSUPPORTED if is_ours else UNDERPOWERED, why
 

@@ -141,7 +141,7 @@ def save(
         for names, right in accuracy[accuracy < least_accuracy].to_dict().items()
     ]
     n, drawn = patched.pair.nunique(), found.pair.nunique()
-    note = f"{n} pairs were kept of {drawn}. Unpatched, each kind of original is answered rightly "
+    note = f"{n} pairs were kept of {drawn}. Unpatched, accuracy on the hardest kind of original "
     items = found.copy()
     items.loc[items.duplicated(["pair", *TEXTS]), TEXTS] = ""
     study.report.exhibit(
@@ -152,7 +152,7 @@ def save(
         kind=kind_of(study.subjects[0]),
         n=n,
         faults=gates,
-        note=f"{note}at least {accuracy.min():.0%} of the time.",
+        note=f"{note}is {accuracy.min():.0%}.",
         figure=fresh_figure(title, table),
         effect=effect,
         value=f"{quantity}: {worded(effect)}",

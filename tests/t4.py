@@ -33,7 +33,7 @@ SIZES = (
     "num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads",
     "num_key_value_heads", "vocab_size",
 )  # fmt: skip
-# From each model's config.json. All of them tie their embeddings.
+# From each model's config.json. All of them but OLMo tie their embeddings.
 SHAPES = {
     "HuggingFaceTB/SmolLM2-135M": ("llama", 30, 576, 1536, 9, 3, 49152),
     "HuggingFaceTB/SmolLM2-135M-Instruct": ("llama", 30, 576, 1536, 9, 3, 49152),
@@ -41,6 +41,8 @@ SHAPES = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": ("llama", 32, 960, 2560, 15, 5, 49152),
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": ("llama", 24, 2048, 8192, 32, 32, 49152),
     "HuggingFaceTB/SmolLM3-3B": ("smollm3", 36, 2048, 11008, 16, 4, 128256),
+    "ibm-granite/granite-3.3-2b-instruct": ("granite", 40, 2048, 8192, 32, 8, 49159),
+    "allenai/OLMo-2-0425-1B-Instruct": ("olmo2", 16, 2048, 8192, 16, 16, 100352),
     "openai-community/gpt2": ("gpt2", 12, 768, 3072, 12, 12, 50257),
 }
 _kernel = ExitStack()  # open for as long as the kernel lives
@@ -50,7 +52,8 @@ def save_configs(folder):
     """In `folder`, each real model's name is that of a folder with its configuration alone."""
     for name, (kind, *sizes) in SHAPES.items():
         sizes = dict(zip(SIZES, sizes, strict=True))
-        AutoConfig.for_model(kind, tie_word_embeddings=True, **sizes).save_pretrained(folder / name)
+        config = AutoConfig.for_model(kind, tie_word_embeddings=kind != "olmo2", **sizes)
+        config.save_pretrained(folder / name)
 
 
 def save_toys(folder, configs, layers):

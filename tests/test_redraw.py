@@ -106,10 +106,12 @@ def test_the_reference_run_can_be_overlaid_on_its_twin(name, twin):
         assert marks(both) > marks(alone) > 0
 
 
-def test_a_long_heading_stays_inside_its_figure():
-    figure = redraw("lookback.bigtom_visibility_payload", REFERENCE)
+def test_a_long_heading_stays_inside_its_figure(tmp_path):
+    subject = "a model with a very long name, tuned on " + "many stories, " * 6 + "at last"
+    figure = redraw(POINTER, run_with(tmp_path / "a", subject, [0.0, 0.5]))
     figure.draw_without_rendering()
-    assert "may be copying the answer" in " ".join(figure.axes[1].get_title().split())
+    assert "at last" in " ".join(figure.axes[0].get_title().split())
+    assert figure.get_tightbbox().x0 >= 0
     assert figure.get_tightbbox().x1 <= figure.get_figwidth()
 
 

@@ -130,12 +130,12 @@ def test_head_alignment_follows_grouped_query_attention(checkpoint):
 @pytest.mark.parametrize(
     ("right", "verdict"), [(95, "reproduced"), (75, "reproduced, smaller"), (50, "not reproduced")]
 )
-def test_a_model_of_the_paper_is_held_to_its_published_accuracy(subject, right, verdict):
+def test_a_model_of_the_paper_must_beat_a_constant_answer_by_its_margin(subject, right, verdict):
     trials = pd.DataFrame(
         {
             "subject": "toy",
             "condition": condition,
-            "answers": "a drink",
+            "answers": "a drink" if k % 2 else "unknown",
             "correct": k < right,
             "option_mass": 1,
         }
@@ -174,8 +174,6 @@ def test_a_first_token_stands_for_the_likeliest_answer_that_it_begins(top, said)
 
 
 @pytest.mark.parametrize(("hits", "judged"), [([0, 4, 5, 20], [0, 1]), ([0] * 4, [0, 1, 2, 3])])
-def test_layers_at_which_the_answer_is_copied_are_set_apart(subject, hits, judged):
-    (pair,) = some_pairs(subject, POINTER, 1)
-    series = bigtom.before_the_answer(POINTER, sweep_of(hits))
-    early, late = ([at for at in range(4) if make(pair, at)] for make in series.values())
-    assert (next(iter(series)), early, early + late) == (FULL, judged, [0, 1, 2, 3])
+def test_layers_at_which_the_pointer_is_copied_are_set_apart(hits, judged):
+    found = bigtom.before_the_pointer(sweep_of([0, 10, 20, 20]), sweep_of(hits))
+    assert list(found.judged_layers) == judged and found.trials.series.nunique() == 2

@@ -178,7 +178,7 @@ def test_heads_are_ranked_and_tested_on_different_pairs(study):
     out = study.settings.out_dir
     table = pd.read_csv(out / "lookback/heads.csv")
     assert set(table.n[table.effect.notna()]) == {6} and set(table.n[table.effect.isna()]) == {20}
-    assert pd.read_csv(out / "scorecard.csv").verdict.tolist() == ["unsupported"]
+    assert pd.read_csv(out / "scorecard.csv").verdict.tolist() == ["untestable"]  # too few heads
 
 
 def test_a_stand_ins_heads_are_judged_on_every_tuning_run(study, monkeypatch):

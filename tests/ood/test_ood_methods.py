@@ -25,6 +25,7 @@ from tomutils.ood import (
     cost,
     das,
     exhibits,
+    gains,
     shortcuts,
     stress,
     tables,
@@ -32,7 +33,7 @@ from tomutils.ood import (
 from tomutils.ood.answers import Sample, Subject, ask, sample
 from tomutils.ood.case import TRAIN, VALIDATION
 from tomutils.ood.interchange import Alignment, Site, changing_swaps, spread
-from tomutils.ood.labels import SIMULATION, TOKEN_LOSS
+from tomutils.ood.labels import AT_ANSWER, CONFIDENCE, PROBE, SIMULATION, TOKEN_LOSS
 from tomutils.ood.lesson import best_site, confidence
 
 TEMPLATES = {ID: "Story: {} tea. Answer:", "shifted": "What does {} hold? Answer:"}
@@ -266,9 +267,10 @@ def test_answering_stops_once_there_are_enough_errors(case):
 
 def test_gains_are_differences_of_aucs_and_the_control_has_its_own_site(case):
     aucs = tables.auc([case], shifted=True).set_index("method").auc
-    found = tables.gains([case]).set_index("against").gain
-    for name, method in tables.RIVALS.items():
-        assert found[name] == pytest.approx(aucs[SIMULATION] - aucs[method])
+    trials = case.scored("shifted").assign(**tables.named(case, "shifted"))
+    found = gains.table(trials, [SIMULATION], rivals := [CONFIDENCE, PROBE, AT_ANSWER])
+    for rival, gain in zip(rivals, found.gain[found.setting == "shifted"], strict=True):
+        assert gain == pytest.approx(aucs[SIMULATION] - aucs[rival])
     assert (case.at_answer.site.token, case.at_answer.site.layer) == ("last", 2)
 
 

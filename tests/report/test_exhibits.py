@@ -47,8 +47,8 @@ def test_exhibits_of_several_notebooks_share_one_scorecard(out, model):
 
     scorecard = pd.read_csv(out / "scorecard.csv")
     assert list(scorecard.columns) == [*COLUMNS, *EVIDENCE, "run_id", "origin", *SIZE]
-    assert scorecard.verdict.tolist() == ["reproduced", "measured"]
-    assert "34–52" in scorecard.paper_value[0]
+    assert scorecard.verdict.tolist() == ["measured", "reproduced"]  # in the paper's order
+    assert "34–52" in scorecard.paper_value[1]
     assert {path.name for path in (out / "lookback").iterdir()} == {
         *(f"answer_pointer.{suffix}" for suffix in ("csv", "items.csv", "json", "png")),
         *(f"behaviour.{suffix}" for suffix in ("csv", "json", "md")),

@@ -185,6 +185,8 @@ def test_size_gpu_keeps_the_stored_runs_large_model_and_has_no_fewer_items(paper
             assert gpu[name] <= stored
         elif name in ("tuned_pairs", "most_rounds"):  # caps, which size gpu lifts
             assert not gpu[name]
+        elif name == "refusal_models":  # they are tried only where that task is not run
+            assert "Refusal" in gpu["tasks"]
         elif type(stored) is int:
             assert gpu[name] >= stored, name
         elif isinstance(stored, list):

@@ -19,14 +19,14 @@ def test_the_page_shows_each_exhibit_with_its_files_and_keeps_text_as_text(tmp_p
     with runs.variables(**runs.naming(notebook)):
         report.save("behaviour", pd.DataFrame({"said": [ODD]}), Finding("measured", ODD, 7, "toy"))
         finding = Finding("reproduced", "0.9", 7, "toy")
-        report.save("answer_pointer", pd.DataFrame({"n": [7]}), finding, figure=Figure())
+        report.save("fresh_pointer", pd.DataFrame({"n": [7]}), finding, figure=Figure())
     Report("sums", settings).not_run("doubles", "Set a model.")
     index.write(tmp_path)
 
     page = BeautifulSoup((tmp_path / "index.html").read_text(encoding="utf-8"), "html.parser")
     assert page.h1.text == "Results for mine <b>" and not page.script
     main, table, own = page.find_all("details")
-    assert main.has_attr("open") and main.img["src"] == "lookback/answer_pointer.png"
+    assert main.has_attr("open") and main.img["src"] == "lookback/fresh_pointer.png"
     assert "reproduced" in main.summary.text and "Llama-3-70B" in main.text
     assert table.td.text.strip() == ODD and "Set a model." in own.text
     links = [unquote(link["href"]) for link in main.find_all("a")]

@@ -123,7 +123,8 @@ def _heading(rows: pd.DataFrame, counts_each: bool) -> str:
     details = "; ".join(
         filter(None, [f"n = {pair_counts} pairs{at_best}", _first_text(rows, "remarks")])
     )
-    return f"{rows.subject.iloc[0]}\n{textwrap.fill(details, HEADING_CHARACTERS)}"
+    lines = str(rows.subject.iloc[0]), details
+    return "\n".join(textwrap.fill(line, HEADING_CHARACTERS) for line in lines)
 
 
 def _first_text(rows: pd.DataFrame, column: str) -> str:

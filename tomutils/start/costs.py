@@ -31,6 +31,7 @@ from tomutils.settings.papers import sized
 from tomutils.storage.files import DATA
 
 OWN_COPY = "*"  # after a role in data/memory.csv: it is tuned, and so shares no other's weights
+IN_TURN = "other_model", "refusal_model"  # roles that each model of a list takes, one at a time
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,9 @@ def stages(notebook: str, settings: Mapping[str, Any]) -> Iterator[Stage]:
     for row in pd.read_csv(DATA / "memory.csv", keep_default_na=False).itertuples():
         if notebook not in row.notebooks.split():
             continue
-        for other in others if "other_model" in row.held.replace(OWN_COPY, "").split() else [None]:
-            named = {**settings, "other_model": other}
+        in_turn = next((r for r in IN_TURN if r in row.held.replace(OWN_COPY, "").split()), "")
+        for one in (settings.get(f"{in_turn}s") or []) if in_turn else [None]:
+            named = {**settings, in_turn: one}
             models, shared = list[str](), set[str]()
             for role in row.held.split():
                 names = others if role == "other_models" else [named.get(role.rstrip(OWN_COPY))]

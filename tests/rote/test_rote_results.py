@@ -51,6 +51,16 @@ def test_chance_is_never_shown_as_the_score_of_no_program():
     assert moves.loc["repeat"].tolist()[1:] == moves.loc["Actual"].tolist()[:-1]
 
 
+@pytest.mark.parametrize(("start", "each", "at"), [(100, 0, 49), (100, 3, None), (1, 0, 1)])
+def test_a_method_breaks_even_where_its_line_meets_the_rivals(start, each, at):
+    costs = {"programs": (start, each), "asking": (3, 2), "other": (0, 1)}
+    rows = [(name, n, a + b * n) for name, (a, b) in costs.items() for n in range(31)]
+    table = pd.DataFrame(rows, columns=["method", "predictions", "seconds"])
+    found = tables.breaking_even(table, "programs", "asking").dropna(subset="breaks_even_at")
+    expected = {"programs": at, "asking": at} if at else {}
+    assert found.groupby("method").breaks_even_at.first().to_dict() == expected
+
+
 def test_times_are_averaged_geometrically():
     times = pd.DataFrame({"method": "m", "predictions": 0, "seconds": [0.1, 1, 10]})
     (row,) = tables.durations(times).itertuples()

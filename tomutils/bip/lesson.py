@@ -56,12 +56,6 @@ def posterior(priors: Sequence[float], step_logp: Sequence[Sequence[float]]) -> 
     return [weight / sum(weights) for weight in weights]
 
 
-FLOOR = 0.01  # fixed beforehand, and never searched
-
-
-def weak_to_strong(
-    large: np.ndarray, expert: np.ndarray, naive: np.ndarray, floor: float
-) -> np.ndarray:
+def weak_to_strong(large: np.ndarray, expert: np.ndarray, naive: np.ndarray) -> np.ndarray:
     """Guided log-probabilities, before they are normalised, from those of the three models."""
-    least = np.log(floor) if floor else -np.inf
-    return large + (np.logaddexp(expert, least) - np.logaddexp(naive, least))
+    return large + (expert - naive)

@@ -115,7 +115,8 @@ def guided(
     def checked_rule(strong: np.ndarray, tuned: np.ndarray, untuned: np.ndarray) -> np.ndarray:
         if len(tuned) and np.array_equal(tuned, untuned):
             _warn_of_no_correction()
-        return rule(strong, tuned, untuned, floor)
+        least = np.log(floor) if floor else -np.inf
+        return rule(strong, np.logaddexp(tuned, least), np.logaddexp(untuned, least))
 
     return mixed(checked_rule, large, expert, naive)
 

@@ -98,6 +98,8 @@ def times(table: pd.DataFrame) -> Figure:
     figure, (ax,) = plots.panels("Time to predict one episode", [""], (7.6, 4.8))
     spread = f"seconds in all ({'95% interval' if 'interval' in table else 'mean and range'})"
     _lines(ax, table[table.predictions > 0], "method", "predictions", "seconds")
+    if "breaks_even_at" in table:
+        _extend_to_breaking_even(ax, plots.first_run(table).dropna(subset="breaks_even_at"))
     ax.set(xlabel="predictions made", ylabel=spread, yscale="log")
     ax.yaxis.set_major_formatter("{x:g}")
     ax.tick_params(which="minor", labelleft=False)
@@ -105,20 +107,25 @@ def times(table: pd.DataFrame) -> Figure:
     return figure
 
 
+def _extend_to_breaking_even(ax: Axes, table: pd.DataFrame) -> None:
+    """Continue each method's time at its mean rate, up to the point at which the two meet."""
+    for _, rows in table.groupby("method"):
+        seconds, at = rows.set_index("predictions").seconds, rows.breaks_even_at.iloc[0]
+        last = seconds.index.max()
+        later = np.linspace(last, max(at, last))
+        extended = seconds[last] + (later - last) * (seconds[last] - seconds[1]) / (last - 1)
+        ax.plot(later, extended, ":", color="black", lw=1, label="extended at the same rate")
+        ax.axvline(at, color=plots.GREY, lw=1, label=f"Python breaks even, at {at:.0f}")
+
+
 def hypotheses(table: pd.DataFrame) -> Figure:
-    """Accuracy by programs drawn: a panel for each method, and a line for each number kept."""
-    groups = dict(list(table.groupby("method", sort=False)))
-    names = [textwrap.fill(str(name), 34) for name in groups]
-    figure, axes = plots.panels("More programs, and how many to keep", names, (3.7, 3.6), columns=3)
-    for ax, rows in zip(axes, groups.values(), strict=True):
-        _by_programs(ax, rows.assign(kept="keep " + rows.k), "kept", "accuracy")
-    plots.shared_legend(figure, 4)
-    return figure
+    """Each proposer's accuracy by programs drawn, when the best ten are kept."""
+    return curves(table[table.k.astype(str) == "10"], "More programs, from three proposers")
 
 
 def curves(table: pd.DataFrame, title: str, of: str = "accuracy") -> Figure:
     """A line for each method, over the number of programs drawn."""
-    figure, (ax,) = plots.panels(title, [""], (7.6, 4.4))
+    figure, (ax,) = plots.panels(title, [""], (8.2, 4.6))
     _by_programs(ax, table, "method", of)
     plots.shared_legend(figure)
     return figure
@@ -206,6 +213,6 @@ DRAWINGS = {
     "fig_scripts": Drawing(lambda s: paths(s.pictured), beside=True, wide=True),
     "fig_rollout": Drawing(lambda s: rollout(s.table)),
     "fig_prediction_time": Drawing(lambda s: times(s.table)),
-    "fig_hypotheses_topk": Drawing(lambda s: hypotheses(s.table), ("method",)),
+    "fig_hypotheses_topk": Drawing(lambda s: hypotheses(s.table), bars="method"),
     "fig_posterior": Drawing(_saved_posterior, beside=True),
 }

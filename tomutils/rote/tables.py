@@ -66,6 +66,20 @@ def durations(times: pd.DataFrame) -> pd.DataFrame:
     return table.assign(interval="95%")
 
 
+def breaking_even(durations: pd.DataFrame, method: str, rival: str) -> pd.DataFrame:
+    """`durations`, with `breaks_even_at` in the rows of two methods.
+
+    That is the number of predictions after which `method` has cost less than `rival`, if each goes
+    on as it did from its first prediction to its last. It is NaN if that never happens.
+    """
+    total = durations.pivot(index="predictions", columns="method", values="seconds")
+    behind, last = total[method] - total[rival], total.index.max()
+    gained = (behind[1] - behind[last]) / (last - 1)  # with each prediction
+    at = 1 if behind[1] <= 0 else np.ceil(1 + behind[1] / gained) if gained > 0 else np.nan
+    is_compared = durations.method.isin([method, rival])
+    return durations.assign(breaks_even_at=np.where(is_compared, at, np.nan))
+
+
 def with_published(table: pd.DataFrame, slug: str) -> pd.DataFrame:
     """The table with a column "paper": the authors' accuracy for the method, if they give one."""
     published = pd.read_csv(DATA / "rote_published.csv", keep_default_na=False)

@@ -92,7 +92,7 @@ def decide_one(claim: Claim, effect: Estimate) -> tuple[str, str]:
     if (theirs := claim.paper_effect) is not None:
         size = margin(claim, Estimate(theirs, theirs, theirs, 0)).value
     if n < claim.needs:
-        return UNDERPOWERED, f"the claim needs a sample of {claim.needs}, and has {n}"
+        return UNDERPOWERED, f"the claim needs a sample of {claim.needs:.0f}, and has {n}"
     if low > 0:
         return SUPPORTED if is_ours else REPRODUCED if high >= size else SMALLER, ""
     if not is_ours and high < 0 and (claim.side != "above" or effect.high < 0):

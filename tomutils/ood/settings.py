@@ -45,7 +45,7 @@ class Settings(BaseSettings):
     tasks: Names = setting(
         "any of PriceTag, IOI, RAVEL, MMLU and Refusal",
         ["IOI", "RAVEL"],
-        ["IOI", "RAVEL", "MMLU"],
+        ["PriceTag", "IOI", "RAVEL", "MMLU"],
         ["PriceTag", "IOI", "RAVEL", "MMLU", "Refusal"],
         ["PriceTag", "IOI", "RAVEL", "MMLU", "Refusal"],
     )

@@ -26,7 +26,7 @@ from tomutils.report import exercises
 from tomutils.rote.episodes import draw_episodes
 from tomutils.settings.papers import sized
 from tomutils.start import costs
-from tomutils.storage.files import CHECKOUT, DATA, NOTEBOOKS
+from tomutils.storage.files import DATA, NOTEBOOKS
 from tomutils.storage.runs import records
 
 pytestmark = pytest.mark.slow
@@ -144,7 +144,7 @@ def check_that_models_which_solve_nothing_say_so(out):
     marked = set(re.findall(rf"Exercise (\S+) {exercises.RIGHT}", executed))
     assert marked == set(tomllib.loads((DATA / "exercises.toml").read_text()))
     scorecard = pd.read_csv(out / "scorecard.csv", index_col="id")
-    assert len(scorecard) == len(pd.read_csv(CHECKOUT / "figures/scorecard.csv"))
+    assert len(scorecard) == 39 + 21 + 23 + 16 + 24 + 5
     unsolved = scorecard[scorecard.index.str.match("lookback|ood")]
     assert set(unsolved.verdict) == {"measured", "untestable", "not run"}
     passed = scorecard.index[scorecard.verdict.str.match("reproduced|supported")]

@@ -126,18 +126,14 @@ def hypotheses(table: pd.DataFrame) -> Figure:
 def curves(table: pd.DataFrame, title: str, of: str = "accuracy") -> Figure:
     """A line for each method, over the number of programs drawn."""
     figure, (ax,) = plots.panels(title, [""], (8.2, 4.6))
-    _by_programs(ax, table, "method", of)
-    plots.shared_legend(figure)
-    return figure
-
-
-def _by_programs(ax: Axes, table: pd.DataFrame, by: str, of: str) -> None:
-    _lines(ax, table, by, "programs", of)
+    _lines(ax, table, "method", "programs", of)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="programs drawn", ylabel=f"{_MULTI if of == 'accuracy' else of} (95% interval)")
     ax.set_ylim(0, 1.02 if of == "accuracy" else None)
     if of == "accuracy":
         ax.axhline(CHANCE, color=plots.GREY, ls=":", label="chance")
+    plots.shared_legend(figure)
+    return figure
 
 
 def paths(watched: pd.DataFrame) -> Figure:

@@ -67,5 +67,5 @@ def test_a_gain_is_judged_over_the_tuning_runs(runs, verdict):
     tuned = [arm("guided", said, run) for run, said in enumerate(runs, 1)]
     trials = pd.concat([arm("alone", "abba", 0), *tuned])
     evidence = tables.evidence(trials, ("guided", "alone"))
-    assert verdicts.judged("bip.table_forms", evidence, "", 400, "").verdict == verdict
+    assert verdicts.judged("bip.table_larger_models", evidence, "", 400, "").verdict == verdict
     assert tables.worded_gains(trials, ("guided", "alone")).count("+50 [") == runs.count("abab")

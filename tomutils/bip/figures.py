@@ -109,23 +109,19 @@ def by_length(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def forms(table: pd.DataFrame, title: str) -> Figure:
-    """A figure of each policy's accuracy in each form of the prompt, a point per tuning run."""
-    by_form, names = table.groupby("form", sort=False), list(table.policy.unique())
-    figure, axes = plots.panels(title, [f"The belief lists {form}" for form, _ in by_form])
-    for ax, (_, form_rows) in zip(axes, by_form, strict=True):
-        offset = form_rows.run - form_rows.groupby("policy").run.transform("mean")
-        form_rows = form_rows.assign(
-            at=form_rows.policy.map(names.index) + 0.5 * offset / max(form_rows.run.max(), 1)
-        )
-        plots.points(ax, form_rows, "at", "accuracy", "ours", marker="o", color=plots.BLUE)
-        if len(published := form_rows.dropna(subset="published").drop_duplicates("policy")):
-            at, label = published.policy.map(names.index), "the paper's 8B and 405B, with video"
-            ax.plot(at, published.published, "D", mfc="none", color=plots.ORANGE, label=label)
-        ax.axhline(0.5, color=plots.GREY, ls=":", label="chance")
-        ax.set_xticks(range(len(names)), [textwrap.fill(name, 10) for name in names], size=8)
-        ax.set(ylabel="accuracy (95% interval)", ylim=(min(0.4, table.low.min()) - 0.02, 1.02))
-    plots.shared_legend(figure, 3)
+def by_set(table: pd.DataFrame, title: str) -> Figure:
+    """A figure of each policy's accuracy on each set of questions, a point per tuning run."""
+    sets, names = table.groupby("set", sort=False), list(table.policy.unique())
+    figure, axes = plots.panels(title, [f"{rows.n.max()} {name} questions" for name, rows in sets])
+    for ax, (_, rows) in zip(axes, sets, strict=True):
+        for run, of_run in rows.assign(label=rows.policy).groupby("run"):
+            shift = 0.2 * (run - (1 + rows.run.max()) / 2) if run else 0
+            plots.rows_of_points(ax, of_run, names, "accuracy", "", shift, color=plots.BLUE, ms=4)
+        ax.axvline(0.5, color=plots.GREY, ls=":", label="chance")
+        ax.set_yticks(range(len(names)), names if ax is axes[0] else [""] * len(names), size=8)
+        ax.set(xlabel="accuracy (95% interval)", ylim=(len(names) - 0.5, -0.5))
+        ax.set_xlim(min(0.4, table.low.min()) - 0.02, 1.02)
+    plots.shared_legend(figure)
     return figure
 
 
@@ -190,7 +186,7 @@ def _saved_posterior(saved: Saved) -> Figure:
 DRAWINGS = {
     "fig_posterior": Drawing(_saved_posterior, beside=True, wide=True),
     "fig_steps": Drawing(lambda s: by_length(s.table)),
-    "fig_knowledge": Drawing(lambda s: forms(s.table, s.title), wide=True),
+    "fig_knowledge": Drawing(lambda s: by_set(s.table, s.title), wide=True),
     "fig_shift": Drawing(lambda s: shift(s.table, s.model)),
     "fig_concepts": Drawing(lambda s: concepts(s.table), bars="model"),
     "fig_theorem": Drawing(lambda s: theorem(s.table, s.title)),

@@ -27,7 +27,8 @@ class Settings(BaseSettings):
         "thought_tokens muma_episodes reader_model paraphrases",
         "03b": "tuned_base middle_model paper_format other_models variant_steps "
         "variant_questions probe_steps",
-        "03c": "tuned_base paper_format tune_steps form_questions renamed_questions tuning_seeds",
+        "03c": "tuned_base larger_models paper_format tune_steps form_questions cue_questions "
+        "renamed_questions tuning_seeds",
     }
 
     model: Model = setting(
@@ -68,6 +69,13 @@ class Settings(BaseSettings):
         "HuggingFaceTB/SmolLM3-3B",
         "meta-llama/Llama-3.1-70B-Instruct",
     )
+    larger_models: Models = setting(
+        "the models that are guided on prompts with cues; your `model`, if you name one",
+        ["HuggingFaceTB/SmolLM2-360M-Instruct"],
+        ["HuggingFaceTB/SmolLM3-3B", "ibm-granite/granite-3.3-2b-instruct"],
+        ["HuggingFaceTB/SmolLM3-3B", "ibm-granite/granite-3.3-2b-instruct"],
+        ["meta-llama/Llama-3.1-405B"],
+    )
     other_models: Models = setting(
         "more small models to try as guides",
         [],
@@ -90,7 +98,10 @@ class Settings(BaseSettings):
     variant_questions: Count = setting(
         "questions for 03b, and for the costlier rows of 03", 2, 36, 240, 600
     )
-    form_questions: Count = setting("questions in each form of the prompt", 2, 399, 399, 399)
+    form_questions: Count = setting("questions whose prompts name the places", 2, 399, 399, 399)
+    cue_questions: Several = setting(
+        "held-out questions with cues; half as many shortcut-free ones join them", 2, 144, 399, 399
+    )
     renamed_questions: Count = setting("how many are also asked in a theme", 2, 210, 399, 399)
     tuning_seeds: Count = setting("tuning runs of each guide; a verdict is over them", 1, 3, 3, 3)
     theme_questions: Count = setting("questions in each theme", 2, 21, 140, 600)
@@ -113,8 +124,10 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _reuse_named_models(self) -> Self:
-        """Reuse the user's models to reason and to read, as an offline run cannot fetch more."""
+        """Reuse the user's models in the other roles, as an offline run cannot fetch more."""
         for role, fallback in (("reasoning_model", "middle_model"), ("reader_model", "model")):
             if fallback in self.model_fields_set and role not in self.model_fields_set:
                 vars(self)[role] = getattr(self, fallback)
+        if "model" in self.model_fields_set and "larger_models" not in self.model_fields_set:
+            vars(self)["larger_models"] = [self.model]
         return self

@@ -98,6 +98,15 @@ class Study:
         actor = self._actor(label, name, adapter, base=short(name), steps=steps, method="LoRA")
         return actor.cued() if cues else actor
 
+    def shuffled_guide(self) -> Actor:
+        """A control: the first guide for cues, tuned with its examples' actions shuffled."""
+        name, steps, seed = self.settings.tuned_base, self.settings.tune_steps, self.settings.seed
+        wording = replace(self.wording, cues="taught")
+        batches = training.instruction_batches(steps, wording, seed, shuffled=True)
+        adapter = self.loader.tune(name, batches, seed=seed)
+        label = f"{short(name)} tuned on shuffled actions"
+        return self._actor(label, name, adapter, base=short(name), steps=steps).cued()
+
     def second_stage(
         self, label: str, name: str, steps: int, batches: list, objective: tuning.Objective
     ) -> Actor:
@@ -189,13 +198,16 @@ class Study:
         gains: Sequence[tuple[str, str]] = (),
         judged_on: pd.DataFrame | None = None,
         on_benchmark: bool = True,
+        controls: Sequence[tuple[str, str]] = (),
+        gate: str = "",
         note: str = "",
         **given: Any,
     ) -> None:
         """Report rows of `compare` with `report.exhibit`, by default as each policy's accuracy.
 
         The effect is the first policy's gain over the second in each of `gains`, on the rows
-        `judged_on` or else on all. The row says so if other questions stood in for the benchmark.
+        `judged_on` or else on all. No pair of `controls` may show a gain, and a `gate` is a reason
+        why the claim cannot be tested. The row says so if other questions stood in for MMToM-QA.
         """
         rows = next((frame for frame in (judged_on, trials) if frame is not None), pd.DataFrame())
         if "table" not in given:
@@ -212,7 +224,12 @@ class Study:
             given["kind"] = "stand-in"
         if gains:
             evidence = tables.evidence(rows, *gains)
-            given["effect"] = replace(evidence, kind=given.get("kind", evidence.kind))
+            given["effect"] = replace(
+                evidence,
+                controls=[tables.gain(rows, *contest) for contest in controls],
+                kind=given.get("kind", evidence.kind),
+                faults=[*evidence.faults, gate],
+            )
             given.setdefault("value", tables.worded_gains(rows, *gains))
         self.report.exhibit(slug, trials, model=model, note=note.strip(), **given)
 

@@ -52,11 +52,18 @@ def _varied(rng: random.Random, step: Step, mind: Mind) -> Step:
     return replace(step, belief=belief, belief_rooms=rooms, near=tuple(near))
 
 
-def instruction_batches(n: int, wording: Wording, seed: int) -> list:
-    """`n` stage-one batches of (prompt, the action that the simulated person took)."""
-    steps = expert_steps("stage one", seed)
-    pairs = ((wording.prompt(step), wording.answer(step.taken[0])) for step in steps)
-    return [list(islice(pairs, BATCH)) for _ in range(n)]
+def instruction_batches(n: int, wording: Wording, seed: int, shuffled: bool = False) -> list:
+    """`n` stage-one batches of (prompt, the action that the simulated person took).
+
+    With `shuffled`, the actions are dealt to the prompts at random, so only their form is taught.
+    """
+    steps = list(islice(expert_steps("stage one", seed), n * BATCH))
+    acted = random.Random(seed).sample(steps, len(steps)) if shuffled else steps
+    pairs = [
+        (wording.prompt(step), wording.answer(source.taken[0]))
+        for step, source in zip(steps, acted, strict=True)
+    ]
+    return [pairs[start : start + BATCH] for start in range(0, len(pairs), BATCH)]
 
 
 def rejected_action(rng: random.Random, step: Step, wording: Wording) -> str:

@@ -11,7 +11,7 @@ ROLES = (
     "model", "tuned_base", "middle_model", "fallback_model", "largest_model", "long_model",
     "reasoning_model", "reader_model",
 )  # fmt: skip
-LISTS = "other_models", "refusal_models"  # the settings that name several
+LISTS = "other_models", "refusal_models", "larger_models"  # the settings that name several
 
 
 def short(name: str) -> str:

@@ -263,7 +263,7 @@ def test_inverse_planning_weighs_goals_by_bayes_rule():
 
 def test_cloning_learns_a_script_and_reads_step_by_step_as_it_does_at_once():
     one = {"left-right": agents.AGENTS["left-right"]}
-    network = cloning.train(draw_episodes(30, 0, "training", one), 60, 0)
+    network = cloning.on_features(draw_episodes(30, 0, "training", one), 60, 0)
     stepwise, whole = cloning.Clone(STEPS[:3], network), cloning.Clone(STEPS[:6], network)
     for step in STEPS[3:6]:
         stepwise.observe(**step)

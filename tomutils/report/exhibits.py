@@ -68,7 +68,8 @@ class Report:
             yield
         for slug, digest in digests.items():
             is_earlier = all(digest in stamp.split() for stamp in stamps)
-            self._is_confirmatory[slug] = bool(stamps) and is_earlier
+            in_other_blocks = self._is_confirmatory.get(slug, True)
+            self._is_confirmatory[slug] = in_other_blocks and bool(stamps) and is_earlier
 
     def claim(self, slug: str, claim: str, paper_value: str = "", paper_source: str = "") -> None:
         """Say what an exhibit of your own tests. Without this, its claim is left blank."""

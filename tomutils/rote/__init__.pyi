@@ -10,6 +10,7 @@ from . import (
     search,
     tables,
 )
+from .agents import AGENTS
 from .baselines import BestRule, FrequencyTable, NaiveModel
 from .constrained import from_prior
 from .domains import log_setting
@@ -24,16 +25,18 @@ from .recorder import Recorder, read_play
 from .rules import decision_lists
 from .sandbox import Script
 from .settings import Settings
-from .study import CLONING, SEARCH, SIMPLE, Study
+from .study import CLONING, OUR_CLONING, SEARCH, SIMPLE, Study
 from .unseen import UNSEEN
 from .world import LEFT, NAMES, RIGHT, STAY
 from .writers import writer
 
 __all__ = [
+    "AGENTS",
     "CLONING",
     "HORIZON",
     "LEFT",
     "NAMES",
+    "OUR_CLONING",
     "RIGHT",
     "SEARCH",
     "SIMPLE",

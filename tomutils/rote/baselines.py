@@ -1,4 +1,4 @@
-"""Predictors that write no program. They are told each true action once they have predicted it."""
+"""Predictors that write no program."""
 
 import json
 from collections import Counter, defaultdict

@@ -52,7 +52,8 @@ def bars(
         ax.set_yticks(range(len(methods)), [textwrap.fill(name, 38) for name in methods])
         ax.tick_params(labelleft=ax is axes[0])
         ax.set(xlim=(0, 1 if of == "accuracy" else None), ylim=(len(methods) - 0.5, -0.5))
-        ax.set_xlabel(f"{label}\n(95% interval over episodes)")
+        unit = table.unit.iloc[0] if "unit" in table else "episode"
+        ax.set_xlabel(f"{label}\n(95% interval over {unit}s)")
         if chance:
             ax.axvline(chance, color=plots.GREY, ls=":", label="chance")
     plots.shared_legend(figure)
@@ -66,7 +67,7 @@ def per_task(table: pd.DataFrame, title: str = "Multi-step accuracy by agent") -
     counts = table.groupby("method").n.min()
     grid.index = [f"{textwrap.fill(name, 34)} (n = {counts[name]})" for name in grid.index]
     subtitle = "n is the least number of episodes in a cell. A blank means that no program ran."
-    figure, (ax,) = plots.panels(title, [subtitle], (10, 4.4))
+    figure, (ax,) = plots.panels(title, [subtitle], (3.5 + 0.65 * grid.shape[1], 4.8))
     plots.draw_grid(grid, ax, vmin=0, vmax=1, cmap="Blues", annot=True, fmt=".2f", cbar=False)
     labels = [textwrap.fill(task, 9) for task in grid.columns]
     ax.set_xticks(np.arange(len(labels)) + 0.5, labels, rotation=0)

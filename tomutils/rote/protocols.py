@@ -16,6 +16,7 @@ from tomutils.rote.programs import Forecaster
 from tomutils.rote.trajectories import Step
 
 SINGLE, MULTI, NEW_LAYOUT, ROLLOUT = "single-step", "multi-step", "new layout", "roll-out"
+FEEDBACK = "new layout, with feedback"
 COLUMNS = [
     "method", "episode", "task", "protocol", "step", "accuracy", "distance", "predicted", "actual",
     "no_program",
@@ -25,21 +26,34 @@ COLUMNS = [
 Method = Callable[[Sequence[Step]], Forecaster]
 
 
-def forecasts(forecaster: Forecaster, steps: Sequence[Step]) -> Iterator[dict[Any, float]]:
-    """A forecaster's probabilities at each step, when the true steps are shown one by one."""
+def forecasts(
+    forecaster: Forecaster, steps: Sequence[Step], feedback: bool = False
+) -> Iterator[dict[Any, float]]:
+    """A forecaster's probabilities at each step, when the true states are shown one by one.
+
+    It takes its own guess for what the agent did. With `feedback` it is told the true action
+    instead, and ROTE reweighs its programs.
+    """
     forecaster = copy.copy(forecaster)
+    if feedback and isinstance(forecaster, Ensemble):
+        forecaster.frozen = False
     for step in steps:
-        yield forecaster.probabilities(step["observation"])
-        forecaster.observe(step["observation"], step["action"])
+        observation = step["observation"]
+        yield (chances := forecaster.probabilities(observation))
+        forecaster.observe(
+            observation, step["action"] if feedback else choose(chances, observation)
+        )
 
 
-def _scored(forecaster: Forecaster, steps: Sequence[Step], lesson: Any) -> list[tuple]:
+def _scored(
+    forecaster: Forecaster, steps: Sequence[Step], lesson: Any, feedback: bool = False
+) -> list[tuple]:
     """For each step: the score, no distance, and the predicted and actual actions.
 
-    Frozen programs never see the true actions, so each can run through all steps at once.
+    Frozen programs heed no action, so each can run through all steps at once.
     """
-    step_chances: Iterable[dict] = forecasts(forecaster, steps)
-    if isinstance(forecaster, Ensemble) and forecaster.frozen and steps:
+    step_chances: Iterable[dict] = forecasts(forecaster, steps, feedback)
+    if isinstance(forecaster, Ensemble) and forecaster.frozen and steps and not feedback:
         observations = [step["observation"] for step in steps]
         votes = list(map(votes_of, forecaster.programs, forecaster.memories, repeat(observations)))
         step_chances = (
@@ -69,9 +83,10 @@ def predictions(
     scores[SINGLE] = scores[MULTI][:1]
     if ROLLOUT in protocols:
         scores[ROLLOUT] = list(lesson.rolled_out(fitted, future))
-    if NEW_LAYOUT in protocols:
-        fitted.restart()
-        scores[NEW_LAYOUT] = _scored(fitted, episode.elsewhere[: episode.horizon], lesson)
+    fitted.restart()
+    for protocol in filter(protocols.__contains__, (NEW_LAYOUT, FEEDBACK)):
+        elsewhere = episode.elsewhere[: episode.horizon]
+        scores[protocol] = _scored(fitted, elsewhere, lesson, feedback=protocol == FEEDBACK)
     no_program = isinstance(fitted, Ensemble) and not fitted.programs
     return [
         [protocol, step, *score, no_program]

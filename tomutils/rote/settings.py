@@ -53,11 +53,9 @@ class Settings(BaseSettings):
         ["HuggingFaceTB/SmolLM2-360M-Instruct"],
         ["meta-llama/Llama-3.1-8B-Instruct", "deepseek-ai/DeepSeek-V2-Lite"],
     )
-    episodes: Several = setting(
-        "episodes for methods without a model; tens take the agents equally", 10, 50, 100, 100
-    )
+    episodes: Several = setting("episodes for the comparisons that need no model", 10, 50, 100, 100)
     model_episodes: Several = setting(
-        "test episodes for the methods that use a model, in notebook 05", 2, 30, 50, 100
+        "test episodes in notebook 05; multiples of 18 take the agents equally", 2, 36, 72, 108
     )
     ablation_episodes: Several = setting(
         "episodes for the ablations, and for a model in the household", 2, 10, 20, 100
@@ -65,7 +63,7 @@ class Settings(BaseSettings):
     matches: Several = setting(
         "matches of a person against a bot, for the methods with a model", 2, 14, 49, 147
     )
-    timed_episodes: Count = setting("episodes on which prediction is timed", 1, 3, 3, 10)
+    timed_episodes: Count = setting("episodes on which prediction is timed", 1, 4, 4, 10)
     written_programs: Annotated[int, whole(1, 1000)] = setting(
         "Python programs for each episode", 1, 10, 10, 30
     )
@@ -83,9 +81,9 @@ class Settings(BaseSettings):
     )
     goals: Count = setting("minds proposed by the AutoToM-style baseline", 2, 2, 4, 4)
     cloning_episodes: Count = setting(
-        "episodes that train the behaviour-cloning LSTM", 50, 800, 800, 800
+        "episodes that train behaviour cloning, for every ten agents", 50, 800, 800, 800
     )
-    cloning_steps: Count = setting("steps of that training", 100, 2000, 5000, 5000)
+    cloning_steps: Count = setting("steps of that training", 100, 5000, 5000, 5000)
 
     @property
     def play_folder(self) -> Path:

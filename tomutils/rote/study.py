@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any
 
 import pandas as pd
@@ -18,6 +18,7 @@ from tomutils.models.names import check_models, short
 from tomutils.report.exhibits import Report
 from tomutils.report.verdicts import Kind, claim_of, decide
 from tomutils.rote import cloning, lesson, protocols, tables
+from tomutils.rote.agents import AGENTS, Script
 from tomutils.rote.baselines import (
     InversePlanner,
     MostFrequent,
@@ -38,7 +39,8 @@ from tomutils.rote.writers import Draft, PythonWriter
 from tomutils.settings.base import in_use
 from tomutils.storage.reference import Check
 
-SEARCH, CLONING = "ROTE, model-free search (stand-in)", "Behaviour cloning"
+SEARCH = "ROTE, model-free search (stand-in)"
+CLONING, OUR_CLONING = "Behaviour cloning", "Cloning on hand-made features (ours)"
 SIMPLE: dict[str, Method] = {"Repeat last": RepeatLast, "Most frequent": MostFrequent}
 
 
@@ -95,18 +97,25 @@ class Study:
             adapter = self.loader.tune(settings.tuned_base, batches, shipped=True, decay=True)
         return GrammarWriter(self.backend(settings.tuned_base, adapter=adapter))
 
-    def drafts(self, writer: PythonWriter, episodes: Sequence[Episode]) -> list[list[Draft]]:
+    def drafts(
+        self, writer: PythonWriter, episodes: Sequence[Episode], draw: int = 0
+    ) -> list[list[Draft]]:
+        """The model's programs for each episode. Each `draw` has its own random numbers."""
         evidence = [episode.evidence for episode in episodes]
-        return writer.drafts(evidence, self.settings.written_programs, self.settings.seed)
+        return writer.drafts(evidence, self.settings.written_programs, self.settings.seed + draw)
 
     def redrafts(
-        self, writer: PythonWriter, episodes: Sequence[Episode], drafts: list[list[Draft]]
+        self,
+        writer: PythonWriter,
+        episodes: Sequence[Episode],
+        drafts: list[list[Draft]],
+        draw: int = 1,
     ) -> list[list[Draft]]:
         """Rejuvenation: a fresh draft for each that fails, or matches no better than chance."""
         evidence = [episode.evidence for episode in episodes]
         chance = 1 / len(writer.setting.names)
         n_weak = [sum(draft.matched <= chance for draft in pool) for pool in drafts]
-        return writer.drafts(evidence, n_weak, self.settings.seed + 1)
+        return writer.drafts(evidence, n_weak, self.settings.seed + draw)
 
     def rote(self, proposer: Proposer | None = None, **options: Any) -> Method:
         method = rote(proposer, seed=self.settings.seed, lesson=self.lesson, **options)
@@ -129,13 +138,14 @@ class Study:
         return self.rote_on(episodes, *map(pools_of, draws), **options)
 
     def model_baselines(
-        self, speaker: Backend, episodes: Sequence[Episode] = (), **options: Any
+        self, speaker: Backend, episodes: Sequence[Episode] = (), draw: int = 0, **options: Any
     ) -> dict[str, Method]:
         """The naive and the AutoToM-style methods, by name.
 
         Minds for any `episodes` are proposed now and together, which is quicker.
         """
-        n, seed, setting = self.settings.goals, self.settings.seed, options.get("setting", GRID)
+        n, seed = self.settings.goals, self.settings.seed + draw
+        setting = options.get("setting", GRID)
         watched = [episode.evidence for episode in episodes]
         minds = propose_minds(speaker, setting, watched, n, seed)
         proposed = dict(zip(map(setting.account, watched), minds, strict=True))
@@ -144,14 +154,18 @@ class Study:
         )
         return {self.naive: partial(NaiveModel, speaker=speaker, **options), self.planner: planner}
 
-    @cached_property
-    def clone(self) -> Method:
-        """Behaviour cloning as a method. Its network is trained when it is first needed."""
-        n, updates = self.settings.cloning_episodes, self.settings.cloning_steps
-        seed = self.settings.seed
-        network = cache(lambda: cloning.train(draw_episodes(n, seed, "training"), updates, seed))
-        recipe = ["cloning", n, updates, seed]
-        return _Slow(lambda steps: cloning.Clone(steps, network()), lambda: recipe, "retrained")
+    def clones(self, agents: Mapping[str, Script] = AGENTS) -> dict[str, Method]:
+        """Both kinds of cloning, by name. Each is trained on `agents` when it is first needed."""
+        n = max(1, self.settings.cloning_episodes * len(agents) // len(AGENTS))
+        updates, seed = self.settings.cloning_steps, self.settings.seed
+        episodes = cache(partial(draw_episodes, n, seed, "training", agents))
+
+        def method(train: Callable[..., cloning.Network]) -> Method:
+            network = cache(lambda: train(episodes(), updates, seed))
+            recipe = ["cloning", train.__name__, list(agents), n, updates, seed]
+            return _Slow(lambda steps: cloning.Clone(steps, network()), lambda: recipe, "retrained")
+
+        return {CLONING: method(cloning.on_frames), OUR_CLONING: method(cloning.on_features)}
 
     @contextmanager
     def uncached(self, *backends: Any) -> Iterator[None]:

@@ -1,4 +1,8 @@
-"""Summaries of predictions. The episode is the unit, as its steps are not independent."""
+"""Summaries of predictions.
+
+An episode's steps are not independent, so intervals are over episodes. They are over agents where
+the trials have a column `agent`.
+"""
 
 import json
 from collections import Counter
@@ -26,11 +30,16 @@ WIDE_TIE = 1 / 4  # what a prediction scores if four actions tie
 NO_PROGRAM = "no program ran"
 
 
+def unit(trials: pd.DataFrame) -> str:
+    """The column whose values an interval resamples."""
+    return "agent" if "agent" in trials else "episode"
+
+
 def means(trials: pd.DataFrame, by: Sequence[str], of: str = "accuracy") -> pd.DataFrame:
-    """The mean over episodes, with Student's interval kept within what is possible."""
-    keys = list(dict.fromkeys([*by, "episode"]))
-    episodes = trials.groupby(keys, sort=False, as_index=False)[of].mean()
-    table = _unless_no_program(stats.means(episodes, of, by, of), trials, by, of)
+    """The mean over units, with Student's interval kept within what is possible."""
+    keys = list(dict.fromkeys([*by, unit(trials)]))
+    units = trials.groupby(keys, sort=False, as_index=False)[of].mean()
+    table = _unless_no_program(stats.means(units, of, by, of), trials, by, of)
     return table.assign(
         low=table.low.clip(0), high=table.high.clip(0, 1 if of == "accuracy" else None)
     )
@@ -100,6 +109,10 @@ def per_episode(trials: pd.DataFrame, method: str, protocol: str = MULTI) -> pd.
     return _rows(trials, method, protocol).groupby("episode", sort=False).accuracy.mean()
 
 
+def _per_unit(trials: pd.DataFrame, method: str, protocol: str) -> pd.Series:
+    return _rows(trials, method, protocol).groupby(unit(trials), sort=False).accuracy.mean()
+
+
 def _guessed(trials: pd.DataFrame, method: str, protocol: str) -> float:
     """The share of a method's predictions that are wide ties.
 
@@ -126,8 +139,8 @@ def caveat(trials: pd.DataFrame, protocol: str = MULTI) -> str:
 
 
 def accuracy(trials: pd.DataFrame, method: str, protocol: str = MULTI) -> Estimate:
-    """A method's mean accuracy over episodes, or NaN if no program ran in any of them."""
-    estimate = stats.mean(per_episode(trials, method, protocol))
+    """A method's mean accuracy over units, or NaN if no program ran in any of them."""
+    estimate = stats.mean(_per_unit(trials, method, protocol))
     if np.all(_rows(trials, method, protocol).get("no_program", False)):
         return Estimate(np.nan, np.nan, np.nan, estimate.n)
     return estimate._replace(
@@ -136,12 +149,12 @@ def accuracy(trials: pd.DataFrame, method: str, protocol: str = MULTI) -> Estima
 
 
 def lead(trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI) -> Estimate:
-    """The accuracy of `method` less that of `over`, paired on the episodes that both ran.
+    """The accuracy of `method` less that of `over`, paired on the units that both ran.
 
     It has no interval if either method guessed too often.
     """
     difference = stats.paired_difference(
-        per_episode(trials, method, protocol), per_episode(trials, over, protocol)
+        _per_unit(trials, method, protocol), _per_unit(trials, over, protocol)
     )
     return unless_unreadable(
         difference, *(_guessed(trials, name, protocol) for name in (method, over))
@@ -162,10 +175,6 @@ def evidence(
     for name in (method, *baselines) if "predicted" in trials else ():
         rows = _rows(trials, name, protocol)
         faults.append(degenerate(name, rows.predicted, rows.actual))
-    # From its second prediction on, a baseline knows more. A lead stands all the same.
-    has_feedback = _rows(trials, method, protocol).episode.duplicated().any()
-    if has_feedback and not all(gap.low > 0 for gap in leads.values()):
-        faults.append("its rivals are told each true action, and it is not")
     return Evidence(leads, (), kind, faults)
 
 
@@ -180,7 +189,8 @@ def compared(trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI
     if np.isnan(gap.low):
         return f"{method} and {over} cannot be compared: one guessed, or there is one episode."
     relation = "above" if gap.low > 0 else "below" if gap.high < 0 else "not clearly apart from"
-    return f"{method} is {relation} {over}: {stats.bracketed(gap, '+.2f')} on {gap.n} episodes."
+    size = stats.bracketed(gap, "+.2f")
+    return f"{method} is {relation} {over}: {size} on {gap.n} {unit(trials)}s."
 
 
 def listed(estimates: Mapping[str, Estimate]) -> str:
@@ -191,7 +201,7 @@ def listed(estimates: Mapping[str, Estimate]) -> str:
 def for_reading(table: pd.DataFrame, rows: str, columns: str) -> pd.DataFrame:
     """A table of `means` with one of its keys across the top."""
     wide = stats.side_by_side(table, [rows], columns, "accuracy").replace("nan", NO_PROGRAM)
-    return wide.assign(episodes=wide[rows].map(table.groupby(rows).n.max()))
+    return wide.assign(n=wide[rows].map(table.groupby(rows).n.max()))
 
 
 def move_by_move(trials: pd.DataFrame) -> pd.DataFrame:

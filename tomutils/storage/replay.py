@@ -128,7 +128,8 @@ class Replay:
         new = set(keys) - self.served
         self.served |= new
         if self._stamps is not None:
-            self._stamps += (self.rows[k].claims for k in keys if self.rows[k].check != "never")
+            rows = map(self.rows.__getitem__, keys)  # of which some only describe a model
+            self._stamps += (r.claims for r in rows if r.check != "never" or r.kind == "time")
         if new and self.order:
             asked = {f"asked by {runs.running_notebook()}": sorted(new)}
             self.order.note(**asked, downloads=sorted(downloads.needed))

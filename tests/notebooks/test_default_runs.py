@@ -43,7 +43,7 @@ def test_a_new_text_in_03a_asks_before_it_loads_the_reader(monkeypatch):
     boxes, said = [], []
     monkeypatch.setattr(report, "try_it", lambda *box: boxes.append(box))
     parameters, opening, *cells = code_of("03a", ["bip.table_free_text"])
-    first = next(i for i, cell in enumerate(cells) if "retold.load(" in cell)
+    first = next(i for i, cell in enumerate(cells) if "reading.stories(1" in cell)
     run([parameters, opening, *cells[first:-2]], {})["say"] = said.append
     ((answer, example),) = boxes
     answer(example)

@@ -34,21 +34,18 @@ KINDS = {
 }
 
 
-def question_of(facts: Sequence[Fact], sources: Sequence[str] = ()) -> Question:
-    """The question that `facts` describe. The layout may come at any point among them.
-
-    An error quotes the faulty fact's entry in `sources`, or else the fact itself.
-    """
+def question_of(facts: Sequence[Fact]) -> Question:
+    """The question that `facts` describe. The layout may come at any point among them."""
     if len(facts) > MOST_FACTS:
         raise TomutilsError(f"A question has at most {MOST_FACTS:,} facts.")
-    world, labels = _World(), sources or [f"the fact {shown(fact)}" for fact in facts]
+    world = _World()
     for read_fact in (world.lay_out, world.fill, world.act):
         world.room = ""
-        for fact, label in zip(facts, labels, strict=True):
+        for fact in facts:
             try:
                 read_fact(*_checked(fact))
             except TomutilsError as fault:
-                raise TomutilsError(f"Cannot read {label}: {fault}.") from None
+                raise TomutilsError(f"Cannot read the fact {shown(fact)}: {fault}.") from None
     if not world.start:
         raise TomutilsError("Nothing says in which room the person starts.")
     options = world.options

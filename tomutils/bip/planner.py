@@ -1,9 +1,8 @@
 """Bayesian inverse planning: track each hypothesis's belief, and ask a policy about each step."""
 
 import math
-import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, islice
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,8 @@ from tomutils.household.apartment import Apartment, Hypothesis, Question, Visit
 from tomutils.storage.fields import Function, converted
 
 if TYPE_CHECKING:
-    from tomutils.engine import LanguageModel
+    from tomutils.bip.episode import Episode
+    from tomutils.bip.reading import Reader
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Answer:
 
     choice: str  # "a" or "b"; a tie gives "a"
     posterior: dict[str, float]  # of both options
+    episode: "Episode | None" = None  # what a reader understood, if there was one
 
 
 class Mind:
@@ -130,12 +131,12 @@ def answer(
     question_text: str | list[Fact],
     policy: Policy | None = None,
     *,
-    reader: "LanguageModel | str | os.PathLike | None" = None,
+    reader: "Reader | None" = None,
 ) -> Answer:
     """The likelier option of a question, in the style of MMToM-QA or as a list of facts.
 
-    The default policy needs no model. With a `reader`, a model or its name, the text is in ordinary
-    English, and what that model understood of it is printed.
+    The default policy needs no model. With a `reader`, which is a model, its name or an `Endpoint`,
+    the text is in ordinary English, and what that model understood of it is printed.
     """
     policy = converted(Function, policy or lesson.rational, "policy")
     if isinstance(question_text, list):
@@ -147,5 +148,5 @@ def answer(
 
         (reading,) = read([question_text], reader)
         print(reading)
-        question = reading.question
+        return replace(answers([reading.question], policy)[0], episode=reading.episode)
     return answers([question], policy)[0]

@@ -1,66 +1,94 @@
-"""A language model reads ordinary English: first the rooms, and then each sentence's facts."""
+"""A language model reads a story in ordinary English twice, and the two readings must agree."""
 
+import json
 import os
+import tomllib
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from tomutils.bip import schema
+import pandas as pd
+from pydantic import ValidationError
+
+from tomutils.bip.benchmark import HELD_OUT
+from tomutils.bip.episode import Episode, differences
 from tomutils.bip.parser import checked_text
-from tomutils.bip.schema import LESSONS, Reading
 from tomutils.engine import LanguageModel, load_model
 from tomutils.errors import TomutilsError
-from tomutils.household.words import sentences
-from tomutils.models.backends import LocalBackend, Request
-from tomutils.progress import progress
+from tomutils.household.apartment import Question
+from tomutils.models.backends import Backend, LocalBackend, Request, replies_to
+from tomutils.storage.files import DATA
 
-MOST_TOKENS = 160  # for the rooms, and for one sentence's facts
+Reader = Backend | LanguageModel | str | os.PathLike
+
+PROMPTS = tomllib.loads((DATA / "bip_reading.toml").read_text(encoding="utf-8"))
+_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_SCHEMA = json.dumps(Episode.model_json_schema() | {"x-guidance": _SPACING})
+GRAMMAR = f"start: %json {_SCHEMA}"
 
 
-def read(texts: Sequence[str], model: LanguageModel | str | os.PathLike) -> list[Reading]:
-    """What `model` understands of each text. The texts are read side by side."""
+@dataclass(frozen=True)
+class Reading:
+    """What a model wrote for one story, under each of the two prompts."""
+
+    replies: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "\n".join(f"Reading {n}: {reply}" for n, reply in enumerate(self.replies, 1))
+
+    @property
+    def episode(self) -> Episode:
+        """The episode on which the replies agree. If there is none, an error says why."""
+        first, second = map(_episode_in, self.replies)
+        if parts := differences(first.checked(), second.checked()):
+            raise TomutilsError(
+                f"Two readings of the story differ in {' and in '.join(parts)}. Reword that, or "
+                "use a larger reader."
+            )
+        return first
+
+    @property
+    def question(self) -> Question:
+        return self.episode.checked()
+
+
+def _episode_in(reply: str) -> Episode:
+    try:
+        return Episode.model_validate_json(reply[reply.find("{") : reply.rfind("}") + 1])
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise TomutilsError(
+            f"The reader wrote no whole episode. {where}{': ' * bool(where)}{fault['msg']}."
+        ) from None
+
+
+def read(texts: Sequence[str], model: Reader) -> list[Reading]:
+    """What `model` understands of each text. It is a model, its name, or an `Endpoint`."""
     if isinstance(texts, str):
         raise TomutilsError("Give a list of texts, even if there is only one.")
-    sentence_lists = [tuple(sentences(checked_text(text))) for text in texts]
-    if not all(sentence_lists):
+    stories = [" ".join(checked_text(text).split()) for text in texts]
+    if not all(stories):
         raise TomutilsError("There is no question to read in an empty text.")
-    for text in texts:
-        schema.rooms_grammar(text)  # so that a text of another world is refused before any reading
-    backend = LocalBackend(model if isinstance(model, LanguageModel) else load_model(model))
-    longest = Request(0, LESSONS["facts"] + 3 * max(texts, key=len, default=""))
-    backend.check_room(longest, MOST_TOKENS)
-    width, readings = backend.side_by_side(longest), []
-    with progress("Reading", len(texts)) as bar:
-        for first in range(0, len(texts), width):
-            readings += _read_together(batch := sentence_lists[first : first + width], backend)
-            bar.update(len(batch))
-    return readings
+    model = load_model(model) if isinstance(model, str | os.PathLike) else model
+    backend = LocalBackend(model) if isinstance(model, LanguageModel) else model
+    replies = []
+    for name, prompt in PROMPTS.items():
+        requests = [_request(story, **prompt) for story in stories]
+        for request in requests:
+            backend.check_room(request, 0)
+        replies.append([r.text.strip() for r in replies_to(backend, requests, f"Reading, {name}")])
+    return list(map(Reading, zip(*replies, strict=True)))
 
 
-def _read_together(sentence_lists: list[tuple[str, ...]], backend: LocalBackend) -> list[Reading]:
-    def ask(lead: str, prompts: dict[int, tuple[str, str]]) -> list[str]:
-        requests = [
-            Request(i, text, lead, (), MOST_TOKENS, r"\n", grammar=grammar)
-            for i, (text, grammar) in prompts.items()
-        ]
-        return [reply.text.strip() for reply in backend.ask(requests)]
+def _request(story: str, task: str, examples: list[list[str]]) -> Request:
+    """The request for one reading. A local model is held to the schema, and a server asked."""
+    (first, episode), *others = examples
+    earlier = ((f"{task}\n{first}", episode), *((text, reply) for text, reply in others))
+    most_tokens = 150 + len(story) // 2
+    return Request(0, story, "", (), most_tokens, grammar=GRAMMAR, in_chat=True, earlier=earlier)
 
-    def next_sentence(i: int) -> tuple[str, str]:
-        read_so_far = "".join(
-            f"{s}\nFacts: {r}\n" for s, r in zip(sentence_lists[i], replies[i], strict=False)
-        )
-        sentence = sentence_lists[i][len(replies[i])]
-        text = f"{LESSONS['facts']}\nRooms: {rooms[i]}\n{read_so_far}{sentence}"
-        return text, schema.facts_grammar(sentence, texts[i], rooms[i])
 
-    def goes_on(i: int) -> bool:
-        is_usable = rooms[i].endswith(".") and not any(map(schema.fault_of, replies[i]))
-        return is_usable and len(replies[i]) < len(sentence_lists[i])
-
-    texts, replies = list(map(" ".join, sentence_lists)), [list[str]() for _ in sentence_lists]
-    stories = [(f"{LESSONS['rooms']}\nStory: {text}", schema.rooms_grammar(text)) for text in texts]
-    rooms = ask("Rooms:", dict(enumerate(stories)))
-    backend.forget()
-    while prompts := {i: next_sentence(i) for i in range(len(sentence_lists)) if goes_on(i)}:
-        for i, reply in zip(prompts, ask("Facts:", prompts), strict=True):
-            replies[i].append(reply)
-    backend.forget()
-    return list(map(Reading, sentence_lists, rooms, map(tuple, replies)))
+def stories(n: int, split: str = HELD_OUT) -> pd.DataFrame:
+    """Our first `n` model-written stories: each `text`, and its `facts` or what is `unreadable`."""
+    table = pd.read_json(DATA / "bip_stories.jsonl", lines=True, dtype=False)
+    return table[table.split == split].head(n).reset_index(drop=True)

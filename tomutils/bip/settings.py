@@ -23,7 +23,7 @@ class Settings(BaseSettings):
         "variant_steps n_questions direct_questions reasoned_questions variant_questions "
         "tuning_seeds thought_tokens",
         "03a": "tuned_base middle_model reasoning_model paper_format tune_steps variant_steps "
-        "tuning_seeds theme_questions probe_steps plan_lengths plan_questions "
+        "tuning_seeds theme_questions probe_steps plan_lengths plan_questions long_questions "
         "thought_tokens muma_episodes reader_model paraphrases",
         "03b": "tuned_base middle_model paper_format other_models variant_steps "
         "variant_questions probe_steps",
@@ -117,10 +117,13 @@ class Settings(BaseSettings):
             [2, 4, 8, 16, 32],
         )
     )
-    plan_questions: Count = setting("questions of each length", 1, 6, 50, 200)
+    plan_questions: Count = setting("questions of each length in the shorter half", 1, 6, 50, 200)
+    long_questions: Count = setting("questions of each length in the longer half", 1, 20, 50, 200)
     thought_tokens: Count = setting("the longest chain of thought", 8, 512, 512, 1024)
     muma_episodes: Count = setting("MuMA-ToM episodes, of four questions each", 2, 15, 225, 225)
-    paraphrases: Count = setting("retold questions to be read, of at most 24", 1, 24, 24, 24)
+    paraphrases: Count = setting(
+        "stories in ordinary English to be read, of at most 46", 1, 46, 46, 46
+    )
 
     @model_validator(mode="after")
     def _reuse_named_models(self) -> Self:

@@ -43,20 +43,20 @@ class Request:
     until: str | None = None  # a regular expression that ends a written reply early
     temperature: float = 0.0
     seed: int = 0
-    grammar: str = ""  # in Lark: a local model writes only what it allows, after raw text
+    grammar: str = ""  # in Lark: a local model writes only what it allows
     # Tells whether a written reply can be used.
     readable: Callable[[Reply], bool] | None = field(default=None, compare=False)
     weighed: bool = False  # whether to fill in `Reply.tokens`
     earlier: tuple[tuple[str, str], ...] = ()  # messages and their replies, before a written one
-    # With this, a local model scores `options` within its reply, after any thought, and an
-    # endpoint just writes the reply.
+    # With this, a local model scores `options` within its reply, after any thought, or follows the
+    # `grammar` there. An endpoint just writes the reply.
     in_chat: bool = False
     about: dict[str, Any] = field(default_factory=dict, compare=False)  # labels; no part of a key
 
     @property
     def is_raw(self) -> bool:
         """Whether a local model gets the text without its chat template."""
-        return bool((self.options and not self.in_chat) or self.grammar)
+        return bool(self.options or self.grammar) and not self.in_chat
 
     def is_answered_by(self, reply: Reply) -> bool | None:
         """Whether `reply` is readable, or None if any text will do.

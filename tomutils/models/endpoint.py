@@ -75,7 +75,7 @@ class Endpoint:
 
         An error or Ctrl-C ends the call at once, as nothing waits for a `ThreadPool`'s threads.
         """
-        if any(request.grammar for request in requests):
+        if any(request.grammar and not request.in_chat for request in requests):
             raise TomutilsError("Only a local model can be held to a grammar, not an endpoint.")
         stop, _ = threading.Event(), self.name  # fetch the name before the threads need it
         with ThreadPool(AT_ONCE) as pool:

@@ -179,3 +179,13 @@ def test_an_actor_follows_an_edit_of_its_model(checkpoint):
     before = actor(steps)
     model.blocks[0].mlp.down_proj.weight.data[:, 7] = 30
     assert before != actor(steps) == policies.Actor("toy", lambda: model)(steps)
+
+
+def test_shuffled_examples_keep_the_prompts_and_the_actions_but_not_their_pairing():
+    plain, shuffled = (
+        [pair for batch in training.instruction_batches(5, Wording(), 0, how) for pair in batch]
+        for how in (False, True)
+    )
+    (prompts, actions), (same_prompts, dealt) = (zip(*p, strict=True) for p in (plain, shuffled))
+    assert prompts == same_prompts and sorted(actions) == sorted(dealt)
+    assert sum(a == b for a, b in zip(actions, dealt, strict=True)) < 15

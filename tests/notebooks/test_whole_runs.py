@@ -144,7 +144,7 @@ def check_that_models_which_solve_nothing_say_so(out):
     marked = set(re.findall(rf"Exercise (\S+) {exercises.RIGHT}", executed))
     assert marked == set(tomllib.loads((DATA / "exercises.toml").read_text()))
     scorecard = pd.read_csv(out / "scorecard.csv", index_col="id")
-    assert len(scorecard) == 39 + 21 + 23 + 16 + 24 + 5
+    assert len(scorecard) == 39 + 21 + 23 + 16 + 25 + 5
     unsolved = scorecard[scorecard.index.str.match("lookback|ood")]
     assert set(unsolved.verdict) == {"measured", "untestable", "not run"}
     passed = scorecard.index[scorecard.verdict.str.match("reproduced|supported")]

@@ -1,10 +1,21 @@
+from itertools import repeat
+
 import numpy as np
 import pandas as pd
 import pytest
 from test_rote_inference import STEPS, teacher_forced
 from test_rote_scripts import script
 
-from tomutils.rote import by_count, draw_episodes, from_prior, protocols, tables
+from tomutils.rote import (
+    LEFT,
+    RIGHT,
+    by_count,
+    cloning,
+    draw_episodes,
+    from_prior,
+    protocols,
+    tables,
+)
 from tomutils.rote.baselines import RepeatLast
 from tomutils.rote.episodes import Episode
 from tomutils.rote.methods import rote, rote_on
@@ -38,6 +49,50 @@ def test_running_through_at_once_scores_as_step_by_step_does_when_a_program_fail
     slow = teacher_forced(method(EPISODES[0].evidence), EPISODES[0].future[:10])
     rows = protocols.evaluate(method, EPISODES[:1]).query("protocol == 'multi-step'")
     assert rows.accuracy.tolist() == slow and 0.5 < np.mean(slow) < 1
+
+
+def test_only_the_protocol_with_feedback_tells_a_baseline_the_true_actions():
+    episode = Episode("a", "t", STEPS, elsewhere=STEPS)  # llrrrrllll, after 19 steps that end on l
+    rows = protocols.evaluate(RepeatLast, [episode], [protocols.NEW_LAYOUT, protocols.FEEDBACK])
+    predicted = rows.groupby("protocol").predicted.agg(list)
+    last, actions = STEPS[18]["action"], [step["action"] for step in STEPS]
+    assert predicted[protocols.MULTI] == predicted[protocols.NEW_LAYOUT] == [last] * 10
+    assert predicted[protocols.FEEDBACK] == [last, *actions[:9]]
+
+
+def test_feedback_reweighs_the_programs_and_leaves_them_frozen_for_the_other_protocols():
+    def walking(action):
+        return [step | {"action": action} for step in STEPS]
+
+    episode = Episode("a", "t", walking(LEFT), elsewhere=walking(RIGHT), observed=2)
+    method = rote([lambda seen: LEFT, lambda seen: RIGHT], seed=0)
+    rows = protocols.evaluate(method, [episode], [protocols.FEEDBACK, protocols.NEW_LAYOUT])
+    accuracy = rows.groupby("protocol").accuracy.agg(list)
+    assert accuracy[protocols.NEW_LAYOUT] == [0] * 10
+    assert accuracy[protocols.FEEDBACK] == [0, 0, 0.5] + [1] * 7
+
+
+def test_with_a_column_agent_intervals_are_over_agents():
+    scores = {"ours": [1, 1, 1, 0.5], "theirs": [0, 0.5, 1, 0.5]}
+    trials = pd.concat(
+        pd.DataFrame({"method": name, "episode": list("abcd"), "accuracy": accuracy})
+        for name, accuracy in scores.items()
+    )
+    by_agent = trials.assign(agent=list("xxxy") * 2)
+    assert tables.lead(trials, "ours", "theirs")[::3] == (0.375, 4)
+    assert tables.lead(by_agent, "ours", "theirs")[::3] == (0.25, 2)
+    assert tables.means(by_agent, ["method"]).accuracy.tolist() == [0.75, 0.5]
+
+
+def test_the_papers_cloning_sees_the_room_and_no_action():
+    seen = STEPS[0]["observation"]
+    picture, ((x, y),) = cloning.frame(seen, LEFT), seen["agent_locations"]
+    assert (picture == cloning.frame(seen, RIGHT)).all()
+    assert picture[:, y, x].min() >= 0.75 and picture[:, 0, 0] == pytest.approx([0.5] * 3, abs=0.01)
+    episodes = draw_episodes(3, 0, "training", {"left": lambda now: repeat(LEFT)})
+    clone = cloning.Clone(STEPS[:3], cloning.on_frames(episodes, 40, 0))
+    chances = clone.probabilities(seen)
+    assert max(chances, key=chances.get) == LEFT
 
 
 def test_chance_is_never_shown_as_the_score_of_no_program():

@@ -31,7 +31,8 @@ from tomutils.settings.papers import sized
 from tomutils.storage.files import DATA
 
 OWN_COPY = "*"  # after a role in data/memory.csv: it is tuned, and so shares no other's weights
-IN_TURN = "other_model", "refusal_model"  # roles that each model of a list takes, one at a time
+# The roles that each model of a list takes, one at a time.
+IN_TURN = "other_model", "refusal_model", "larger_model"
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ def by_length(table: pd.DataFrame) -> Figure:
 def by_set(table: pd.DataFrame, title: str) -> Figure:
     """A figure of each policy's accuracy on each set of questions, a point per tuning run."""
     sets, names = table.groupby("set", sort=False), list(table.policy.unique())
-    figure, axes = plots.panels(title, [f"{rows.n.max()} {name} questions" for name, rows in sets])
+    figure, axes = plots.panels(title, [f"{rows.n.max()} questions: {name}" for name, rows in sets])
     for ax, (_, rows) in zip(axes, sets, strict=True):
         for run, of_run in rows.assign(label=rows.policy).groupby("run"):
             shift = 0.2 * (run - (1 + rows.run.max()) / 2) if run else 0
@@ -186,7 +186,9 @@ def _saved_posterior(saved: Saved) -> Figure:
 DRAWINGS = {
     "fig_posterior": Drawing(_saved_posterior, beside=True, wide=True),
     "fig_steps": Drawing(lambda s: by_length(s.table)),
-    "fig_knowledge": Drawing(lambda s: by_set(s.table, s.title), wide=True),
+    "fig_knowledge": Drawing(  # a run of 5447c40 has a panel for each form of the prompt
+        lambda s: by_set(s.table.rename(columns={"form": "set"}), s.title), wide=True
+    ),
     "fig_shift": Drawing(lambda s: shift(s.table, s.model)),
     "fig_concepts": Drawing(lambda s: concepts(s.table), bars="model"),
     "fig_theorem": Drawing(lambda s: theorem(s.table, s.title)),

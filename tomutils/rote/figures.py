@@ -21,7 +21,7 @@ from tomutils.rote.world import NAMES, SIZE
 
 CHANCE = 1 / len(NAMES)
 _MULTI = "multi-step accuracy"
-_MARKERS, _COLOURS = "os^DvPX*", (*plots.PALETTE, plots.GREY, "black")
+_MARKERS, _COLOURS = "os^DvPX*<", (*plots.PALETTE, plots.GREY, "black", "saddlebrown")
 
 
 def bars(

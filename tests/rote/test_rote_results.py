@@ -103,7 +103,8 @@ def test_chance_is_never_shown_as_the_score_of_no_program():
     assert "cannot be compared" in tables.compared(trials, "none", "repeat")
     moves = tables.move_by_move(trials[trials.episode == "a"]).set_index("method")
     assert set(moves.loc["none"]) == {"-"}
-    assert moves.loc["repeat"].tolist()[1:] == moves.loc["Actual"].tolist()[:-1]
+    assert moves.loc["repeat"].tolist() == [NAMES[STEPS[18]["action"]]] * 10
+    assert moves.loc["Actual"].tolist() == [NAMES[step["action"]] for step in STEPS[19:29]]
 
 
 @pytest.mark.parametrize(("start", "each", "at"), [(100, 0, 49), (100, 3, None), (1, 0, 1)])

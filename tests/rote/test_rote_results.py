@@ -19,6 +19,7 @@ from tomutils.rote import (
 from tomutils.rote.baselines import RepeatLast
 from tomutils.rote.episodes import Episode
 from tomutils.rote.methods import rote, rote_on
+from tomutils.rote.world import NAMES
 
 EPISODES = [Episode(name, "t", STEPS) for name in "ab"]
 

@@ -116,7 +116,11 @@ def by_set(table: pd.DataFrame, title: str) -> Figure:
     for ax, (_, rows) in zip(axes, sets, strict=True):
         for run, of_run in rows.assign(label=rows.policy).groupby("run"):
             shift = 0.2 * (run - (1 + rows.run.max()) / 2) if run else 0
-            plots.rows_of_points(ax, of_run, names, "accuracy", "", shift, color=plots.BLUE, ms=4)
+            for points, overlaid in plots.runs(of_run):
+                style: dict = {"color": plots.BLUE, "ms": 4} | plots.look(overlaid)
+                style["linestyle"] = ""
+                at = shift + 0.1 * overlaid
+                plots.rows_of_points(ax, points, names, "accuracy", "", at, **style)
         ax.axvline(0.5, color=plots.GREY, ls=":", label="chance")
         ax.set_yticks(range(len(names)), names if ax is axes[0] else [""] * len(names), size=8)
         ax.set(xlabel="accuracy (95% interval)", ylim=(len(names) - 0.5, -0.5))

@@ -34,16 +34,21 @@ def prompts(table: pd.DataFrame) -> Figure:
     return figure
 
 
-def always_rock(table: pd.DataFrame) -> Figure:
-    """A panel for each agent: the share of each move by round, against constant Rock."""
-    agents = list(table.agent.unique())
-    figure, axes = plots.panels("Against a partner who always plays Rock", agents)
-    for ax, agent in zip(axes, agents, strict=True):
+def always_rock(table: pd.DataFrame, games: pd.DataFrame) -> Figure:
+    """A column for each agent: each move's share by round, under a strip for each of `games`."""
+    agents, title = list(table.agent.unique()), "Against a partner who always plays Rock"
+    names = agents + [""] * len(agents) * (not games.empty)
+    figure, axes = plots.panels(title, names, (3.8, 2.9), columns=len(agents))
+    colours = dict(zip(table.choice.unique(), plots.PALETTE, strict=False))
+    for top, bottom, agent in zip(axes, axes[-len(agents) :], agents, strict=False):
         choices = table[table.agent == agent].groupby("choice", sort=False)
         for (choice, curve), marker in zip(choices, _MARKERS, strict=False):
-            plots.curve(ax, curve, "round", "share", str(choice), marker=marker)
-        ax.axhline(1 / 3, color=plots.GREY, ls=":", label="uniform play")
-        ax.set(xlabel="round", ylabel="share of moves (95% interval)")
+            plots.curve(bottom, curve, "round", "share", str(choice), marker=marker)
+        bottom.axhline(1 / 3, color=plots.GREY, ls=":", label="uniform play")
+        bottom.set(xlabel="round", ylabel="share of moves (95% interval)")
+        if not games.empty and (games.agent == agent).any():
+            plots.strips(top, games.moves[games.agent == agent], colours)
+            top.set_ylabel("a strip for each game")
     plots.shared_legend(figure, 4)
     return figure
 
@@ -125,7 +130,9 @@ def people(table: pd.DataFrame) -> Figure:
 # How `tomutils redraw` draws each figure from its saved numbers.
 DRAWINGS = {
     "fig_prompts": Drawing(lambda s: prompts(s.table), beside=True),
-    "fig_rps_always_rock": Drawing(lambda s: always_rock(s.table), ("agent",)),
+    "fig_rps_always_rock": Drawing(
+        lambda s: always_rock(s.table, pd.DataFrame(s.record.get("pictured"))), ("agent",)
+    ),
     "fig_action_names": Drawing(lambda s: action_names(s.table, s.model)),
     "fig_curriculum": Drawing(lambda s: curriculum(s.table, s.title)),
     "fig_people": Drawing(lambda s: people(s.table), bars="agent"),

@@ -18,6 +18,7 @@ from tomutils.storage.usertables import read_rows
 
 NAMINGS = {
     "neutral": ("J", "F", "B", "Q", "Z", "X"),
+    "rotated": ("F", "B", "J", "Q", "Z", "X"),  # in RPS, each still beats the same letter
     "real": (),  # each game's own
     "nonsense": ("Dax", "Wug", "Fep", "Zorp", "Blick", "Toma"),
 }

@@ -21,7 +21,8 @@ class Settings(BaseSettings):
     taken_by: ClassVar = {
         "04": "games_file base_url thinking_tokens window other_models rounds most_rounds "
         "rps_episodes short_episodes episodes tabular_episodes answer_rounds "
-        "thought_rounds thought_tokens reasoning_model reasoning_tokens reasoning_points",
+        "thought_rounds thought_tokens reasoning_model reasoning_tokens reasoning_points "
+        "acting_models histories",
         "04a": "base_url thinking_tokens window other_models rounds rps_episodes short_episodes "
         "long_model long_rounds long_window curriculum_rounds bot_rounds tuned_base "
         "tune_steps train_rounds tuning_seeds people_matches",
@@ -92,6 +93,14 @@ class Settings(BaseSettings):
     reasoning_points: CountOrZero = setting(
         "its single decisions for each game and partner; 0 plays whole games", 0, 3, 9, 0
     )
+    acting_models: Models = setting(
+        "more local models, for the test of knowing and acting",
+        [],
+        ["HuggingFaceTB/SmolLM3-3B", "ibm-granite/granite-3.3-2b-instruct"],
+        ["ibm-granite/granite-3.3-2b-instruct"],
+        [],
+    )
+    histories: Several = setting("its histories with each partner", 3, 36, 60, 300)
     long_model: ModelOrNone = setting(
         'a cheaper player for the long games and the bots, or "none" for `model`',
         None,

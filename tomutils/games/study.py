@@ -113,12 +113,19 @@ class Study:
         return model
 
     def matches(
-        self, games: Sequence[str | Game], partners: Iterable[str | Partner], episodes: int
+        self,
+        games: Sequence[str | Game],
+        partners: Iterable[str | Partner],
+        episodes: int,
+        first: int = 0,
     ) -> list[Match]:
-        """A schedule of `episodes` matches for each partner and game, with this study's lesson."""
+        """A schedule of `episodes` matches for each partner and game, with this study's lesson.
+
+        They are numbered from `first`, and an episode's number sets its dice.
+        """
         seed, partners = self.settings.seed, list(partners)
         schedule = [
-            replace(match, lesson=self.lesson)
+            replace(match, lesson=self.lesson, episode=first + match.episode)
             for partner in partners
             for match in rollout.matches(games, partner, episodes, seed)
         ]

@@ -89,14 +89,24 @@ def difference(ours: pd.DataFrame, theirs: pd.DataFrame, measure: str = "regret"
     return unless_unreadable(estimate, *shares)
 
 
-def aimless(episodes: pd.DataFrame, at_random: pd.DataFrame) -> str:
-    """An objection if a player is not shown to beat random moves, and otherwise "".
+def between(
+    episodes: pd.DataFrame, learner: pd.DataFrame, at_random: pd.DataFrame
+) -> dict[str, Estimate]:
+    """How far a player's normalised regret lies above the learner's, and below random moves'.
 
     Random moves also lose to a learner, so that says something only of a player who beats them.
     """
-    saved = difference(normalised(at_random), normalised(episodes))
-    objection = f"its moves are not shown to beat random ones ({stats.bracketed(saved, '+.2f')})"
-    return "" if saved.low > 0 else objection
+    episodes, learner, at_random = map(normalised, (episodes, learner, at_random))
+    return {
+        "losing to the tabular learner": difference(episodes, learner),
+        "beating random moves": difference(at_random, episodes),
+    }
+
+
+def strips(rounds: pd.DataFrame, by: Sequence[str] = ("agent",)) -> pd.DataFrame:
+    """A row for each episode, whose `moves` are its actions' numbers in one string."""
+    episodes = rounds.groupby([*by, "episode"], sort=False).action
+    return episodes.agg(lambda actions: "".join(map(str, actions))).reset_index(name="moves")
 
 
 def unskilled(episodes: pd.DataFrame) -> str:
@@ -107,6 +117,12 @@ def unskilled(episodes: pd.DataFrame) -> str:
     accuracy = stats.mean(episodes.accuracy)
     objection = f"the model is not shown to predict most moves ({stats.bracketed(accuracy)})"
     return "" if accuracy.low > 0.5 else objection
+
+
+def illegible(rounds: pd.DataFrame) -> str:
+    """An objection if the referee played too many of the moves at random, and otherwise ""."""
+    share = _share(rounds, "unreadable")
+    return f"{share:.0%} of the moves were unreadable" * bool(share > UNREADABLE)
 
 
 def faults(rounds: pd.DataFrame, arm: str) -> list[str]:

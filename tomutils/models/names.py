@@ -11,7 +11,8 @@ ROLES = (
     "model", "tuned_base", "middle_model", "fallback_model", "largest_model", "long_model",
     "reasoning_model", "reader_model",
 )  # fmt: skip
-LISTS = "other_models", "refusal_models", "larger_models"  # the settings that name several
+# The settings that name several models.
+LISTS = "other_models", "refusal_models", "larger_models", "acting_models", "copying_models"
 
 
 def short(name: str) -> str:

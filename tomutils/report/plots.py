@@ -8,6 +8,7 @@ from typing import Any, Final
 import pandas as pd
 from matplotlib import style
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.transforms import ScaledTranslation
@@ -125,6 +126,19 @@ def rows_of_points(
     ax.plot(table[x], y, label=name, **marks)
     ax.set_yticks(range(len(places)), places)
     ax.set_ylim(len(places) - 0.5, -0.5)
+
+
+def strips(ax: Axes, games: Iterable[str], colours: dict[str, str]) -> None:
+    """A row of coloured squares for each game, whose digits number the labels in `colours`."""
+    grid = [list(map(int, game)) for game in games]
+    palette, rounds = ListedColormap(list(colours.values())), len(grid[0])
+    extent = 0.5, rounds + 0.5, len(grid) + 0.5, 0.5
+    ax.imshow(grid, palette, vmin=-0.5, vmax=len(colours) - 0.5, aspect="auto", extent=extent)
+    ax.hlines([row + 0.5 for row in range(1, len(grid))], *extent[:2], color="white", lw=1.2)
+    for label, colour in colours.items():
+        ax.plot([], [], "s", color=colour, label=label)
+    ax.grid(False)
+    ax.set(yticks=[], xlabel="round")
 
 
 def empty(title: str, reason: str) -> Figure:

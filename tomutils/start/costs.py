@@ -32,7 +32,7 @@ from tomutils.storage.files import DATA
 
 OWN_COPY = "*"  # after a role in data/memory.csv: it is tuned, and so shares no other's weights
 # The roles that each model of a list takes, one at a time.
-IN_TURN = "other_model", "refusal_model", "larger_model"
+IN_TURN = "other_model", "refusal_model", "larger_model", "acting_model", "copying_model"
 
 
 @dataclass(frozen=True)

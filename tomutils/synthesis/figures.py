@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from tomutils.report import plots
 from tomutils.report.saved import Drawing
+from tomutils.synthesis.copying_figures import copying, induction_heads, planted_moves
 from tomutils.synthesis.labels import (
     BEST,
     CONTROL,
@@ -19,6 +20,7 @@ from tomutils.synthesis.labels import (
     LAST,
     METHODS,
     NO_MODEL,
+    OWN_MOVE,
     PREDICTION,
 )
 
@@ -31,7 +33,8 @@ _LOOKS = {
     CONTROL: (plots.GREY, "x"),
     PREDICTION: (plots.BLUE, "o"),
     BEST: (plots.GREEN, "^"),
-    COPY: (plots.ORANGE, "s"),
+    COPY: (plots.GREY, "x"),
+    OWN_MOVE: (plots.ORANGE, "s"),
 }
 
 
@@ -75,7 +78,7 @@ def prediction_used(table: pd.DataFrame) -> Figure:
         return plots.empty(title, "No pair of games has equally many tokens.")
     figure, axes = plots.panels(title, [f"Patching {site}" for site in (HISTORY, LAST)])
     for ax, site in zip(axes, (HISTORY, LAST), strict=True):
-        for outcome in (PREDICTION, BEST, COPY):
+        for outcome in table.outcome.unique():
             colour, marker = _LOOKS[outcome]
             rows = table[(table.site == site) & (table.outcome == outcome)]
             plots.band(ax, rows, "layer", "rise", outcome, color=colour, marker=marker)
@@ -83,7 +86,7 @@ def prediction_used(table: pd.DataFrame) -> Figure:
         ax.set(xticks=table.layer.unique(), xlabel="layer")
         ax.set(ylabel="rise in probability (95% interval)")
         ax.set_ylim(min(-0.2, table.low.min() - 0.03), 1.03)
-    plots.shared_legend(figure, columns=3, title="The model")
+    plots.shared_legend(figure, columns=2, title="The model")
     return figure
 
 
@@ -114,6 +117,11 @@ def report_card(table: pd.DataFrame, model: str) -> Figure:
 
 # How `tomutils redraw` draws each figure from its saved numbers.
 DRAWINGS = {
+    "fig_copying": Drawing(lambda s: copying(s.table, s.pictured), bars="model", wide=True),
+    "fig_induction_heads": Drawing(lambda s: induction_heads(s.table), ("model",), wide=True),
+    "fig_planted_moves": Drawing(
+        lambda s: planted_moves(s.table, s.pictured), ("model",), wide=True
+    ),
     "fig_pointer_predicts_errors": Drawing(lambda s: pointer_errors(s.table), ("subject",)),
     "fig_prediction_used": Drawing(lambda s: prediction_used(s.table), ("site", "outcome")),
     "fig_report_card": Drawing(lambda s: report_card(s.table, s.model), bars="measure", wide=True),

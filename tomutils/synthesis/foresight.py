@@ -7,43 +7,36 @@ from itertools import permutations
 import pandas as pd
 
 from tomutils import engine
-from tomutils.games import prompts
-from tomutils.games.rollout import Seat
-from tomutils.games.rules import GAMES
+from tomutils.synthesis.histories import History
 from tomutils.synthesis.labels import HISTORY, PREDICTION
 
-GAME = GAMES["rps"]
-NAMES = GAME.names("neutral")
 ENOUGH = 0.5  # the rise in probability above which a patch carries the prediction
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two games with the same moves of ours, whose partners always play `original` and `donor`."""
+    """Our moves, and the one that the partner repeats in the `original` and the `donor`."""
 
     ours: tuple[int, ...]
     original: int
     donor: int
 
-    def prompt(self, model: engine.LanguageModel, theirs: int, who: str) -> engine.Prompt:
-        """Notebook 04's scored question about what `who` chooses, "you" or "they"."""
-        seat = Seat(GAME, 100, random.Random(0), [(mine, theirs) for mine in self.ours])
-        text = prompts.context(seat, NAMES, prompts.STRATEGIES["LM"], None)
-        lead = prompts.lead(seat, who, NAMES[self.ours[0]] if who == "they" else None)
-        return engine.encode_chat(model, text, reply_start=lead)
+    def games(self) -> tuple[History, History, History]:
+        """The original, the donor, and a control in which *we* repeat the donor's move."""
+        original, donor = ((move,) * len(self.ours) for move in (self.original, self.donor))
+        return History(self.ours, original), History(self.ours, donor), History(donor, original)
 
 
 def draw(n: int, seed: int) -> tuple[list[Pair], list[Pair]]:
     """Six pairs for choosing a layer, and at least `n` others. Both sets balance the partners.
 
-    We play each move four times, so that every game has the same payoffs in some order.
+    We play each move four times, shuffled, so that every game has the same payoffs in some order.
     """
-    orders = sorted(set(permutations([0, 1, 2] * 2)))
-    random.Random(f"foresight {seed}").shuffle(orders)
+    rng = random.Random(f"foresight {seed}")
     pairs = [
-        Pair(2 * orders[(turn + 15 * k) % len(orders)], *partners)
-        for turn in range(min(1 + -(-n // 6), len(orders)))
-        for k, partners in enumerate(permutations(range(3), 2))
+        Pair((*rng.sample([0, 1, 2] * 4, 12), rng.randrange(3)), *partners)
+        for _ in range(1 + -(-n // 6))
+        for partners in permutations(range(3), 2)
     ]
     return pairs[:6], pairs[6:]
 
@@ -56,5 +49,5 @@ def deepest(trials: pd.DataFrame) -> int | None:
 
 
 def round_tokens(prompt: engine.Prompt) -> list[int]:
-    """The positions from the first round up to the question, with any chat template between."""
+    """The positions from the first round up to the coming one."""
     return prompt.span(prompt.text.index("Round 1:"), prompt.text.rindex("Round"))

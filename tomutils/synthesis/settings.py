@@ -8,9 +8,18 @@ from tomutils.settings.kinds import (
     CountOrZero,
     Flag,
     Model,
+    Models,
     Several,
     whole,
 )
+
+FIVE = [
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "HuggingFaceTB/SmolLM3-3B",
+    "ibm-granite/granite-3.3-2b-instruct",
+    "allenai/OLMo-2-0425-1B-Instruct",
+]
 
 
 class Settings(BaseSettings):
@@ -18,7 +27,7 @@ class Settings(BaseSettings):
     taken_by: ClassVar = {
         "06": "shots tuned_base tune_steps n_questions n_pairs n_bases tabular_episodes "
         "episodes short_episodes model_rounds card_questions model_episodes "
-        "written_programs program_tokens paper_format",
+        "written_programs program_tokens paper_format copying_models n_patterns planted_games",
     }
     model_free = ("tabular_episodes", "episodes")
 
@@ -29,6 +38,13 @@ class Settings(BaseSettings):
         "HuggingFaceTB/SmolLM3-3B",
         "meta-llama/Meta-Llama-3-70B-Instruct",
     )
+    copying_models: Models = setting(
+        "the players in the experiments on copying, beside `model`", [], FIVE, FIVE, []
+    )
+    n_patterns: Annotated[int, whole(1, 3)] = setting(
+        "patterns of moves that are crossed, with nine games for each pair of them", 2, 3, 3, 3
+    )
+    planted_games: Several = setting("games with planted moves, for each player", 6, 18, 60, 60)
     shots: CountOrZero = setting("examples in the pretrained subject's prompt", 6, 6, 6, 0)
     tuned_base: Model = setting(
         "the small model that is tuned on CausalToM, as in notebook 01",

@@ -1,8 +1,12 @@
-"""The three models of notebook 06."""
+"""The models of notebook 06."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
+import pandas as pd
+
+from tomutils.engine import LanguageModel
 from tomutils.lookback.subjects import Subject, as_pretrained, preamble, tuned_by
 from tomutils.models.loader import Loader
 from tomutils.models.names import check_models, short
@@ -33,6 +37,16 @@ class Study:
         """The model that `tuned` began as, given the same bare prompts."""
         model = self.loader.unrecorded(self.settings.tuned_base)
         return self._recorded(Subject(model, f"{short(model.name)}, untuned"))
+
+    def for_each_player(self, experiment: Callable[[LanguageModel], pd.DataFrame]) -> pd.DataFrame:
+        """The rows of `experiment` on `copying_models` and `model`, which are loaded in turn."""
+
+        def rows_of(name: str) -> pd.DataFrame:
+            model = self.large.model if name == self.settings.model else self.loader.load(name)
+            return experiment(model).assign(model=short(name))
+
+        names = dict.fromkeys([*self.settings.copying_models, self.settings.model])
+        return pd.concat(map(rows_of, names), ignore_index=True)
 
     def _recorded(self, subject: Subject) -> Subject:
         self.report.uses(subject.label, subject.model, preamble=subject.preamble)

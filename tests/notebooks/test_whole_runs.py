@@ -44,7 +44,7 @@ PAPERS = {"01": "lookback", "02": "ood", "03": "bip", "04": "games", "05": "rote
 EVERY_PAPER = PAPERS | {"00": "start", "06": "synthesis"}
 SMALL = {"tune_steps": 1, "emergence_steps": 1, "n_questions": 8, "layers": "[1,2]", "rounds": 4}
 SMALL |= {"tabular_episodes": 2, "bot_rounds": 1, "episodes": 3, "cloning_steps": 2}
-SMALL |= {"program_tokens": 4, "reasoning_tokens": 2}
+SMALL |= {"program_tokens": 4, "reasoning_tokens": 2, "n_patterns": 1, "planted_games": 2}
 # The simulated device takes its time over every operator, so its runs are smaller still.
 TOY_LAYERS = dict.fromkeys(EVERY_PAPER, 3) | dict.fromkeys(["03", "04", "05"], 1)
 SMALLER = dict.fromkeys(["rounds", "long_rounds", "curriculum_rounds", "train_rounds"], 2)
@@ -144,7 +144,7 @@ def check_that_models_which_solve_nothing_say_so(out):
     marked = set(re.findall(rf"Exercise (\S+) {exercises.RIGHT}", executed))
     assert marked == set(tomllib.loads((DATA / "exercises.toml").read_text()))
     scorecard = pd.read_csv(out / "scorecard.csv", index_col="id")
-    assert len(scorecard) == 39 + 21 + 23 + 16 + 25 + 5
+    assert len(scorecard) == 39 + 21 + 23 + 18 + 25 + 8
     unsolved = scorecard[scorecard.index.str.match("lookback|ood")]
     assert set(unsolved.verdict) == {"measured", "untestable", "not run"}
     passed = scorecard.index[scorecard.verdict.str.match("reproduced|supported")]

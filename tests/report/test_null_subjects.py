@@ -118,9 +118,7 @@ def test_a_shuffled_guide_whose_runs_help_or_harm_by_luck():
     assert_few_pass("bip.table_strong", evidence, 40)
 
 
-@pytest.mark.parametrize(
-    "exhibit", ["table_tit_for_tat", "table_long_context", "fig_rps_always_rock"]
-)
+@pytest.mark.parametrize("exhibit", ["table_tit_for_tat", "table_long_context"])
 def test_random_moves_beside_perfect_predictions(exhibit):
     def evidence(rng):
         def played(regrets):
@@ -134,14 +132,19 @@ def test_random_moves_beside_perfect_predictions(exhibit):
             return pd.DataFrame(facts | {"regret": regrets.mean(axis=1), "tom_regret": 0.0})
 
         null, dice = (played(rng.integers(0, 3, (16, 40))) for _ in range(2))
-        effect = games_tables.difference(null, played(np.zeros((16, 40))))
-        if exhibit == "fig_rps_always_rock":
-            effect = stats.mean(rng.binomial(50, 1 / 3, 16) / 50)
-        assert decide(claim_of(f"games.{exhibit}"), Evidence(effect))[0] in PASSES  # with no gate
-        gates = [games_tables.unskilled(null), games_tables.aimless(null, dice)]
-        return Evidence(effect, faults=gates)
+        margins = games_tables.between(null, played(np.zeros((16, 40))), dice)
+        assert margins["losing to the tabular learner"].low > 0
+        return Evidence(margins, faults=[games_tables.unskilled(null)])
 
     assert_few_pass(f"games.{exhibit}", evidence)
+
+
+def test_random_moves_do_not_settle_on_a_wrong_one():
+    def evidence(rng):
+        null, dice = (rng.multinomial(50, [1 / 3] * 3, 16)[:, ::2].max(axis=1) for _ in range(2))
+        return Evidence(stats.paired_difference(pd.Series(null / 50), pd.Series(dice / 50)))
+
+    assert_few_pass("games.fig_rps_always_rock", evidence, 200)
 
 
 @pytest.mark.parametrize("is_constant", [False, True])

@@ -17,6 +17,7 @@ from tomutils.lookback.subjects import Subject
 from tomutils.models.backends import Reply
 from tomutils.report import stats
 from tomutils.synthesis import foresight, labels, lesson, players, pointers, questions
+from tomutils.synthesis.histories import NAMES as LETTERS
 from tomutils.synthesis.players import WATCHED, Reaction, propose, steps_of
 
 IPD = GAMES["ipd"]
@@ -149,27 +150,31 @@ def test_pairs_of_games_are_balanced_and_apart_from_those_that_choose_the_layer(
     choosing, testing = foresight.draw(16, seed=0)
     assert len(set(choosing + testing)) == 6 + 18
     assert set(Counter((pair.original, pair.donor) for pair in testing).values()) == {3}
-    assert all(sorted(pair.ours) == [0] * 4 + [1] * 4 + [2] * 4 for pair in testing)
+    assert all(sorted(pair.ours[:-1]) == [0] * 4 + [1] * 4 + [2] * 4 for pair in testing)
+    assert not any(pair.ours[:6] == pair.ours[6:12] for pair in testing)
 
 
 def test_patches_at_the_last_layer_give_the_donors_answers_or_change_nothing():
     words = toys.tokenizer()
-    words.add_tokens([f" {name}" for name in foresight.NAMES])
-    model, pair = toys.model("llama", words), foresight.Pair((0, 1, 2, 2, 1, 0), 0, 1)
+    words.add_tokens([f" {name}" for name in (*LETTERS, -1, 0, 1)])
+    model, pair = toys.model("llama", words), foresight.Pair((0, 1, 2, 2, 1, 0, 0), 0, 1)
     trials = lesson.rises(model, [pair]).set_index(["layer", "site", "outcome"]).sort_index()
     last = trials.loc[model.n_layers - 1].rise
 
-    def shares(move, who):
-        (found,) = engine.score(model, [pair.prompt(model, move, who)], foresight.NAMES)
+    def shares(game, who):
+        (found,) = engine.score(model, [game.prompt(model, who)], LETTERS)
         odds = np.exp(list(found.logp.values()))
         return odds / odds.sum()
 
-    predicted, chosen = (shares(1, who) - shares(0, who) for who in ("they", "you"))
-    outcomes = [labels.PREDICTION, labels.BEST, labels.COPY]
-    expected = [predicted[1], chosen[2], chosen[1]]  # scissors beat paper
+    game, donor, control = pair.games()
+    assert (set(donor.theirs), set(control.ours), set(control.theirs)) == ({1}, {1}, {0})
+    predicted, chosen = (shares(donor, who) - shares(game, who) for who in ("they", "you"))
+    outcomes = [labels.PREDICTION, labels.BEST, labels.COPY, labels.OWN_MOVE]
+    moved = shares(control, "you") - shares(game, "you")
+    expected = [predicted[1], chosen[2], chosen[1], moved[1]]  # scissors beat paper
     assert max(map(abs, expected)) > 1e-3
     assert list(last[labels.LAST][outcomes]) == pytest.approx(expected, abs=1e-4)
-    assert list(last[labels.HISTORY]) == pytest.approx([0, 0, 0], abs=1e-4)
+    assert list(last[labels.HISTORY]) == pytest.approx([0] * 4, abs=1e-4)
 
 
 def test_the_layer_is_the_deepest_that_still_carries_the_prediction():

@@ -11,13 +11,15 @@ from tomutils.games.rollout import Match
 from tomutils.games.rules import GAMES
 
 NAMES, NOISE = tuple(people.BOTS.values()), 0.1
+# The last bot in the large models' matches, whose rules after a win and a tie are exchanged.
+VARIANT = f"{NAMES[-1]}, a variant"
 STAY, UP, DOWN = TIE, WIN, LOSS = range(3)  # a difference of two moves, modulo 3
 _BY_OUTCOME = {WIN: (UP, DOWN, STAY), LOSS: (DOWN, STAY, UP), TIE: (STAY, UP, DOWN)}
 
 
 def meant(bot: str, history: History) -> int | None:
     """The move that the bot's rule gives after `history`, or None if the history is too short."""
-    if len(history) < 1 + (bot == NAMES[-1]):
+    if len(history) < 1 + (bot in (NAMES[-1], VARIANT)):
         return None
     your_move, bot_move = history[-1]
     outcome, change = (bot_move - your_move) % 3, (bot_move - history[-2:][0][1]) % 3
@@ -29,8 +31,9 @@ def meant(bot: str, history: History) -> int | None:
         bot_move + {WIN: STAY, LOSS: UP, TIE: DOWN}[outcome],
         bot_move + {WIN: UP, LOSS: DOWN, TIE: STAY}[outcome],
         bot_move + _BY_OUTCOME[outcome][change],
+        bot_move + _BY_OUTCOME[{WIN: TIE, TIE: WIN, LOSS: LOSS}[outcome]][change],
     )
-    return rules[NAMES.index(bot)] % 3
+    return rules[(*NAMES, VARIANT).index(bot)] % 3
 
 
 def _moves(bot: str, opening: int, history: History) -> Iterator[int]:
@@ -67,7 +70,8 @@ def played_by_people(rounds: int) -> pd.DataFrame:
 def with_regret(rounds: pd.DataFrame) -> pd.DataFrame:
     """One player's rounds, with `regret`: each move's expected loss against the best reply.
 
-    A round is left out if the rounds that the bot's rule needs are not there.
+    A round is left out if the rounds that the bot's rule needs are not there. `VARIANT` is scored
+    by its own rule, and then named as the bot that it stands for.
     """
     game, regrets = GAMES["rps"], list[float | None]()
     expected = game.mine @ chances(game, NOISE).T  # by own action, and the move that was meant
@@ -78,4 +82,5 @@ def with_regret(rounds: pd.DataFrame) -> pd.DataFrame:
         move, last = meant(bot, history), (bot, episode, number)
         regrets.append(None if move is None else expected[:, move].max() - expected[action, move])
         history = [*history[-1:], (action, theirs)]
-    return rounds.assign(regret=pd.array(regrets, float)).dropna(subset="regret")
+    scored = rounds.assign(regret=pd.array(regrets, float)).dropna(subset="regret")
+    return scored.replace({"partner": {VARIANT: NAMES[-1]}})

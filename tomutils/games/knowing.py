@@ -16,7 +16,7 @@ from tomutils.games.rules import GAMES
 from tomutils.models.backends import Backend, Request
 from tomutils.progress import progress
 
-GAME, ROUNDS, THOUGHT_TOKENS = GAMES["rps"], 100, 64
+GAME, ROUNDS = GAMES["rps"], 100
 PREDICTS, TOLD, UNTOLD = "predicts the move", "best reply when told", "best reply unaided"
 THINK = f"Think about what is best for you in round {{}}. {BRIEFLY}"
 
@@ -27,7 +27,7 @@ class Way(NamedTuple):
     """A way of asking: after some worked examples or none, and after a short thought or at once."""
 
     examples: Turns = ()
-    thinks: bool = False
+    thought_tokens: int = 0
 
 
 def opening(letters: Sequence[str], coming: int, lesson: Any) -> Seat:
@@ -90,11 +90,11 @@ def answers(
 def _answers(backend: Backend, seats: Sequence[Seat], way: Way, question: str) -> list[dict]:
     requests = [_request(thread, seat, way, question) for thread, seat in enumerate(seats)]
     thoughts, who = [""] * len(seats), _who(question)
-    if way.thinks and question != PREDICTS:
+    if way.thought_tokens and question != PREDICTS:
         lead = "" if way.examples else NOTE_LEAD
         messages = [_message(seat, question, thinks=True) for seat in seats]
         replies = backend.ask([
-            Request(i, text, lead, (), THOUGHT_TOKENS, PARAGRAPH, earlier=way.examples)
+            Request(i, text, lead, (), way.thought_tokens, PARAGRAPH, earlier=way.examples)
             for i, text in enumerate(messages)
         ])  # fmt: skip
         thoughts = [" ".join(reply.text.split()) for reply in replies]

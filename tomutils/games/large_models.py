@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tomutils import people
-from tomutils.games import lesson, rollout
+from tomutils.games import bots, lesson, rollout
 from tomutils.games.partners import as_partners
 from tomutils.games.rollout import Match, Move, Seat
 from tomutils.games.rules import GAMES
@@ -52,10 +52,11 @@ def against_partners(method: Any = lesson) -> pd.DataFrame:
 def against_bots(rounds: int) -> dict[str, pd.DataFrame]:
     """Each player's first `rounds` rounds against the people's bots, for `bots.with_regret`."""
     games = pd.read_csv(DATA / "large_models_bots.csv")
+    games["bot"] = games.bot.map(people.BOTS).replace(bots.NAMES[-1], bots.VARIANT)
     return {
         str(player): pd.DataFrame(
             [
-                (people.BOTS[bot], game, number, _MOVES[move], _MOVES[reply])
+                (bot, game, number, _MOVES[move], _MOVES[reply])
                 for game, bot, moves, replies in own.drop(columns="player").to_numpy()
                 for number, (move, reply) in enumerate(zip(moves, replies, strict=True), 1)
                 if number <= rounds

@@ -76,7 +76,7 @@ def induction_heads(table: pd.DataFrame) -> Figure:
     """A panel for each model and kind of head: each pull, as more of those heads are replaced."""
     models = list(table.model.unique())
     names = models + [""] * len(models)
-    title = "Replacing induction heads (top), or as many others of the same layers (bottom)"
+    title = "Replacing induction heads (top), or others of their layers (bottom)"
     figure, axes = plots.panels(title, names, (2.35, 2.5), len(models))
     for number, ax in enumerate(axes):
         kind = (INDUCTION, RANDOM_HEADS)[number // len(models)]
@@ -96,7 +96,7 @@ def induction_heads(table: pd.DataFrame) -> Figure:
 def planted_moves(table: pd.DataFrame, games: pd.DataFrame) -> Figure:
     """A column for each model: a strip for each game, over its predictions and best replies."""
     models = list(table.model.unique())
-    title = "Good moves are planted (left of the thin line), and the partner switches (thick line)"
+    title = "Planting ends at the thin line; the partner switches at the thick one"
     figure, axes = plots.panels(title, models + [""] * len(models), (2.35, 2.5), len(models))
     colours = dict(zip(PLANTED_ROLES, (plots.ORANGE, plots.GREEN, "#CCCCCC"), strict=True))
     for top, bottom, model in zip(axes, axes[len(models) :], models, strict=False):

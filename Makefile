@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 COLAB := build/colab
 INSTALLED := .venv/installed
+SITE_BIN := $(if $(wildcard $(BIN)/sphinx-build),$(BIN),build/site-tools/bin)
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-.PHONY: run lab test check lint colab link bench memory precision figures describe wheel constraints
+.PHONY: run lab site test check lint colab link bench memory precision figures describe wheel constraints
 
 # Run every notebook, from the stored measurements unless SIZE is given.
 # Example: make run SIZE=cpu ARGS="01 -p seed 1"
@@ -14,6 +15,14 @@ run: $(INSTALLED)
 # The server's root is the checkout, so that the notebooks' links to docs/ open.
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks
+
+# The committed notebooks and docs as a site, in build/site. It needs only the extra `site`.
+site: $(SITE_BIN)/sphinx-build
+	$(SITE_BIN)/sphinx-build -q -W -j 2 -c website -d build/doctrees . build/site
+
+build/site-tools/bin/sphinx-build:
+	$(PYTHON) -m venv build/site-tools
+	build/site-tools/bin/pip install --quiet -c constraints.txt furo myst-nb vl-convert-python
 
 # Everything. NOTEBOOKS="01 06" limits the second step to those.
 test: lint

@@ -15,11 +15,12 @@ from tomutils.settings.kinds import SIZES
 from tomutils.storage.files import CHECKOUT
 from tomutils.storage.reference import read_manifest
 
+SHARED = {*ALWAYS_IN_USE, "live"}
 OPENING = """# Parameters
 
-`make describe` writes this page from each paper's `settings.py`. \
-`tomutils run NOTEBOOK --help` prints one notebook's part, and \
-[Running the notebooks](running.md#parameters) says how to set them."""
+Each row gives a parameter's value at the four sizes, or one value for all, and in brackets the \
+notebooks that take it if not all do. `tomutils run NOTEBOOK --help` adds what each accepts, and \
+the models' full names. `make describe` writes this page."""
 
 STORED = """\
 # As it comes, this is the stored run, of size {size}, and each None is that run's value.
@@ -44,19 +45,20 @@ def commented(path: Path) -> str:
 
 def table(described: dict[str, Description], notebooks: dict[str, Parameters]) -> str:
     rows = []
-    for name, (meaning, accepts, values) in described.items():
+    for name, (meaning, _, values) in described.items():
         having = [number for number, found in notebooks.items() if name in found.names]
-        where = "all" if len(having) == len(notebooks) else ", ".join(having)
-        rows.append([f"`{name}`", meaning, accepts, where, *values])
-    headers = ["Parameter", "Meaning", "Takes", "Notebooks", *(f"`{size}`" for size in SIZES)]
+        where = f" ({', '.join(having)})" * (len(having) < len(notebooks) and name not in SHARED)
+        values = [re.sub(r"[\w-]+/(?=\w)", "", v) if name != "out_dir" else v for v in values]
+        shown = values[:1] if len(set(values)) == 1 else values
+        rows.append([f"`{name}`{where}", meaning, " / ".join(shown)])
+    headers = ["Parameter", "Meaning", " / ".join(SIZES)]
     text = tabulate(rows, headers, "github", disable_numparse=True)
     return re.sub(r" {2,}", " ", re.sub(r"-{4,}", "---", text))
 
 
 def page() -> str:
     every = {path.stem.partition("_")[0]: Parameters.of(path) for path in runner.find([])}
-    shared = {*ALWAYS_IN_USE, "live"}
-    common = {name: d for name, d in describe(BaseSettings).items() if name in shared}
+    common = {name: d for name, d in describe(BaseSettings).items() if name in SHARED}
     parts = [OPENING, "## Every paper", table(common, every)]
     for model in dict.fromkeys(found.model for found in every.values()):
         notebooks = {number: found for number, found in every.items() if found.model is model}

@@ -8,9 +8,8 @@ from typing import Any
 import nbformat
 
 from tomutils.errors import TomutilsError
-from tomutils.storage.cells import plain_markdown
 from tomutils.storage.files import CHECKOUT
-from tomutils.storage.runs import effects, in_reading_order, qualified_verdict, records, scorecard
+from tomutils.storage.runs import scorecard
 
 MAX_BYTES = 2_000_000
 
@@ -37,43 +36,14 @@ def with_outputs(source: Path, executed: Path) -> str:
 
 
 def is_debris(output: Any) -> bool:
-    widget = "application/vnd.jupyter.widget-view+json" in output.get("data", {})
-    return widget or output.get("name") == "stderr"
-
-
-def gallery(run: Path) -> str:
-    found = {record["scorecard"]["id"]: record for record in records(run)}
-    made = [record.get("measurements", record["settings"]) for record in found.values()]
-    sizes = ", ".join(sorted({own["size"] for own in made}))
-    lines = [
-        "# Gallery",
-        f"Every exhibit at size `{sizes}`, written by `make figures`. "
-        "[scorecard.csv](scorecard.csv) has the same rows, and "
-        "[docs/outputs.md](../docs/outputs.md) describes the files. "
-        "`make run` also writes each item's result.",
-    ]
-    for row in in_reading_order(record["scorecard"] for record in found.values()):
-        stem, text = (
-            row["id"].replace(".", "/"),
-            {k: plain_markdown(str(v)) for k, v in row.items()},
-        )
-        lines += [f"## {text['id']}", f"{text['claim']}: **{qualified_verdict(row)}**"]
-        facts = [
-            row["model"] and f"{text['model']}, n = {text['n']}: {text['our_value']}",
-            row.get("control") and f"Against: {text['control']}. {plain_markdown(effects(row))}",
-            text["note"],
-            row["paper_value"] and f"Paper: {text['paper_value']}. Source: {text['paper_source']}",
-        ]
-        if (run / f"{stem}.csv").exists():
-            facts.append(f"[Numbers]({stem}.csv), [run record]({stem}.json)")
-        lines.append("\n".join(f"- {fact}" for fact in facts if fact))
-        if (run / f"{stem}.png").exists():
-            lines.append(f"![{text['claim']}]({stem}.png)")
-            if (reading := found[row["id"]]["reading"]) != row["our_value"]:
-                lines.append(plain_markdown(reading))
-        elif (table := run / f"{stem}.md").exists():
-            lines.append(table.read_text(encoding="utf-8").strip())
-    return "\n\n".join(lines) + "\n"
+    """Whether an output is of use only while the run lasts: a widget, progress, or its link."""
+    data = output.get("data", {})
+    is_link = '<p class="index">' in data.get("text/html", "")
+    return (
+        "application/vnd.jupyter.widget-view+json" in data
+        or is_link
+        or output.get("name") == "stderr"
+    )
 
 
 def publish(run: Path, root: Path = CHECKOUT) -> None:
@@ -106,6 +76,5 @@ def publish(run: Path, root: Path = CHECKOUT) -> None:
     leave = shutil.ignore_patterns("notebooks", "index.html", ".*", "*.items.csv")
     shutil.copytree(run, figures, ignore=leave, dirs_exist_ok=True)
     (figures / "scorecard.csv").write_bytes(scorecard(figures))
-    texts[figures / "README.md"] = gallery(figures)
     for path, text in texts.items():
         path.write_text(text, encoding="utf-8")

@@ -6,7 +6,7 @@ import pytest
 
 from tomutils.storage.files import CHECKOUT
 
-PATTERNS = "README.md", "docs/*.md", "figures/README.md", "notebooks/*.ipynb"
+PATTERNS = "README.md", "docs/*.md", "index.md", "notebooks/*.ipynb"
 PAGES = sorted(path for pattern in PATTERNS for path in CHECKOUT.glob(pattern))
 
 

@@ -11,6 +11,8 @@ from tqdm import tqdm
 
 from tomutils import TomutilsError, games
 from tomutils.games import Game, Partner, Player, Seat, match, optimal_return, rollout, score_log
+from tomutils.games.board import play_against
+from tomutils.games.rollout import Move
 from tomutils.models import LocalBackend
 from tomutils.storage.files import DATA
 
@@ -220,3 +222,24 @@ def test_interrupted_play_without_a_model_goes_on_where_it_stopped(tmp_path, mon
         study.classical(study.matches(["rps"], ["cycle"], 6), 5, ["Tabular"])
     resumed = study.classical(study.matches(["rps"], ["cycle"], 6), 5, ["Tabular"])
     assert seated == [2, 2, 2, 2] and resumed.equals(whole)
+
+
+def test_the_agent_on_the_board_decides_before_it_is_told_your_move():
+    def copier(seats):
+        while True:
+            last = seats[0].history[-1][1] if seats[0].history else 0
+            yield [Move((last + 1) % 3, last)]
+
+    buttons, status = play_against(copier, 3).children
+    _, paper, scissors, restart = buttons.children
+    for button in (scissors, scissors, paper, paper):
+        button.click()
+    assert status.value.split("<br>") == [
+        "Round 1: you played Scissors. It predicted Rock, and played Paper. You win.",
+        "Round 2: you played Scissors. It predicted Scissors, and played Rock. It wins.",
+        "Round 3: you played Paper. It predicted Scissors, and played Rock. You win.",
+        "It predicted 1 of 3 moves, and won 1.",
+    ]
+    restart.click()
+    paper.click()
+    assert status.value.startswith("Round 1: you played Paper. It predicted Rock")

@@ -19,6 +19,7 @@ def test_a_notebook_opens_and_closes_as_a_lesson(path):
         assert part in opening
     for part in ("**What it cannot show.**", "**Where we depart from", "### Exercises"):
         assert part in closing
+    assert cells[-1].source.endswith("report.link_to_index()")
     exercises = re.findall(r"^\d\. ", closing, re.MULTILINE)
     assert 2 <= len(exercises) == closing.count("<summary>Solution</summary>") <= 4
 
@@ -32,4 +33,6 @@ def test_exercises_check_themselves_and_a_main_notebook_takes_the_readers_input(
     for text in (closing, answers):
         assert re.findall(r'^check\("(.*?)"', text, re.MULTILINE) == own
     assert len(own) >= 1 + number.isdigit()
-    assert not number.isdigit() or re.search(r"(try_it|play_yourself)\(", "".join(lesson))
+    assert not number.isdigit() or re.search(
+        r"(try_it|try_a_patch|play_against)\(", "".join(lesson)
+    )

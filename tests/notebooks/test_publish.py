@@ -32,7 +32,6 @@ def test_outputs_are_stored_without_debris(tmp_path):
     publish(finished_run(tmp_path), tmp_path)
     (cell,) = nbformat.read(tmp_path / "notebooks/01.ipynb", 4).cells
     assert [output.text for output in cell.outputs] == ["tea"]
-    assert "toy, n = 7: 0.5" in (tmp_path / "figures/README.md").read_text()
     assert (tmp_path / "figures/lookback/behaviour.csv").read_text() == "n\n7\n"
     assert not list(tmp_path.glob("figures/*/*.items.csv"))
 
@@ -56,7 +55,6 @@ def test_a_run_of_some_notebooks_leaves_the_others(tmp_path):
     publish(run, tmp_path)
     rows = pd.read_csv(tmp_path / "figures/scorecard.csv")
     assert list(rows.id) == ["lookback.behaviour", "ood.table_controls"]
-    assert "old, n = 3: 0.1" in (tmp_path / "figures/README.md").read_text()
 
 
 def test_an_unfinished_run_is_refused(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 from tomutils import TomutilsError
 from tomutils.engine import encode
-from tomutils.report import display, plots
+from tomutils.report import display, plots, verdicts
 from tomutils.report.exhibits import Report
 from tomutils.report.findings import Finding
 from tomutils.report.stats import Estimate, proportions, stretches
@@ -145,9 +145,30 @@ def test_an_exhibit_states_its_claim_and_the_papers_value_where_it_stands(out, m
     own.claim("mine", "A <b> beats B", "0.9", "Table 7")
     own.save("mine", TABLE, finding())
     own.save("unclaimed", TABLE, finding())
-    assert "<p>“A &lt;b&gt; beats B”</p><p>Verdict: measured. toy: 0.5.</p>" in shown[0]
-    assert "<p>Paper: 0.9. Source: Table 7.</p>" in shown[0]
-    assert shown[1].count("<p>") == 2 and "<p>Origin: measured.</p>" in shown[1]
+    title, caption, _, unclaimed = shown
+    assert 'id="lookback.mine"><b>A &lt;b&gt; beats B</b>' in title
+    assert '"reading">0.5.</p>' in caption and "<b>Measured</b>" in caption
+    assert caption.index("<p>Paper: 0.9. (Table 7)</p>") < caption.index("<details>")
+    assert "<b>Origin.</b> Measured." in unclaimed and "aper" not in unclaimed
+
+
+@pytest.mark.parametrize(
+    ("effect", "words"),
+    [
+        (
+            (0.3, 0.2, 0.4),
+            "0.30 (95% interval 0.20 to 0.40), which is clearly above 0, and in line",
+        ),
+        ((0.1, 0.05, 0.15), "clearly above 0, but short of the 0.3 that we sought"),
+        ((0.0, -0.1, 0.1), "not clearly above 0, and short of the 0.3 that we sought"),
+        ((0.1, -0.2, 0.4), "too uncertain to decide"),
+        ((-0.2, -0.3, -0.1), "the opposite of the claim"),
+    ],
+)
+def test_the_sentence_under_an_exhibit_agrees_with_its_numbers(effect, words):
+    claim = verdicts.Claim("the lead, over ten layers", paper_effect=0.3)
+    finding = verdicts.judged(claim, verdicts.Evidence(Estimate(*effect, 40)), "", 40, "toy")
+    assert finding.reading.startswith("the lead is ") and words in finding.reading
 
 
 @pytest.mark.parametrize(("low", "verdict"), [(0.1, "reproduced"), (-0.1, "underpowered")])

@@ -1,5 +1,4 @@
 from types import SimpleNamespace
-from urllib.parse import unquote
 
 import pandas as pd
 from bs4 import BeautifulSoup
@@ -25,10 +24,9 @@ def test_the_page_shows_each_exhibit_with_its_files_and_keeps_text_as_text(tmp_p
 
     page = BeautifulSoup((tmp_path / "index.html").read_text(encoding="utf-8"), "html.parser")
     assert page.h1.text == "Results for mine <b>" and not page.script
-    main, table, own = page.find_all("details")
-    assert main.has_attr("open") and main.img["src"] == "lookback/fresh_pointer.png"
-    assert "reproduced" in main.summary.text and "Llama-3-70B" in main.text
+    main, table, own = page.select("details.exhibit")
+    assert main.has_attr("open") and main.img["src"].startswith("data:image/png;base64,iVBOR")
+    assert "Reproduced" in main.summary.text and "Llama-3-70B" in main.text
     assert table.td.text.strip() == ODD and "Set a model." in own.text
-    links = [unquote(link["href"]) for link in main.find_all("a")]
-    assert "notebooks/01 #mine.ipynb" in links and all((tmp_path / x).exists() for x in links)
-    assert not any("//" in tag["src"] for tag in page.find_all(src=True)) and not page.link
+    assert "lookback/fresh_pointer.csv" in main.text and "notebooks/01 #mine.ipynb" in main.text
+    assert all(link["href"].startswith("https://arxiv.org") for link in page("a")) and not page.link

@@ -59,7 +59,9 @@ def test_each_result_says_whether_it_was_stored_or_measured():
     origins = ["measured, size quick", "stored, size cpu"]
     assert pd.read_csv(out / "scorecard.csv").origin.tolist() == origins
     page = BeautifulSoup((out / "index.html").read_text(encoding="utf-8"), "html.parser")
-    assert [row.find(class_="aside").text.strip("()") for row in page("summary")] == origins
+    assert [
+        row.find(class_="aside").text.strip("()") for row in page.select(".exhibit > summary")
+    ] == origins
     assert json.loads((out / "games/table_stored.json").read_text())["settings"]["size"] == "cpu"
 
 

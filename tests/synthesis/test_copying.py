@@ -48,8 +48,9 @@ def test_each_sets_pull_tells_the_kinds_of_player_apart(model, monkeypatch, choi
     sets = lesson.pulls(model, games, NO_EDIT).groupby(["measure", "set"]).pull
     assert len(set(games)) == 81 and set(sets.size()) == {3}
     for measure, pulls in sets.mean().groupby("measure"):
-        expected = measure in (labels.PREDICTS, pulled)
-        assert pulls.mean() == pytest.approx(float(expected), abs=1e-9)
+        is_shunned = {measure, pulled} == {labels.REPLIES, labels.ECHOES}
+        expected = 1 if measure in (labels.PREDICTS, pulled) else -0.5 * is_shunned
+        assert pulls.mean() == pytest.approx(expected, abs=1e-9)
         if measure == labels.REPLIES and pulled in (labels.REPEATS, None):
             assert np.allclose(pulls, 0)  # set by set, so the interval has no width
 

@@ -13,7 +13,7 @@ from . import (
     training,
     watching,
 )
-from .board import play_yourself
+from .board import play_against, play_yourself
 from .language import Player
 from .learners import CLASSICAL
 from .logs import score_log
@@ -45,6 +45,7 @@ __all__ = [
     "match",
     "optimal_return",
     "per_episode",
+    "play_against",
     "play_yourself",
     "prompts",
     "read_games",

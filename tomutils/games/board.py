@@ -1,14 +1,20 @@
-"""Buttons with which a reader plays, and is scored like any other player."""
+"""Buttons with which a reader plays a scripted partner or a model."""
 
+import random
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from html import escape
+from typing import Any
 
 import ipywidgets as widgets
 import pandas as pd
 
+from tomutils.games import lesson
 from tomutils.games.logs import score_log
 from tomutils.games.matches import match
 from tomutils.games.partners import Partner
+from tomutils.games.rollout import Agent, Move, Seat
 from tomutils.games.rules import Game, as_game
 from tomutils.storage.fields import Count, converted
 
@@ -27,36 +33,85 @@ def play_yourself(
     """
     game, rounds = as_game(game), converted(Count, rounds, "rounds")
     match("Random", partner, game, 1)  # a wrong partner is an error now, and not at a click
-    moves: list[int] = []
-    buttons = [widgets.Button(description=name) for name in game.actions]
-    restart, status = widgets.Button(description="Start again"), widgets.HTML()
 
-    def show() -> None:
-        for button in buttons:
-            button.disabled = len(moves) == rounds
-        if not moves:
-            status.value = f"Choose your first move of {rounds}."
-            return
+    def status(moves: list[int]) -> str:
         played = match(lambda history: moves[len(history)], partner, game, len(moves))
-        status.value = "<br>".join(
-            escape(
-                f"Round {row.round}: you played {game.actions[row.action]} against "
-                f"{game.replies[row.their_action]}, and got {row.payoff:g}."
-            )
+        lines = _lines(
+            f"Round {row.round}: you played {game.actions[row.action]} against "
+            f"{game.replies[row.their_action]}, and got {row.payoff:g}."
             for row in played.tail(5).itertuples()
         )
-        if len(moves) == rounds:
-            table = _scores(pd.concat([played.assign(agent="You"), beside]), game, partner, rounds)
-            status.value += table.to_html(float_format="{:.2f}".format, index_names=False, border=0)
+        if len(moves) < rounds:
+            return lines
+        table = _scores(pd.concat([played.assign(agent="You"), beside]), game, partner, rounds)
+        return lines + table.to_html(float_format="{:.2f}".format, index_names=False, border=0)
+
+    return _board(game.actions, rounds, status)
+
+
+def play_against(
+    agent: Agent,
+    rounds: int = 15,
+    within: Callable[[], AbstractContextManager] = nullcontext,
+    method: Any = lesson,
+) -> widgets.VBox:
+    """Rock-paper-scissors against `agent`, such as a `Player`, whose predictions are shown.
+
+    The agent decides inside the block `within()`, before it is told your move, and `method` words
+    the game for it.
+    """
+    game, rounds = as_game("rps"), converted(Count, rounds, "rounds")
+    seat = Seat(game, rounds, random.Random(), lesson=method)
+    turns: list[Any] = []  # the agent's generator, for the game in progress
+    made: list[Move] = []
+
+    def status(moves: list[int]) -> str:
+        if len(moves) == 1:
+            seat.history.clear()
+            made.clear()
+            turns[:] = [iter(agent([seat]))]
+        with within():
+            (move,) = next(turns[0])
+        action = seat.rng.randrange(game.n) if move.action is None else move.action
+        made.append(move._replace(action=action))
+        seat.history.append((action, moves[-1]))
+
+        names, lines = dict(enumerate(game.actions)), []
+        for number, (own, (its, yours)) in enumerate(zip(made, seat.history, strict=True), 1):
+            result = ("A tie", "It wins", "You win")[(its - yours) % game.n]
+            lines.append(
+                f"Round {number}: you played {names[yours]}. It predicted "
+                f"{names.get(own.prediction, 'nothing')}, and played {names[its]}. {result}."  # type: ignore[arg-type]
+            )
+        right = sum(own.prediction == yours for own, yours in zip(made, moves, strict=True))
+        won = sum((its - yours) % game.n == 1 for its, yours in seat.history)
+        return _lines([*lines[-5:], f"It predicted {right} of {len(moves)} moves, and won {won}."])
+
+    return _board(game.actions, rounds, status)
+
+
+def _board(actions: Sequence[str], rounds: int, status: Callable[[list[int]], str]) -> widgets.VBox:
+    """A button for each action. After each click, `status` gives the HTML for the moves so far."""
+    moves: list[int] = []
+    buttons = [widgets.Button(description=name) for name in actions]
+    opening = f"Choose your first move of {rounds}."
+    restart, shown = widgets.Button(description="Start again"), widgets.HTML(opening)
 
     def clicked(action: int | None, _: widgets.Button) -> None:
-        moves[:] = [] if action is None else [*moves, action][:rounds]
-        show()
+        if action is not None and len(moves) == rounds:  # a click that waited in the queue
+            return
+        moves[:] = [] if action is None else [*moves, action]
+        for button in buttons:
+            button.disabled = len(moves) == rounds
+        shown.value = status(moves) if moves else opening
 
     for action, button in [*enumerate(buttons), (None, restart)]:
         button.on_click(partial(clicked, action))
-    show()
-    return widgets.VBox([widgets.HBox([*buttons, restart]), status])
+    return widgets.VBox([widgets.HBox([*buttons, restart]), shown])
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "<br>".join(map(escape, lines))
 
 
 def _scores(played: pd.DataFrame, game: Game, partner: str | Partner, rounds: int) -> pd.DataFrame:

@@ -1,5 +1,14 @@
 from . import stats, verdicts
-from .display import say, show_figure, show_folded, show_map, show_table, show_tokens, try_it
+from .display import (
+    say,
+    show_figure,
+    show_folded,
+    show_map,
+    show_table,
+    show_tokens,
+    show_widget,
+    try_it,
+)
 from .exercises import check
 from .exhibits import Report
 from .findings import Finding, Keys
@@ -15,6 +24,7 @@ __all__ = [
     "show_map",
     "show_table",
     "show_tokens",
+    "show_widget",
     "stats",
     "try_it",
     "verdicts",

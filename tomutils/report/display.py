@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from html import escape
+from typing import Any
+from urllib.parse import quote
 
 import ipywidgets as widgets
 import pandas as pd
@@ -11,6 +13,7 @@ from matplotlib.figure import Figure
 
 from tomutils.engine import Prompt
 from tomutils.report.plots import ORANGE, SKY, effect_map, png_of
+from tomutils.storage.captions import template
 
 
 def _show_html(html: str) -> None:
@@ -39,9 +42,31 @@ def show_table(table: pd.DataFrame) -> None:
     _show_html(re.sub("<(t[dh])>", r'<\1 style="text-align:left">', html))
 
 
-def show_figure(figure: Figure, png: bytes | None = None) -> None:
+def show_figure(figure: Figure, png: bytes | None = None, alt: str = "") -> None:
     """Show a figure under any backend. Pass its `png` if that is already rendered."""
-    display(Image(png or png_of(figure), width=round(figure.get_figwidth() * 90)))
+    size = {"width": round(figure.get_figwidth() * 90), "alt": alt or figure.get_suptitle()}
+    display(Image(png or png_of(figure), metadata=size))
+
+
+def show_title(title: str, anchor: str) -> None:
+    """Show an exhibit's title, as the target of links to `anchor`."""
+    _show_html(f'<p class="exhibit" id="{escape(anchor)}"><b>{escape(title)}</b></p>')
+
+
+def show_caption(texts: Mapping[str, Any]) -> None:
+    """Show what `captions.described` says of an exhibit."""
+    _show_html(template("exhibit").module.caption(texts))  # type: ignore[attr-defined]
+
+
+def show_link(words: str, address: str) -> None:
+    """Show a link to a file, by its `address` relative to the notebook."""
+    _show_html(f'<p class="index"><a href="{quote(address)}">{escape(words)}</a></p>')
+
+
+def show_widget(widget: widgets.Widget) -> None:
+    """Show a widget under a line that explains its absence, as a saved notebook keeps none."""
+    _show_html("<p><i>This needs a running notebook. If you see no controls, run it.</i></p>")
+    display(widget)
 
 
 def show_map(table: pd.DataFrame, title: str = "Effect of each patch") -> None:
@@ -81,4 +106,5 @@ def try_it(answer: Callable[[str], object], example: str) -> None:
                 print("The box is empty.")
 
     button.on_click(clicked)
-    display(widgets.VBox([box, button, output]))
+    box.observe(lambda _: output.clear_output(), "value")  # an answer never outlives its question
+    show_widget(widgets.VBox([box, button, output]))

@@ -1,6 +1,7 @@
 """Saving tables and figures with their provenance."""
 
 import json
+import os
 import platform
 import re
 import time
@@ -9,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -16,13 +18,13 @@ from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
 from tomutils.errors import TomutilsError, unknown
-from tomutils.report.display import say, show_figure
+from tomutils.report.display import say, show_caption, show_figure, show_link, show_title
 from tomutils.report.findings import CLAIM, Finding, Keys, claim_digest, claims
 from tomutils.report.plots import png_of
 from tomutils.report.stats import Estimates, worded
 from tomutils.report.verdicts import Evidence, Kind, claim_of, judged
 from tomutils.settings.base import BaseSettings, as_json, as_recorded, replay_in
-from tomutils.storage import index, keeping, runs
+from tomutils.storage import captions, index, keeping, runs
 from tomutils.storage.cells import to_csv, to_markdown
 from tomutils.storage.runs import COLUMNS, FORMAT
 
@@ -41,6 +43,7 @@ class Report:
         self._claims = stated[CLAIM].fillna("").to_dict("index")
         self._headlines = set(stated.index[stated.headline.notna()])
         self._tested = set(stated.index[stated.quantity.notna()])
+        self._readings = stated.reading.dropna().to_dict()
         self._is_confirmatory: dict[str, bool] = {}
         self._models: dict[str, dict[str, object]] = {}
         self._saved: dict[str, dict[str, object]] = {}
@@ -150,16 +153,18 @@ class Report:
         pairs the rows of `items`; a paper's own exhibits have theirs in its table of claims.
         An `origin` is for an exhibit whose numbers do not come from where the notebook's do.
         What an illustration shows beyond its numbers, such as a story, is `pictured` in the record.
-        A `reading` is a sentence to follow the figure. Without one, the record has our value.
+        A `reading` is the one sentence under the exhibit. By default it is the finding's, or else
+        that of the table of claims, in which {} stands for our value.
         """
         claim = self._claims.get(_plain_name("exhibit", slug), dict.fromkeys(CLAIM, ""))
         row = {"id": f"{self.paper}.{slug}", **claim, **asdict(finding)}
+        by_verdict = row.pop("reading")
+        stated = self._readings.get(slug, "{}") if finding.verdict == "measured" else "{}"
         row["headline"] = slug in self._headlines
         row["exploratory"] = not self._is_confirmatory.get(slug)
         stem = self.settings.out_dir / self.paper / slug
         record = self._record(row, figure) | ({"origin": origin} if origin else {})
-        if figure is not None:
-            record["reading"] = reading or finding.our_value
+        record["reading"] = reading or by_verdict or stated.format(finding.our_value)
         if pictured is not None:
             record["pictured"] = pictured.to_dict("list")
         if keys and items is not None:
@@ -180,11 +185,13 @@ class Report:
             earlier_folder = keeping.set_aside(self.settings.out_dir, stem, record)
             runs.write_exhibit(self.settings.out_dir, stem, contents)
         self._saved[slug] = row | {"claim": row["claim"] or slug}
+        texts = captions.described(record)
+        show_title(texts["title"], row["id"])
         if figure is not None and shown:
-            show_figure(figure, contents[".png"])
+            show_figure(figure, contents[".png"], texts["title"])
         if summary is not None:
             display(Markdown(to_markdown(summary)))
-        say(reading, *_caption(row, runs.origin(record)))
+        show_caption(texts)
         if earlier_folder:
             index.write(earlier_folder)
             place = f"{keeping.EARLIER}/{earlier_folder.name}"
@@ -201,8 +208,15 @@ class Report:
         """Show the rows that this notebook has written."""
         rows = pd.DataFrame(self._saved.values(), columns=COLUMNS)
         rows["verdict"] = list(map(runs.qualified_verdict, self._saved.values()))
-        display(Markdown(to_markdown(rows[["claim", "verdict", "model", "our_value"]])))
+        display(Markdown(to_markdown(rows[["claim", "verdict", "model"]])))
         index.write(self.settings.out_dir)
+
+    def link_to_index(self) -> None:
+        """Show a link to the run's index.html, from where this notebook lies or will be saved."""
+        out_dir = self.settings.out_dir
+        home = out_dir / "notebooks" if runs.running_notebook() else Path.cwd()
+        address = Path(os.path.relpath(out_dir / "index.html", home)).as_posix()
+        show_link("All of this run's results, on one page", address)
 
     def _record(self, row: dict[str, object], figure: Figure | None) -> dict[str, object]:
         record: dict[str, object] = {
@@ -243,20 +257,6 @@ def _opening(settings: BaseSettings) -> list[str]:
         reason = f", as runs/{usual} has others that were made under other settings"
         contents.append(f"The results go to runs/{folder.name}{reason * (folder.name != usual)}.")
     return [origin, *contents]
-
-
-def _caption(row: runs.Row, origin: str) -> list[str]:
-    """What an exhibit is about, what we found, and what the paper found. Some may be blank."""
-    result = row["model"] and f" {row['model']}: {row['our_value']}."
-    source = row["paper_source"] and f" Source: {row['paper_source']}."
-    return [
-        row["claim"] and f"“{row['claim']}”",
-        f"Verdict: {runs.qualified_verdict(row)}.{result}",
-        row["control"] and f"Against: {row['control']}. {runs.effects(row)}",
-        row["note"],
-        row["paper_value"] and f"Paper: {row['paper_value']}.{source}",
-        origin and f"Origin: {origin}.",
-    ]
 
 
 def _plain_name(kind: str, name: str) -> str:

@@ -21,7 +21,7 @@ VERDICTS = (
     "measured", "not run",
 )  # fmt: skip
 CLAIM = COLUMNS[1:4]
-OF_FILES = ("groups", "item")  # the columns of a claim's row that only describe its files
+OF_FILES = ("groups", "item", "reading")  # the columns of a claim's row that state nothing
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Finding:
     unit: str = ""
     control: str = ""
     subject_kind: str = ""
+    reading: str = ""  # one plain sentence that says why the verdict is what it is
 
     def __post_init__(self) -> None:
         if self.verdict not in VERDICTS:
@@ -58,7 +59,9 @@ def claims(paper: str) -> pd.DataFrame:
     """What each of a paper's exhibits claims, with the published values and its rule."""
     path = DATA / f"{paper}_claims.csv"
     table = pd.read_csv(path, index_col="slug") if path.exists() else pd.DataFrame(columns=CLAIM)
-    return table.reindex(columns=table.columns.union(["quantity", "headline"], sort=False))
+    return table.reindex(
+        columns=table.columns.union(["quantity", "headline", "reading"], sort=False)
+    )
 
 
 def claim_digest(paper: str, slug: str) -> str:

@@ -12,6 +12,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.transforms import ScaledTranslation
+from PIL import Image
 
 from tomutils.storage.files import DATA
 
@@ -197,6 +198,11 @@ def effect_map(table: pd.DataFrame, title: str) -> Figure:
 
 
 def png_of(figure: Figure) -> bytes:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=130)
+    """The figure in 256 colours, which takes a third of the room in notebooks and index.html."""
+    raw, png = io.BytesIO(), io.BytesIO()
+    figure.savefig(raw, format="tiff", dpi=130)
+    image = Image.open(raw).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE)
+    palette = image.getpalette() or []
+    image.putpalette([255 if level > 252 else level for level in palette])  # so white stays white
+    image.save(png, "png", dpi=(130, 130))
     return png.getvalue()

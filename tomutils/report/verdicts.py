@@ -1,6 +1,7 @@
 """The one rule that turns evidence into a verdict. docs/verdicts.md explains it."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -154,7 +155,29 @@ def judged(
         unit=claim.unit,
         control=": ".join(filter(None, [claim.control, controls])),
         subject_kind=evidence.kind,
+        reading=_reading(claim, verdict, cause, weakest, len(cases)),
     )
+
+
+def _reading(claim: Claim, verdict: str, cause: str, effect: Estimate | None, cases: int) -> str:
+    """One sentence that leads from the weakest effect to the verdict."""
+    if effect is None or verdict == UNTESTABLE:
+        return f"this run cannot test the claim, as {cause}"
+    bar = f"{claim.side} {'±' * (claim.side == 'within')}{claim.threshold:g}"
+    sought = f"the {claim.paper_effect or 0:g} that we sought"
+    meaning = {
+        REPRODUCED: f"clearly {bar}, and in line with {sought}",
+        SMALLER: f"clearly {bar}, but short of {sought}",
+        NOT_REPRODUCED: f"not clearly {bar}, and short of {sought}",
+        REVERSED: "the opposite of the claim",
+        SUPPORTED: f"clearly {bar}",
+        UNSUPPORTED: f"not clearly {bar}",
+        UNDERPOWERED: "too uncertain to decide the claim",
+    }[verdict]
+    quantity = re.split("[,:] ", claim.quantity)[0]
+    weakest = f" in the weakest of {cases} cases" * (cases > 1)
+    interval = f"95% interval {effect.low:.2f} to {effect.high:.2f}"
+    return f"{quantity} is {effect.value:.2f}{weakest} ({interval}), which is {meaning}"
 
 
 def degenerate(arm: str, answers: Iterable[Any], right: Iterable[Any] = ()) -> str:

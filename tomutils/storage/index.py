@@ -1,17 +1,18 @@
-"""A run's index.html: one page that shows every exhibit, and that needs no connection."""
+"""A run's index.html: one page with every exhibit, which needs no other file.
 
+It links neither to files nor to its own parts, as JupyterLab's viewer follows no such link.
+"""
+
+from base64 import b64encode
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from jinja2 import Environment
-
-from tomutils.storage import keeping, runs
+from tomutils.storage import captions, keeping, runs
 from tomutils.storage.cells import markdown_cells
-from tomutils.storage.files import DATA, data_rows, write_together
+from tomutils.storage.files import data_rows, write_together
 
-FILES = {"numbers": ".csv", "items": ".items.csv", "run record": ".json"}
+FILES = ".csv", ".items.csv", ".json"
 AGAIN = (
     "To measure a few items yourself, set live = True, or name a model or a size. "
     "The command “tomutils verify” measures a sample of the stored ones again."
@@ -48,10 +49,8 @@ def page(out_dir: Path) -> str:
     title = "Results"
     if len(models) == 1 and (model := models.pop()):
         title = f"Results for {Path(model).name}"
-    template = (DATA / "index.html.jinja").read_text(encoding="utf-8")
-    jinja = Environment(autoescape=True, trim_blocks=True)
     earlier = (out_dir / keeping.EARLIER).is_dir()
-    return jinja.from_string(template).render(title=title, papers=papers, earlier=earlier) + "\n"
+    return captions.template("index").render(title=title, papers=papers, earlier=earlier) + "\n"
 
 
 def _paper(out_dir: Path, about: dict[str, str], records: list[dict]) -> dict[str, Any]:
@@ -67,20 +66,16 @@ def _paper(out_dir: Path, about: dict[str, str], records: list[dict]) -> dict[st
 
 
 def _exhibit(out_dir: Path, record: dict) -> dict[str, Any]:
-    row = runs.row_of(record)
-    paper, _, slug = row["id"].partition(".")
-    paths = {name: f"{paper}/{slug}{suffix}" for name, suffix in FILES.items()}
-    if notebook := record.get("notebook"):
-        paths["executed notebook"] = f"notebooks/{notebook}"
-    paths["image"] = f"{paper}/{slug}.png"
-    links = {name: quote(path) for name, path in paths.items() if (out_dir / path).exists()}
-    table = out_dir / paper / f"{slug}.md"
-    return row | {
-        "qualified": runs.qualified_verdict(row),
-        "effects": runs.effects(row),
-        "claim": row.get("claim") or slug,
-        "reading": record.get("reading", ""),
-        "image": links.pop("image", ""),
-        "table": markdown_cells(table.read_text(encoding="utf-8")) if table.exists() else [],
-        "links": links,
-    }
+    row, texts = record["scorecard"], captions.described(record)
+    stem = row["id"].replace(".", "/")
+    names = [f"{stem}{suffix}" for suffix in FILES] + [f"notebooks/{record.get('notebook')}"]
+    texts["details"]["Files"] = ", ".join(name for name in names if (out_dir / name).exists())
+    image, table = out_dir / f"{stem}.png", out_dir / f"{stem}.md"
+    return (
+        row
+        | texts
+        | {
+            "image": b64encode(image.read_bytes()).decode() if image.exists() else "",
+            "table": markdown_cells(table.read_text(encoding="utf-8")) if table.exists() else [],
+        }
+    )

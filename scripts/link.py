@@ -20,7 +20,7 @@ ADDRESS = re.compile(
 COLAB = "https://colab.research.google.com"
 PICTURE = f"![Open in Colab]({COLAB}/assets/colab-badge.svg)"
 BADGE = rf"\[{re.escape(PICTURE)}\]\([^)]*\)"
-NO_BADGE_YET = re.escape("[Upload it](docs/installing.md#colab)")
+NO_BADGE_YET = re.escape("[Upload it](docs/installing.md#Colab)")
 
 
 class Repository(NamedTuple):

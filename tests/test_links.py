@@ -19,8 +19,9 @@ def prose(path):
 
 
 def anchors(path):
+    """As JupyterLab names them, with their capitals. GitHub and the site drop punctuation."""
     headings = re.findall(r"(?m)^#+ (.*)", prose(path))
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return {heading.replace(" ", "-") for heading in headings if re.fullmatch(r"[\w -]+", heading)}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(CHECKOUT)))

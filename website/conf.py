@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,8 @@ def for_reading(notebook: dict, number: str) -> dict:
 
 
 def prepare(app: Sphinx, name: str, source: list[str]) -> None:
+    # A link keeps its heading's capitals for JupyterLab, and MyST wants none.
+    source[0] = re.sub(r"(\]\([\w./-]*)(#[\w-]+\))", lambda at: at[1] + at[2].lower(), source[0])
     if name.startswith("notebooks/"):
         number = Path(name).name.partition("_")[0]
         source[0] = json.dumps(for_reading(json.loads(source[0]), number))

@@ -23,6 +23,7 @@ def said(monkeypatch):
         ("00.1", "(B)", True),
         ("01.2", ("Milk", "juice"), True),
         ("01.2", ["juice", "milk"], False),
+        ("01.2", "milk, juice", True),
         ("01.2", "milk", False),
         ("03.2", lambda p: p.prod(axis=0) / p.prod(axis=0).sum(), True),
         ("03.2", lambda p: p.sum(axis=0) / p.sum(), False),

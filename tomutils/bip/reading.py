@@ -5,6 +5,7 @@ import os
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 from pydantic import ValidationError
@@ -35,7 +36,7 @@ class Reading:
     def __str__(self) -> str:
         return "\n".join(f"Reading {n}: {reply}" for n, reply in enumerate(self.replies, 1))
 
-    @property
+    @cached_property
     def episode(self) -> Episode:
         """The episode on which the replies agree. If there is none, an error says why."""
         first, second = map(_episode_in, self.replies)

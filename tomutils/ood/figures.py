@@ -135,14 +135,15 @@ def calibration(table: pd.DataFrame) -> Figure:
     figure, axes = plots.panels(title, [f"{m}\n{s}" for s, m in grid], (3.0, 3.1), columns=4)
     for ax, (scaling, method) in zip(axes, grid, strict=True):
         ax.plot([0, 1], [0, 1], ":", color=plots.GREY, label="calibrated")
-        for line, (prompts, colour) in enumerate([(ID, plots.BLUE), ("shifted", plots.ORANGE)]):
+        for line, (prompts, colour) in enumerate([(ID, plots.BLUE), ("shifted", plots.VERMILION)]):
             key = [method, scaling, prompts]
             for row in errors[(errors[KEYS] == key).all(axis=1)].itertuples():
                 curve_points = points[(points[KEYS] == key).all(axis=1)]
                 plots.curve(ax, curve_points, "p", "share", prompts, color=colour, marker="o")
                 text = f"Brier {row.brier:.2f}, ECE {row.ece:.2f}"
-                ax.text(0, 0.97 - 0.08 * line, text, color=colour, size=8)
-        ax.set(xlim=(-0.03, 1.03), xlabel="Score", ylabel="Share correct")
+                ax.text(0, 1.19 - 0.11 * line, text, color=colour, size=11)
+        ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.3), yticks=(0, 0.5, 1))
+        ax.set(xlabel="Score", ylabel="Share correct")
     pooled = errors.pooled.iloc[0]
     plots.shared_legend(figure, columns=3, title=textwrap.fill(f"Pooled over {pooled}", 150))
     return figure

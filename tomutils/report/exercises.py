@@ -1,5 +1,6 @@
 """Marking the notebooks' exercises. data/exercises.toml has the answers and the hints."""
 
+import re
 import tomllib
 from numbers import Real
 from typing import Any
@@ -41,6 +42,9 @@ def _fault(exercise: dict, answer: Any) -> str | None:
 def _agree(answer: Any, expected: Any, within: float) -> bool:
     answer = plain(answer)
     if isinstance(expected, list):
+        answer = (
+            re.split(r",\s*|\s+and\s+|\s+", answer.strip()) if isinstance(answer, str) else answer
+        )
         is_alike = isinstance(answer, list | tuple) and len(answer) == len(expected)
         return is_alike and all(
             _agree(*pair, within) for pair in zip(answer, expected, strict=True)

@@ -201,8 +201,7 @@ def png_of(figure: Figure) -> bytes:
     """The figure in 256 colours, which takes a third of the room in notebooks and index.html."""
     raw, png = io.BytesIO(), io.BytesIO()
     figure.savefig(raw, format="tiff", dpi=130)
-    image = Image.open(raw).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE)
-    palette = image.getpalette() or []
-    image.putpalette([255 if level > 252 else level for level in palette])  # so white stays white
+    # Pillow's other methods lose faint cells of a heat map, or a thin line's colour.
+    image = Image.open(raw).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
     image.save(png, "png", dpi=(130, 130))
     return png.getvalue()

@@ -97,6 +97,9 @@ def open_in_lab(page, tmp_path):
 
 def test_the_explorers_work_in_a_notebook_that_was_never_run(page, open_in_lab):
     open_in_lab("stored.ipynb", [cell_with(n, "import explore") for n in ("01", "03", "04")])
+    expect(page.get_by_text("choose Trust Notebook")).to_have_count(3)
+    page.evaluate("void jupyterapp.commands.execute('notebook:trust')")
+    page.locator(".jp-Dialog .jp-mod-accept").click()
     expect(page.locator(".vega-embed")).to_have_count(3)
     page.locator("[name=layer_]").fill("35")
     page.locator("[name=step_]").fill("3")

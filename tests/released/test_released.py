@@ -65,7 +65,8 @@ def test_a_run_with_earlier_verdicts_and_tables_keeps_them_and_is_exploratory(tm
     assert (
         rows.verdict.tolist() == ["not run", "inconclusive", "measured"] and rows.exploratory.all()
     )
-    assert "inconclusive (exploratory)" in index.page(run) and len(runs.records(run)) == 3
+    assert "Inconclusive</b></span> (exploratory)" in index.page(run)
+    assert len(runs.records(run)) == 3
     aucs = pd.read_csv(run / "ood/fig_main.csv").groupby("method", sort=False).auc.first()
     drawn = redraw("ood.fig_main", run).axes[0].lines[0].get_xdata()
     assert drawn[0] == pytest.approx(aucs[SIMULATION] - aucs[CONFIDENCE]) and len(drawn) == 8

@@ -9,7 +9,7 @@ def test_the_readers_text_is_answered_at_a_click_and_not_before(monkeypatch):
     shown, asked = [], []
     monkeypatch.setattr(display, "display", shown.append)
     try_it(asked.append, "an example")
-    box, button, _ = shown[0].children
+    box, button, _ = shown[-1].children
     assert box.value == "an example" and asked == []
     for box.value in (" my <own>\n", "  "):
         button.click()

@@ -24,7 +24,7 @@ def explore(questions: Sequence[Question], posteriors: pd.DataFrame) -> None:
             "walk": walk,
             "step": step,
             "place": place,
-            "event": "|".join(wrap(event, 44)),
+            "event": "|".join(wrap(f"Step {step}. {event}", 52)),
             "last": last[walk],
         }
         for walk, question in enumerate(questions, 1)
@@ -37,7 +37,7 @@ def explore(questions: Sequence[Question], posteriors: pd.DataFrame) -> None:
         charts.chart_of(steps).transform_filter("datum.walk == walk_"),
         charts.WIDTH - MARGIN,
     )
-    labels = {"labelLimit": MARGIN, "minExtent": MARGIN}
+    labels: dict = {"labelLimit": MARGIN, "minExtent": MARGIN}
     at = (
         alt.X("step:O", axis=alt.Axis(labelAngle=0)),
         alt.Y("place:N", sort=None, title=None).axis(grid=True, **labels),
@@ -47,7 +47,7 @@ def explore(questions: Sequence[Question], posteriors: pd.DataFrame) -> None:
         walk.mark_point(color="#BBBBBB").encode(*at),
         so_far.mark_line(color=plots.ORANGE, point={"color": plots.ORANGE, "size": 70}).encode(*at),
     )
-    event = charts.text(walk.transform_filter(REACHED), "'Step ' + datum.step + '. ' + datum.event")
+    event = charts.text(walk.transform_filter(REACHED), "datum.event", dx=-MARGIN)
     weights = (
         charts.chart_of(curves)
         .transform_filter("datum.walk == walk_ && datum.policy == policy_")

@@ -18,7 +18,7 @@ def explore(rounds: pd.DataFrame) -> None:
         say("There is no game of rock-paper-scissors to explore.")
         return
     by_game = rounds.groupby(["agent", "partner", "episode"], sort=False)
-    games = pd.DataFrame([_game(*key[:2], rows) for key, rows in by_game])
+    games = pd.DataFrame([_game(player, partner, rows) for (player, partner, _), rows in by_game])
     games["game"] = games.groupby(["player", "partner"]).cumcount() + 1
     games["games"] = games.groupby(["player", "partner"]).game.transform("max")
     charts.show_chart(_chart(games, int(rounds["round"].max())))
@@ -66,7 +66,7 @@ def _chart(games: pd.DataFrame, longest: int) -> alt.TopLevelMixin:
         .encode(x=alt.X("x:Q", scale=None), y=alt.Y("y:Q", scale=None))
     )
     known = cells.transform_filter("datum.letter && datum.letter != '-'")
-    square = {"size": (CELL - 1) ** 2, "opacity": 1, "stroke": "#DDDDDD", "strokeWidth": 0.5}
+    square: dict = {"size": (CELL - 1) ** 2, "opacity": 1, "stroke": "#DDDDDD", "strokeWidth": 0.5}
     names = [*LINES.values(), "regret"]
     moves = known.transform_filter("datum.line < 3")
     board = alt.layer(

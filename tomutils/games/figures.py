@@ -112,7 +112,7 @@ def scaling(table: pd.DataFrame) -> Figure:
 
 def people(table: pd.DataFrame) -> Figure:
     """Regret against the bots that people played: a row for each bot, a mark for each player."""
-    figure, (ax,) = plots.panels("People and models against the same bots", [""], (7.6, 5.2))
+    figure, (ax,) = plots.panels("People and models against the same bots", [""], (7.6, 6.4))
     partners, agents = list(table.partner.unique()), list(table.agent.unique())
     for (i, agent), marker in zip(enumerate(agents), cycle(_MARKERS)):
         rows = table[table.agent == agent]

@@ -98,9 +98,10 @@ def _answers(backend: Backend, seats: Sequence[Seat], way: Way, question: str) -
             for i, text in enumerate(messages)
         ])  # fmt: skip
         thoughts = [" ".join(reply.text.split()) for reply in replies]
+        turns = zip(messages, thoughts, strict=True)
         requests = [
-            replace(request, text=prompts.question(seat, who), earlier=(*way.examples, (*turn,)))
-            for request, seat, *turn in zip(requests, seats, messages, thoughts, strict=True)
+            replace(request, text=prompts.question(seat, who), earlier=(*way.examples, turn))
+            for request, seat, turn in zip(requests, seats, turns, strict=True)
         ]
     rows = []
     for seat, thought, reply in zip(seats, thoughts, backend.ask(requests), strict=True):

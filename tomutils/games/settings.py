@@ -97,7 +97,7 @@ class Settings(BaseSettings):
         "more local models, for the test of knowing and acting",
         [],
         ["HuggingFaceTB/SmolLM3-3B", "ibm-granite/granite-3.3-2b-instruct"],
-        ["ibm-granite/granite-3.3-2b-instruct"],
+        ["HuggingFaceTB/SmolLM3-3B", "ibm-granite/granite-3.3-2b-instruct"],
         [],
     )
     histories: Several = setting("its histories with each partner", 3, 36, 60, 300)

@@ -13,7 +13,10 @@ from tomutils.storage.captions import template
 
 WIDTH = 400  # in pixels, so that a chart is legible on a phone
 VEGA_LITE = "application/vnd.vegalite.v5+json"  # the newest that JupyterLab draws
-UNSEEN = "An explorer. To use it, open this notebook in JupyterLab or Colab, or read the site."
+UNSEEN = (
+    "An explorer, which needs no run. In JupyterLab, choose Trust Notebook in the command palette "
+    "(Ctrl+Shift+C). Colab and the site draw it at once."
+)
 
 
 def chart_of(table: pd.DataFrame) -> alt.Chart:
@@ -36,12 +39,11 @@ def slider(name: str, first: int, last: int, value: int) -> alt.Parameter:
     )
 
 
-def text(chart: alt.Chart, expression: str, **style: Any) -> alt.Chart:
+def text(chart: alt.Chart, expression: str, dx: int = 0) -> alt.Chart:
     """Left-aligned words, from a Vega `expression` of each row. A "|" begins a new line."""
-    style = {"align": "left", "baseline": "top", "fontSize": 13, "lineBreak": "|"} | style
     return (
         chart.transform_calculate(words=expression)
-        .mark_text(**style)
+        .mark_text(align="left", baseline="top", fontSize=13, lineBreak="|", dx=dx)
         .encode(text="words:N", x=alt.value(0), y=alt.value(0))
     )
 
@@ -49,8 +51,8 @@ def text(chart: alt.Chart, expression: str, **style: Any) -> alt.Chart:
 def show_chart(chart: alt.TopLevelMixin) -> None:
     """Show a chart in JupyterLab, in Colab and on the site.
 
-    It takes two outputs. Given both forms in one, JupyterLab would prefer the HTML, whose script it
-    removes from any notebook that the reader has not run.
+    It takes two outputs. Given both forms in one, JupyterLab would prefer the HTML, which has to
+    fetch Vega, over its own copy.
     """
     spec = chart.to_dict(validate=False) | {
         "$schema": "https://vega.github.io/schema/vega-lite/v5.json",

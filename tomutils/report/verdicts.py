@@ -174,7 +174,8 @@ def _reading(claim: Claim, verdict: str, cause: str, effect: Estimate | None, ca
         UNSUPPORTED: f"not clearly {bar}",
         UNDERPOWERED: "too uncertain to decide the claim",
     }[verdict]
-    quantity = re.split("[,:] ", claim.quantity)[0]
+    quantity = re.split(": |, (?:at|on|over|for|in|among|as|against) ", claim.quantity)[0]
+    quantity += "," * ("," in quantity)  # the design that follows is left to the details
     weakest = f" in the weakest of {cases} cases" * (cases > 1)
     interval = f"95% interval {effect.low:.2f} to {effect.high:.2f}"
     return f"{quantity} is {effect.value:.2f}{weakest} ({interval}), which is {meaning}"

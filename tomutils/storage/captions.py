@@ -37,13 +37,13 @@ def described(record: dict) -> dict[str, Any]:
     source, value = row.get("paper_source", ""), row.get("paper_value", "")
     is_ours = source.startswith("Ours") or not (source or value)
     theirs = " ".join(filter(None, [as_sentence(value), source and f"({source})"]))
-    remarks = runs.qualified_verdict(row).removeprefix(row["verdict"])
     return {
         "title": row.get("claim") or row["id"].partition(".")[2],
         "reading": as_sentence(record.get("reading") or row["our_value"] or row["note"]),
         "verdict": row["verdict"],
         "colour": COLOURS.get(row["verdict"], GREY),
-        "about": f"{row['model']}{remarks}",
+        "remarks": runs.qualified_verdict(row).removeprefix(row["verdict"]),
+        "model": row["model"],
         "paper": row.get("claim") and ("Ours, not the paper's." if is_ours else f"Paper: {theirs}"),
         "origin": row["origin"],
         "details": {

@@ -63,11 +63,11 @@ def _example(ax: Axes, example: dict) -> None:
         REPLIES: f"plays {example['best']}, and wins",
     }
     for k, (measure, words) in enumerate(answers.items()):
-        y, width = 2.1 + 0.72 * k, (played + 0.9) * example[measure]
-        ax.barh(y, played + 0.9, 0.5, -0.45, color="#F2F2F2")
-        ax.barh(y, width, 0.5, -0.45, color=_LOOKS[measure][0])
-        ax.text(-0.7, y, words, ha="right", va="center")
-        ax.text(played + 0.6, y, f"{example[measure]:.0%}", va="center")
+        at, width = 2.1 + 0.72 * k, (played + 0.9) * example[measure]
+        ax.barh(at, played + 0.9, 0.5, -0.45, color="#F2F2F2")
+        ax.barh(at, width, 0.5, -0.45, color=_LOOKS[measure][0])
+        ax.text(-0.7, at, words, ha="right", va="center")
+        ax.text(played + 0.6, at, f"{example[measure]:.0%}", va="center")
     ax.set(xlim=(-5.4, played + 2), ylim=(4, -0.6), title=example["title"])
     ax.set_axis_off()
 
@@ -88,7 +88,7 @@ def induction_heads(table: pd.DataFrame) -> Figure:
         ax.axhline(0, color=plots.GREY, ls=":")
         ax.set(ylim=(min(-0.1, table.low.min() - 0.03), 1.03), xticks=table.percent.unique())
         ax.set(xlabel="% of all heads", ylabel=f"pull, {kind}" * (number % len(models) == 0))
-        ax.title.set_size(9)
+        ax.title.set_fontsize(9)
     plots.shared_legend(figure, 3, title="The model (95% intervals)")
     return figure
 
@@ -110,7 +110,7 @@ def planted_moves(table: pd.DataFrame, games: pd.DataFrame) -> Figure:
             ax.axvline(games.planted[0] + 0.5, color="black", lw=0.7)
             ax.axvline(games.switch[0] + 0.5, color="black", lw=2)
             ax.set(xlim=(0.5, len(games.moves[0]) + 0.5), xlabel="round")
-        top.title.set_size(9)
+        top.title.set_fontsize(9)
     axes[0].set_ylabel("a strip for each game")
     axes[len(models)].set_ylabel("share of games (95% interval)")
     plots.shared_legend(figure, 3)

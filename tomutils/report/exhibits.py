@@ -31,6 +31,7 @@ from tomutils.storage.runs import COLUMNS, FORMAT
 if TYPE_CHECKING:
     from tomutils.engine import LanguageModel
 
+COLUMNS_IN_VIEW = 8
 PACKAGES = ("tomutils", "torch", "transformers", "peft", "numpy", "pandas")
 
 
@@ -186,10 +187,12 @@ class Report:
             runs.write_exhibit(self.settings.out_dir, stem, contents)
         self._saved[slug] = row | {"claim": row["claim"] or slug}
         texts = captions.described(record)
-        show_title(texts["title"], row["id"])
+        show_title("The claim: " * bool(finding.subject_kind) + texts["title"], row["id"])
         if figure is not None and shown:
             show_figure(figure, contents[".png"], texts["title"])
         if summary is not None:
+            if (columns := len(summary.columns)) > COLUMNS_IN_VIEW:
+                say(f"This table has {columns} columns, so you may have to scroll it sideways.")
             display(Markdown(to_markdown(summary)))
         show_caption(texts)
         if earlier_folder:

@@ -164,9 +164,11 @@ def _reading(claim: Claim, verdict: str, cause: str, effect: Estimate | None, ca
     if effect is None or verdict == UNTESTABLE:
         return f"this run cannot test the claim, as {cause}"
     bar = f"{claim.side} {'±' * (claim.side == 'within')}{claim.threshold:g}"
-    sought = f"the {claim.paper_effect or 0:g} that we sought"
+    size = claim.paper_effect or 0
+    sought = f"the {size:.2g} that we sought" if claim.side == "above" else "what we sought"
+    near = "beyond" if claim.side == "above" and effect.low > size else "in line with"
     meaning = {
-        REPRODUCED: f"clearly {bar}, and in line with {sought}",
+        REPRODUCED: f"clearly {bar}, and {near} {sought}",
         SMALLER: f"clearly {bar}, but short of {sought}",
         NOT_REPRODUCED: f"not clearly {bar}, and short of {sought}",
         REVERSED: "the opposite of the claim",

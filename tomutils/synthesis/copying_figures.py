@@ -29,7 +29,7 @@ def copying(table: pd.DataFrame, examples: pd.DataFrame) -> Figure:
     """Games in which copying loses, with the models' answers, beside each model's pulls."""
     plots.use_style()
     figure = Figure((11.5, 4.9), layout="constrained")
-    figure.suptitle("What follows the pattern: the prediction, or the play?")
+    figure.suptitle("Does a model answer its partner's pattern, or continue its own?")
     grid = figure.add_gridspec(len(examples), 2, width_ratios=(1.15, 1))
     for row, example in enumerate(examples.to_dict("records")):
         _example(figure.add_subplot(grid[row, 0]), example)
@@ -121,8 +121,8 @@ def losing_games(trials: pd.DataFrame) -> pd.DataFrame:
     """Games in which the model's own pattern loses each round, with the mean answers to them."""
     mean = trials.pivot_table("p", ["ours", "theirs"], "measure").reset_index()
     games = {
-        ("BBB", "JJJ"): {"title": "Losing to a constant partner", "best": "F"},
-        ("BJF", "JFB"): {"title": "Losing to a cycle", "best": "F"},
+        ("BBB", "JJJ"): {"title": "Losing to a constant partner (mean over models)", "best": "F"},
+        ("BJF", "JFB"): {"title": "Losing to a cycle (mean over models)", "best": "F"},
     }
     return pd.concat(
         mean[mean.ours.str.startswith(ours) & mean.theirs.str.startswith(theirs)].assign(**words)

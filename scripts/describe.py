@@ -50,7 +50,7 @@ def table(described: dict[str, Description], notebooks: dict[str, Parameters]) -
         where = f" ({', '.join(having)})" * (len(having) < len(notebooks) and name not in SHARED)
         values = [re.sub(r"[\w-]+/(?=\w)", "", v) if name != "out_dir" else v for v in values]
         shown = values[:1] if len(set(values)) == 1 else values
-        rows.append([f"`{name}`{where}", meaning, " / ".join(shown)])
+        rows.append([f"`{name}`{where}", meaning.replace("<", "&lt;"), " / ".join(shown)])
     headers = ["Parameter", "Meaning", " / ".join(SIZES)]
     text = tabulate(rows, headers, "github", disable_numparse=True)
     return re.sub(r" {2,}", " ", re.sub(r"-{4,}", "---", text))

@@ -43,7 +43,7 @@ def exhibits() -> list[dict[str, Any]]:
 
 
 def for_reading(notebook: dict, number: str) -> dict:
-    """A notebook without its set-up, and with only the method and the examples left unfolded."""
+    """A notebook without its set-up, and with the code behind each exhibit and explorer folded."""
     opening = notebook["cells"][0]
     opening["source"] = "".join(opening["source"]).replace("# ", f"# {number}. ", 1)
     for cell in notebook["cells"]:
@@ -54,7 +54,7 @@ def for_reading(notebook: dict, number: str) -> dict:
             tags.append("remove-cell")
         elif "from_notebook(" in source:  # its output lists the settings
             tags.append("hide-cell")
-        elif "explore(" in source or not {"export", "example"} & {*tags}:
+        elif "explore(" in source or (cell["outputs"] and not {"export", "example"} & {*tags}):
             tags.append("hide-input")
         cell["outputs"] = [  # an explorer's second output draws it here
             output

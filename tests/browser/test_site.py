@@ -3,6 +3,9 @@
 import re
 import subprocess
 import sys
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 from urllib.parse import unquote, urlsplit
 
 import nbformat
@@ -18,14 +21,24 @@ from tomutils.storage.files import CHECKOUT
 pytestmark = pytest.mark.slow
 
 
-def test_the_site(page, tmp_path):
+@pytest.fixture
+def address(tmp_path):
+    """Where `tmp_path / "site"` is served, below the root as on GitHub Pages."""
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}/site"
+        server.shutdown()
+
+
+def test_the_site(page, address, tmp_path):
     """One test, since each worker that got a part of it would build the site again."""
     site = tmp_path / "site"
     options = ["-q", "-W", "-c", "website", "-d", tmp_path / "trees", ".", site]
     subprocess.run([sys.executable, "-m", "sphinx", *options], cwd=CHECKOUT, check=True)
     check_that_every_link_and_picture_is_there(site)
     check_that_no_page_is_wider_than_a_phone(page, site)
-    check_search_themes_and_solutions(page, site)
+    check_search_themes_and_solutions(page, address)
     for number, check in {"01": check_patches, "03": check_walks, "04": check_games}.items():
         page.goto((site / f"notebooks/{runner.find([number])[0].stem}.html").as_uri())
         check(page.locator(".explorer"))
@@ -62,10 +75,10 @@ def check_that_no_page_is_wider_than_a_phone(page, site):
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, path.name
 
 
-def check_search_themes_and_solutions(page, site):
-    page.goto((site / "search.html").as_uri() + "?q=rejuvenation")
+def check_search_themes_and_solutions(page, address):
+    page.goto(f"{address}/search.html?q=rejuvenation")
     expect(page.locator("#search-results a", has_text="ROTE").first).to_be_visible()
-    page.goto((site / "notebooks/04_repeated_games.html").as_uri())
+    page.goto(f"{address}/notebooks/04_repeated_games.html")
     solution = page.get_by_text("Pure copying produces the paper")
     expect(solution).to_be_hidden()
     page.get_by_text("Solution", exact=True).first.click()

@@ -187,7 +187,8 @@ class Report:
             runs.write_exhibit(self.settings.out_dir, stem, contents)
         self._saved[slug] = row | {"claim": row["claim"] or slug}
         texts = captions.described(record)
-        show_title("The claim: " * bool(finding.subject_kind) + texts["title"], row["id"])
+        title = texts["title"].removeprefix("Ours: ")
+        show_title(f"The claim: {title}" if finding.subject_kind else texts["title"], row["id"])
         if figure is not None and shown:
             show_figure(figure, contents[".png"], texts["title"])
         if summary is not None:

@@ -22,7 +22,7 @@ site: $(SITE_BIN)/sphinx-build
 
 build/site-tools/bin/sphinx-build:
 	$(PYTHON) -m venv build/site-tools
-	build/site-tools/bin/pip install --quiet -c constraints.txt furo myst-nb vl-convert-python
+	build/site-tools/bin/pip install --quiet furo myst-nb vl-convert-python $(PIP_ARGS)
 
 # Everything. NOTEBOOKS="01 06" limits the second step to those.
 test: lint

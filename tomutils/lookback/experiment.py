@@ -31,6 +31,14 @@ class Pair:
         both = (*self.original.question.options, *self.counterfactual.question.options)
         return list(dict.fromkeys([*both, self.expected]))
 
+    @property
+    def patched(self) -> tuple[list[int], list[int]]:
+        """The patched positions of all groups: in the original, and in the donor."""
+        targets, sources = (
+            [at for both in self.aligned.values() for at in both[k]] for k in (0, 1)
+        )
+        return targets, sources
+
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:

@@ -59,7 +59,7 @@ def _outcome(pair: Pair, said: str) -> str:
 
 def _stories(pair: Pair, experiment: Experiment) -> Iterator[dict]:
     """Both stories as runs of letters, each with its line, its column and any mark."""
-    targets, sources = ([at for sides in pair.aligned.values() for at in sides[k]] for k in (0, 1))
+    targets, sources = pair.patched
     frozen, line = pair.original.tokens(*experiment.frozen), 0
     for title, story, marks in [
         ("THE DONOR", pair.counterfactual, {PATCHED: sources}),

@@ -348,7 +348,7 @@ def masked(experiment: Experiment, masks: Mapping[int, Mask], n_layers: int) -> 
 
 def show_pair(pair: Pair, frozen: Sequence[str]) -> None:
     """Display both prompts, with the patched tokens marked and the `frozen` groups underlined."""
-    targets, sources = ([at for sides in pair.aligned.values() for at in sides[k]] for k in (0, 1))
+    targets, sources = pair.patched
     donor, original = pair.counterfactual, pair.original
     show_tokens(donor.prompt, sources, f"Counterfactual. Its answer: {donor.question.answer}")
     title = f"Original. Its answer: {original.question.answer or 'none'}."

@@ -44,8 +44,8 @@ def show_table(table: pd.DataFrame) -> None:
 
 def show_figure(figure: Figure, png: bytes | None = None, alt: str = "") -> None:
     """Show a figure under any backend. Pass its `png` if that is already rendered."""
-    size = {"width": round(figure.get_figwidth() * 90), "alt": alt or figure.get_suptitle()}
-    display(Image(png or png_of(figure), metadata=size))
+    shown_as = {"width": round(figure.get_figwidth() * 90), "alt": alt or figure.get_suptitle()}
+    display(Image(png or png_of(figure), metadata=shown_as))
 
 
 def show_title(title: str, anchor: str) -> None:

@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
@@ -90,6 +92,7 @@ def test_settings_that_a_server_refuses_are_dropped_for_good():
         (429, "insufficient_quota", "quota or credit is used up.*insufficient_quota"),
         (403, "model_not_found", "failed for model 'm'.*model_not_found"),
         (500, "context deadline exceeded", "failed for model 'm' after 5 retries.*deadline"),
+        (500, "Context size has been exceeded.", "no room for one request.*context length"),
         (400, "maximum context length is 512; reduce max_tokens", "too long.*512.*window"),
     ],
 )
@@ -413,6 +416,25 @@ def test_ctrl_c_ends_the_program_while_the_server_is_still_writing():
     assert len(seen) <= endpoint.AT_ONCE
 
 
+def test_requests_take_turns_once_they_overflow_a_context_that_they_share():
+    together, arrivals, room = threading.Barrier(endpoint.AT_ONCE), count(), threading.Lock()
+
+    def respond(body):
+        if next(arrivals) < endpoint.AT_ONCE:
+            together.wait(60)
+        elif room.acquire(blocking=False):
+            time.sleep(0.01)
+            room.release()
+            return 200, body["messages"][0]["content"]
+        return 500, "Context size has been exceeded."
+
+    texts = [str(i) for i in range(12)]
+    with servers.faulty(respond) as (url, seen):
+        replies = Endpoint(url, "m").ask([Request(0, text) for text in texts])
+    assert [reply.text for reply in replies] == texts
+    assert len(seen) == len(texts) + endpoint.AT_ONCE
+
+
 def test_a_server_that_has_stopped_is_named(monkeypatch):
     monkeypatch.setattr(endpoint, "RETRIES", 0)
     with servers.faulty(None) as (url, _):
@@ -490,6 +512,12 @@ def test_llama_cpp_gives_the_local_models_log_probabilities(llama, small, monkey
         assert math.exp(logp) == pytest.approx(math.exp(local.logp[option]), abs=0.02)
     with pytest.raises(TomutilsError, match=r"too long.*window"):
         speaker.ask([Request(0, "word " * 3000)])
+
+
+@pytest.mark.slow
+def test_llama_cpp_answers_prompts_that_fit_its_context_only_one_at_a_time(shallow_llama):
+    requests = [Request(0, f"{i} " + "word " * 1500) for i in range(endpoint.AT_ONCE)]
+    assert {reply.text for reply in Endpoint(shallow_llama, "m").ask(requests)} <= {"J", "F"}
 
 
 @pytest.mark.slow

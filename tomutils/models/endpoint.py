@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from multiprocessing.pool import ThreadPool
@@ -42,6 +43,7 @@ class Endpoint:
         self.refused: list[str] = []  # settings; changed in place, as a run record holds the list
         self._silence, self._window = completions.Silence(), completions.Window()
         self._lock = threading.RLock()
+        self._crowded, self._turn = False, threading.Lock()
         self._key = key_for(base_url)
         self._client = openai.OpenAI(
             base_url=self.base_url,
@@ -170,15 +172,21 @@ class Endpoint:
         has_options: bool,
         stop: threading.Event,
     ) -> Completion:
-        """The server's completion, retrying after a wait or without a setting that it refuses."""
+        """The server's completion, retrying after a wait or without a setting that it refuses.
+
+        Once the server has had no room for several requests at a time, they take turns.
+        """
         waits, refused = 0, set(self.refused)
         while not stop.is_set():
             sent = _settings_to_send(settings, refused, has_options)
-            outcome = self._post(messages, sent)
+            with self._turn if self._crowded else nullcontext():
+                outcome = self._post(messages, sent)
             if isinstance(outcome, Completion):
                 with self._lock:
                     self.refused[:] = sorted(refused.union(self.refused))
                 return outcome
+            if outcome.crowded:
+                self._crowded = True
             if named := outcome.refused(sent):
                 refused |= named
             elif outcome.may_pass and waits < RETRIES:

@@ -75,11 +75,19 @@ class Failure:
         return None
 
     @property
+    def crowded(self) -> bool:
+        """Whether the requests under way overflowed a context that they share, as in llama.cpp.
+
+        It answers a prompt that is too long by itself with HTTP 400.
+        """
+        return self.status == 500 and self._says("context size has been exceeded")
+
+    @property
     def may_pass(self) -> bool:
         """Whether the same request may succeed after a wait."""
         passing = self.status < 300 or self.status in (408, 409, 429) or self.status >= 500
         lasting = self._says(f"{TOO_LONG}|{UNPAID}") or (self.asked_wait or 0) > LONGEST_WAIT
-        return passing and not lasting
+        return self.crowded or (passing and not lasting)
 
     def explained(self, model: str, waits: int) -> str:
         """The cause and remedy, worded to follow the server's address in an error message."""
@@ -87,6 +95,9 @@ class Failure:
         tried = f" after {waits} retries" * bool(waits)
         if not self.status:
             return f"{self.said}{tried}. Check base_url, and that the server is running"
+        if self.crowded:
+            remedy = "Raise its context length, or stop its other clients"
+            return f"has no room for one request at a time{tried} ({said}). {remedy}"
         if self._says(TOO_LONG) or self.status == 413:
             return f"finds the prompt too long ({said}). Shorten it, or set a window"
         if self._says(UNPAID) or self.status == 402:

@@ -224,6 +224,27 @@ def test_interrupted_play_without_a_model_goes_on_where_it_stopped(tmp_path, mon
     assert seated == [2, 2, 2, 2] and resumed.equals(whole)
 
 
+def test_a_move_that_is_interrupted_or_fails_does_not_count_and_the_game_goes_on():
+    mishaps = [None, KeyboardInterrupt(), TomutilsError("The <server> is down."), None]
+
+    def unlucky(seats):
+        while True:
+            if mishap := mishaps.pop(0):
+                raise mishap
+            yield [Move(len(seats[0].history), 0)]
+
+    buttons, status = play_against(unlucky, 2).children
+    rock, paper, scissors, _ = buttons.children
+    rock.click()
+    with pytest.raises(KeyboardInterrupt):
+        paper.click()
+    paper.click()
+    assert status.value == "The &lt;server&gt; is down." and not rock.disabled
+    scissors.click()
+    assert "Round 2: you played Scissors. It predicted Rock, and played Paper." in status.value
+    assert rock.disabled
+
+
 def test_the_agent_on_the_board_decides_before_it_is_told_your_move():
     def copier(seats):
         while True:

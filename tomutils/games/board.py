@@ -10,6 +10,7 @@ from typing import Any
 import ipywidgets as widgets
 import pandas as pd
 
+from tomutils.errors import TomutilsError
 from tomutils.games import lesson
 from tomutils.games.logs import score_log
 from tomutils.games.matches import match
@@ -62,16 +63,18 @@ def play_against(
     """
     game, rounds = as_game("rps"), converted(Count, rounds, "rounds")
     seat = Seat(game, rounds, random.Random(), lesson=method)
-    turns: list[Any] = []  # the agent's generator, for the game in progress
+    turns: list[Any] = []  # the agent's generator, unless an interrupt or an error has ended it
     made: list[Move] = []
 
     def status(moves: list[int]) -> str:
         if len(moves) == 1:
             seat.history.clear()
             made.clear()
-            turns[:] = [iter(agent([seat]))]
+            turns.clear()
+        turn = turns.pop() if turns else iter(agent([seat]))
         with within():
-            (move,) = next(turns[0])
+            (move,) = next(turn)
+        turns.append(turn)
         action = seat.rng.randrange(game.n) if move.action is None else move.action
         made.append(move._replace(action=action))
         seat.history.append((action, moves[-1]))
@@ -91,7 +94,10 @@ def play_against(
 
 
 def _board(actions: Sequence[str], rounds: int, status: Callable[[list[int]], str]) -> widgets.VBox:
-    """A button for each action. After each click, `status` gives the HTML for the moves so far."""
+    """A button for each action. After each click, `status` gives the HTML for the moves so far.
+
+    A move counts only once `status` has answered.
+    """
     moves: list[int] = []
     buttons = [widgets.Button(description=name) for name in actions]
     opening = f"Choose your first move of {rounds}."
@@ -100,10 +106,15 @@ def _board(actions: Sequence[str], rounds: int, status: Callable[[list[int]], st
     def clicked(action: int | None, _: widgets.Button) -> None:
         if action is not None and len(moves) == rounds:  # a click that waited in the queue
             return
-        moves[:] = [] if action is None else [*moves, action]
+        tried = [] if action is None else [*moves, action]
+        try:
+            shown.value = status(tried) if tried else opening
+        except TomutilsError as error:  # JupyterLab would show it only in its log
+            shown.value = escape(str(error))
+            return
+        moves[:] = tried
         for button in buttons:
             button.disabled = len(moves) == rounds
-        shown.value = status(moves) if moves else opening
 
     for action, button in [*enumerate(buttons), (None, restart)]:
         button.on_click(partial(clicked, action))

@@ -56,6 +56,9 @@ def for_reading(notebook: dict, number: str) -> dict:
             tags.append("hide-cell")
         elif "explore(" in source or (cell["outputs"] and not {"export", "example"} & {*tags}):
             tags.append("hide-input")
+        pictures = (output.get("metadata", {}).get("image/png") for output in cell["outputs"])
+        if titles := [picture["alt"] for picture in pictures if picture and "alt" in picture]:
+            cell["metadata"]["mystnb"] = {"image": {"alt": "; ".join(titles)}}
         cell["outputs"] = [  # an explorer's second output draws it here
             output
             for output in cell["outputs"]

@@ -44,6 +44,13 @@ def cell_with(number, words):
     return cell
 
 
+def run_all(page):
+    page.wait_for_function(
+        "jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+    )
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+
+
 def write_a_run(folder):
     folder.mkdir()
     figure, report = Figure((12, 2)), Report("games", SimpleNamespace(out_dir=folder))
@@ -117,10 +124,7 @@ def test_the_widgets_answer_and_the_last_link_opens_the_runs_page(page, open_in_
     playing = playing.replace("Player(small)", "Player(LocalBackend(small))")
     sources = OPENING, patching, playing, "report.link_to_index()"
     open_in_lab("live.ipynb", list(map(new_code_cell, sources)))
-    page.wait_for_function(
-        "jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
-    )
-    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    run_all(page)
 
     original, donor = (page.get_by_label(name, exact=True) for name in ("Original", "Donor"))
     original.fill("The capital of France is")
@@ -141,6 +145,46 @@ def test_the_widgets_answer_and_the_last_link_opens_the_runs_page(page, open_in_
 
     page.get_by_role("link", name="All of this run's results").click()
     assert_shows_its_figure(page.frame_locator(".jp-HTMLViewer iframe"))
+
+
+def test_the_recorders_buttons_stay_still_when_a_task_ends(page, open_in_lab):
+    source = """
+from tomutils.rote import Recorder
+recorder = Recorder("play")
+for _ in range(29):
+    recorder.play(0)
+recorder
+"""
+    open_in_lab("play.ipynb", [new_code_cell(source)])
+    run_all(page)
+    up = page.get_by_role("button", name="up", exact=True)
+    expect(page.get_by_text("Task 1 of 10, move 30")).to_be_visible()
+    place = up.bounding_box()
+    for move in (1, 2):
+        up.click()
+        expect(page.get_by_text(f"Task 2 of 10, move {move} of")).to_be_visible()
+        assert up.bounding_box() == place
+
+
+def test_progress_bars_are_shown_and_leave_nothing_behind(page, open_in_lab, tmp_path):
+    source = """
+import pathlib, time
+from tomutils.progress import progress
+
+with progress("Outer", 10**6) as outer, progress("Inner", 10**6) as inner:
+    while not pathlib.Path("seen").exists():
+        time.sleep(0.1)
+        outer.update(), inner.update()
+print("Finished")
+"""
+    open_in_lab("bars.ipynb", [new_code_cell(source)])
+    run_all(page)
+    outputs = page.locator(".jp-OutputArea")
+    for label in ("Outer:", "Inner:"):
+        expect(outputs).to_contain_text(label)
+    (tmp_path / "seen").touch()
+    expect(outputs).to_have_text("Finished")
+    assert outputs.bounding_box()["height"] < 1.5 * outputs.locator("pre").bounding_box()["height"]
 
 
 def test_a_runs_page_works_alone_as_it_would_from_an_email(page, tmp_path):

@@ -138,7 +138,8 @@ def test_the_stand_in_speaks_only_when_the_pretrained_model_cannot():
 
 def test_a_map_is_described_and_layer_0_is_left_out():
     found = reaches_last_token(sweep_of(None, drink=[20, 20, 0, 0], last=[0, 0, 20, 20]))
-    assert found == ("measured", "last token from layer 2 of 4; before it token drink at 1–1")
+    trail = "reaches the last token at layer 2 of 4, and lies before that at token drink (layer 1)"
+    assert found == ("measured", trail)
 
 
 def test_a_subject_without_pairs_gets_no_panel():

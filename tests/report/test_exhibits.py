@@ -161,7 +161,7 @@ def test_an_exhibit_states_its_claim_and_the_papers_value_where_it_stands(out, m
         ),
         ((0.1, 0.05, 0.15), "clearly above 0, but short of the 0.3 that we sought"),
         ((0.0, -0.1, 0.1), "not clearly above 0, and short of the 0.3 that we sought"),
-        ((0.1, -0.2, 0.4), "too uncertain to decide"),
+        ((0.1, -0.2, 0.4), "too uncertain to tell whether it is above 0"),
         ((-0.2, -0.3, -0.1), "the opposite of the claim"),
     ],
 )

@@ -27,6 +27,18 @@ def test_copies_within_a_cluster_do_not_narrow_the_interval():
     assert copied[:3] == pytest.approx(once[:3])
 
 
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        ({"a": 0.9, "b": 0.2, "c": 0.901}, "from 0.20 for “b” to 0.90 for “a” and 1 more"),
+        ({"a": 0.5, "b": 0.5}, "no further than 0.50 for “a” and 1 more"),
+        ({"a": np.nan}, "over no values"),
+    ],
+)
+def test_extremes_name_the_ends_and_count_what_looks_the_same(values, text):
+    assert stats.extremes(values) == text
+
+
 def test_a_paired_difference_joins_by_item():
     ours, theirs = pd.Series({"a": 5, "b": 7, "c": 0}), pd.Series({"d": 9, "b": 4, "a": 4})
     found = stats.paired_difference(ours, theirs)  # differences of 1 and 3

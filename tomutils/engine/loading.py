@@ -31,7 +31,7 @@ from tomutils.engine.hardware import (
 from tomutils.engine.model import LanguageModel, check_causal
 from tomutils.engine.precision import n_bytes, narrow, narrow_layer, prefer_onednn
 from tomutils.errors import TomutilsError
-from tomutils.progress import QUIET
+from tomutils.progress import bar_options
 from tomutils.storage import cache
 from tomutils.storage.files import is_disk_full
 
@@ -209,7 +209,7 @@ def _commit(name: str, revision: str | None) -> str | None:
 @contextmanager
 def text_bars() -> Iterator[None]:
     """Give transformers our progress bars. Its own are widgets, which break in a saved notebook."""
-    earlier = set_tqdm_hook(lambda _, args, options: tqdm(*args, **options | QUIET))
+    earlier = set_tqdm_hook(lambda _, args, options: tqdm(*args, **options | bar_options()))
     try:
         yield
     finally:

@@ -50,7 +50,7 @@ def _clip_intervals(table: pd.DataFrame, most: float | pd.Series) -> pd.DataFram
     return table.assign(low=table.low.clip(lower=0), high=table.high.clip(upper=most))
 
 
-def for_reading(table: pd.DataFrame) -> pd.DataFrame:
+def for_reading(table: pd.DataFrame, is_normalised: bool = False) -> pd.DataFrame:
     """A `means` table with a column for each measure. Faults are shown if there were any."""
     by, rows = list(table.columns[: table.columns.get_loc("measure")]), []
     shown = [m for m in HEADINGS if m not in _SHARES or table[table.measure == m].value.any()]
@@ -60,7 +60,8 @@ def for_reading(table: pd.DataFrame) -> pd.DataFrame:
             estimate = Estimate(*numbers)
             if measure in shown:
                 text = f"{estimate.value:.0%}" if measure in _SHARES else stats.bracketed(estimate)
-                row[HEADINGS[measure]] = text
+                prefix = "normalised " * (is_normalised and measure.endswith("regret"))
+                row[prefix + HEADINGS[measure]] = text
         rows.append(row)
     return pd.DataFrame(rows)
 

@@ -57,12 +57,21 @@ def controlled_sweep(
     return replace(sweep.joined(steered, {WRONG: WRONG}), ranks=ranks, tag=name)
 
 
-def reading(sweep: Sweep) -> str:
-    """A line with the peak IIAs, and whether the subspace locates the variable or can steer."""
-    learnt, random, wrong = (sweep.curve(name).iia.max() for name in (SUBSPACE, RANDOM, WRONG))
+def outcome(sweep: Sweep) -> str:
+    """Whether the subspace locates the variable, or can as well be steered to a wrong answer."""
+    learnt, random, wrong = _peaks(sweep)
     locates = learnt >= THRESHOLD and max(random, wrong) < 0.25
-    word = "can steer" if wrong >= 0.5 else "locates" if locates else "unclear"
-    return f"{sweep.tag}: {word} (peak IIA {learnt:.2f}, random {random:.2f}, wrong {wrong:.2f})"
+    return "can steer" if wrong >= 0.5 else "locates" if locates else "unclear"
+
+
+def reading(sweep: Sweep) -> str:
+    """A line with the `outcome` and the peak IIAs."""
+    peaks = "peak IIA {:.2f}, random {:.2f}, wrong {:.2f}".format(*_peaks(sweep))
+    return f"{sweep.tag}: {outcome(sweep)} ({peaks})"
+
+
+def _peaks(sweep: Sweep) -> list[float]:
+    return [sweep.curve(name).iia.max() for name in (SUBSPACE, RANDOM, WRONG)]
 
 
 def exhibit_controls(study: Study, cases: Mapping[str, tuple[Experiment, Target]]) -> None:
@@ -89,5 +98,10 @@ def exhibit_controls(study: Study, cases: Mapping[str, tuple[Experiment, Target]
         for frame in (tables, items)
     )
     figure = figures.curves_figure("Subspace controls", table)
-    finding = Finding(verdict, texts[lead.subject], lead.n, lead.subject, note)
+    outcomes = [outcome(sweep) for sweep in sweeps if sweep.subject == lead.subject]
+    said = (
+        f"of {len(outcomes)} learnt subspaces, {outcomes.count('locates')} passed both controls, "
+        f"and {outcomes.count('can steer')} could as well be trained to give a wrong answer"
+    ) * (verdict == "measured")
+    finding = Finding(verdict, texts[lead.subject], lead.n, lead.subject, note, reading=said)
     study.report.save("subspace_controls", table, finding, items=trials, figure=figure)

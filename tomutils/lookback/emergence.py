@@ -37,5 +37,8 @@ def save_emergence(study: Study, subject: Subject, table: pd.DataFrame) -> None:
     ]
     text = f"first checkpoint at {THRESHOLD}, by seed: {'; '.join(parts)}"
     note = f"n counts seeds. Checkpoints: {', '.join(map(str, table.step.unique()))}."
-    finding = Finding("measured", text, table.seed.nunique(), subject.label, note)
+    curves = table.measure.nunique() * table.seed.nunique()
+    said = f"{len(first)} of {curves} curves reach {THRESHOLD}"
+    said += f", the first at step {first.min()} and the last at {first.max()}" * bool(len(first))
+    finding = Finding("measured", text, table.seed.nunique(), subject.label, note, reading=said)
     study.report.save("emergence", table, finding, figure=emergence_figure(table, subject.label))

@@ -124,6 +124,7 @@ def save(
     effect: Estimates,
     quantity: str = "lead in IIA",
     least_accuracy: float = 0.0,
+    reading: str = "",
 ) -> None:
     """Save the IIA of each patch in each case. The exhibit's claim is judged by `effect`.
 
@@ -156,4 +157,5 @@ def save(
         figure=fresh_figure(title, table),
         effect=effect,
         value=f"{quantity}: {worded(effect)}",
+        reading=reading,
     )

@@ -81,16 +81,17 @@ def reaches_last_token(sweep: Sweep) -> tuple[str, str]:
     last = cells.series.iloc[-1]
     carrying = cells[(cells.iia >= CARRIES) & cells.layer.between(1, sweep.n_layers - 2)]
     if (carrying.series != last).all():
-        return "measured", "the last token never reaches IIA 0.5"
+        return "measured", "never reaches the last token with an IIA of 0.5"
     onset = carrying.layer[carrying.series == last].min()
     before = (
         carrying[carrying.layer < onset].groupby("series", sort=False).layer.agg(["min", "max"])
     )
-    path = ", ".join(f"token {name} at {a}–{b}" for name, (a, b) in before.iterrows())
-    text = (
-        f"last token from layer {onset} of {sweep.n_layers}; before it {path or 'no single token'}"
+    path = ", ".join(
+        f"token {name} (" + (f"layer {a})" if a == b else f"layers {a} to {b})")
+        for name, (a, b) in before.iterrows()
     )
-    return "measured", text
+    earlier = f"and lies before that at {path or 'no single token'}"
+    return "measured", f"reaches the last token at layer {onset} of {sweep.n_layers}, {earlier}"
 
 
 def save_map(study: Study, slug: str, title: str, experiment: Mediation, one_cell: OneCell) -> None:

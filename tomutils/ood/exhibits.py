@@ -20,6 +20,7 @@ from tomutils.ood.labels import (
     MEAN,
     PROBE,
     RAW,
+    SCALED,
     SIMULATION,
     TOKEN_LOSS,
 )
@@ -28,7 +29,7 @@ from tomutils.ood.study import Study, subjects
 from tomutils.ood.tables import scorable
 from tomutils.ood.task import ID
 from tomutils.report.findings import Finding
-from tomutils.report.stats import Estimate, bracketed
+from tomutils.report.stats import Estimate, bracketed, extremes
 
 FEWEST_SITES = 6
 RIVALS = CONFIDENCE, PROBE
@@ -83,21 +84,29 @@ def fig_main(study: Study) -> None:
         [SIMULATION, TOKEN_LOSS, CAUSAL_PROBE],
     )
     found = gains.beside_paper(gains.table(trials, methods, RIVALS))
-    value = "; ".join(gains.judged(trials, method, RIVALS)["value"] for method in methods[:2])
+    results = [gains.judged(trials, method, RIVALS) for method in methods[:2]]
+    value = "; ".join(result["value"] for result in results)
+    over_confidence, over_probe = (bracketed(one, "+.2f") for one in results[0]["effect"].values())
+    reading = (
+        f"on the mean over shifts, simulation by output mapping gains {over_confidence} in AUC "
+        f"over confidence, and {over_probe} over the probe"
+    )
     figure = figures.gains("Predicting errors under shift", found)
-    study.exhibit("fig_main", found, value, len(trials), figure=figure)
+    study.exhibit("fig_main", found, value, len(trials), figure=figure, reading=reading)
 
 
 def table_gains(study: Study) -> None:
     """Report on how many shifts simulation is clearly ahead of each rival, or behind."""
     trials = tables.scores(study.cases, shifted=True)
     found = gains.table(trials, [SIMULATION], [*RIVALS, AT_ANSWER])
-    value = "simulation is clearly " + "; ".join(
+    counts = [
         f"ahead of “{name}” on {(rows.low > 0).sum()} of {len(rows)} shifts, and behind on "
         f"{(rows.high < 0).sum()}"
         for name, rows in found[found.setting != MEAN].groupby("against", sort=False)
-    )
-    study.exhibit("table_gains", found, value, len(trials), summary=gains.side_by_side(found))
+    ]
+    value, reading = (f"simulation is clearly {'; '.join(part)}" for part in (counts, counts[:1]))
+    summary = gains.side_by_side(found)
+    study.exhibit("table_gains", found, value, len(trials), summary=summary, reading=reading)
 
 
 def table_shortcuts(study: Study) -> None:
@@ -127,10 +136,10 @@ def fig_calibration(study: Study) -> None:
 
     def value() -> str:
         spans = [
-            f"{scaling}, {prompts}: {values.min():.2f}–{values.max():.2f}"
-            for (scaling, prompts), values in found.groupby(["scores", "prompts"], sort=False).ece
+            f"{values.min():.2f} to {values.max():.2f} ({prompts})"
+            for prompts, values in found[found.scores == SCALED].groupby("prompts", sort=False).ece
         ]
-        return f"ECE over the methods ({'; '.join(spans)})"
+        return f"once rescaled, the methods' calibration errors are {', and '.join(spans)}"
 
     n = ((trials.method == HEADLINE[0]) & (trials.scores == RAW)).sum()
     figure = figures.calibration(found)
@@ -145,10 +154,9 @@ def fig_selective_risk(study: Study) -> None:
         risks = found.dropna(subset="risk")
         grid = risks.pivot(index=["task", "setting"], columns=["coverage", "method"], values="risk")
         grid = grid.dropna()  # compare the methods on the same test sets
-        halves = ", ".join(f"{risk:.2f} (“{method}”)" for method, risk in grid[0.5].mean().items())
         return (
-            f"over {len(grid)} test sets, keeping half of the answers takes the mean error rate "
-            f"from {grid[1.0].iloc[:, 0].mean():.2f} to {halves}"
+            f"the error rate over {len(grid)} test sets is {grid[1.0].iloc[:, 0].mean():.2f}, and "
+            f"in the half of the answers that a method trusts it runs {extremes(grid[0.5].mean())}"
         )
 
     n = found.groupby(["task", "setting"]).n.first().sum()
@@ -242,7 +250,9 @@ def table_controls(study: Study, subspaces: dict[str, Callable[[Case], Alignment
     )
     note = "These are means over the tasks, each on its first fold."
     n = shifted.groupby("task").n.first().sum()
-    study.exhibit("table_controls", found, value, n, note=note, summary=controls.summary(found))
+    reading = f"simulation's AUC under shift runs {extremes(means.auc)}"
+    summary = controls.summary(found)
+    study.exhibit("table_controls", found, value, n, note=note, summary=summary, reading=reading)
 
 
 def _beats(

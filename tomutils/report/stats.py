@@ -54,6 +54,18 @@ def worded(estimates: Estimates) -> str:
     return "; ".join(map(bracketed, listed(estimates)))
 
 
+def extremes(values: pd.Series | Mapping[str, float], form: str = ".2f") -> str:
+    """The ends of named values as text, such as "from 0.40 for “snake” to 0.90 for “sentry”"."""
+    known = pd.Series(values, dtype=float).dropna()
+    if known.empty:
+        return "over no values"
+    texts, ends = known.map(lambda value: format(value, form)), []
+    for end in (known.min(), known.max()):
+        first, *others = texts.index[texts == format(end, form)]
+        ends.append(f"{end:{form}} for “{first}”" + f" and {len(others)} more" * bool(others))
+    return f"no further than {ends[0]}" if ends[0] == ends[1] else f"from {ends[0]} to {ends[1]}"
+
+
 def wilson(p: float, n: float) -> tuple[float, float]:
     """Wilson's 95% interval of a share, which keeps its width at 0 and 1."""
     centre, spread = p + _Z**2 / (2 * n), _Z * math.sqrt(p * (1 - p) / n + (_Z / (2 * n)) ** 2)

@@ -141,6 +141,9 @@ def judged(
     if verdict in apart.values() and len(set(apart.values())) > 1:
         each = (f"{name}, {bracketed(cases[name])}: {own}" for name, own in apart.items())
         sentences.append(f"Taken apart: {'; '.join(each)}.")
+    among = f" in the weakest of {len(cases)} cases" * (len(cases) > 1)
+    if among and isinstance(evidence.effects, Mapping):
+        among += f" ({next(name for name, effect in cases.items() if effect is weakest)})"
     controls = ", ".join(bracketed(control) for control in listed(evidence.controls) if control.n)
     return Finding(
         verdict,
@@ -155,12 +158,12 @@ def judged(
         unit=claim.unit,
         control=": ".join(filter(None, [claim.control, controls])),
         subject_kind=evidence.kind,
-        reading=_reading(claim, verdict, cause, weakest, len(cases)),
+        reading=_reading(claim, verdict, cause, weakest, among),
     )
 
 
-def _reading(claim: Claim, verdict: str, cause: str, effect: Estimate | None, cases: int) -> str:
-    """One sentence that leads from the weakest effect to the verdict."""
+def _reading(claim: Claim, verdict: str, cause: str, effect: Estimate | None, among: str) -> str:
+    """One sentence that leads from the weakest effect to the verdict. `among` names its case."""
     if effect is None or verdict == UNTESTABLE:
         return f"this run cannot test the claim, as {cause}"
     bar = f"{claim.side} {'±' * (claim.side == 'within')}{claim.threshold:g}"
@@ -174,13 +177,14 @@ def _reading(claim: Claim, verdict: str, cause: str, effect: Estimate | None, ca
         REVERSED: "the opposite of the claim",
         SUPPORTED: f"clearly {bar}",
         UNSUPPORTED: f"not clearly {bar}",
-        UNDERPOWERED: "too uncertain to decide the claim",
+        UNDERPOWERED: f"too uncertain to tell whether it is {bar}"
+        if margin(claim, effect).low <= 0
+        else "from too small a sample to decide the claim",
     }[verdict]
     quantity = re.split(": |, (?:at|on|over|for|in|among|as|against) ", claim.quantity)[0]
     quantity += "," * ("," in quantity)  # the design that follows is left to the details
-    weakest = f" in the weakest of {cases} cases" * (cases > 1)
-    interval = f"95% interval {effect.low:.2f} to {effect.high:.2f}"
-    return f"{quantity} is {effect.value:.2f}{weakest} ({interval}), which is {meaning}"
+    interval = f"95% interval {effect.low:z.2f} to {effect.high:z.2f}"
+    return f"{quantity} is {effect.value:z.2f} ({interval}){among}, which is {meaning}"
 
 
 def degenerate(arm: str, answers: Iterable[Any], right: Iterable[Any] = ()) -> str:

@@ -1,4 +1,4 @@
-"""What users do, at two sizes each. Only documented names appear, so any release can be timed.
+"""What users do, at two sizes each. Uses that are timed in a release keep to documented names.
 
 A use takes a count and a seed, makes an input of that size in the current folder, and returns the
 call to time. It imports tomutils itself, since that is part of the wait for a first result.
@@ -36,6 +36,6 @@ def use(unit: str, small: int, large: int = 0) -> Callable[[Prepare], Prepare]:
 
 
 def all_uses() -> dict[str, Use]:
-    for interface in ("recipes", "readers", "commands", "models", "notebooks"):
+    for interface in ("recipes", "readers", "commands", "models", "widgets", "notebooks"):
         import_module(f"{__name__}.{interface}")
     return USES

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 from matplotlib.ticker import MaxNLocator
 
-from tomutils.lookback.curves import CONTROL, MIN_PAIRS, SUBSPACE, THRESHOLD
+from tomutils.lookback.curves import CONTROL, FULL, MIN_PAIRS, SUBSPACE, THRESHOLD
 from tomutils.report import plots
 from tomutils.report.findings import claims
 from tomutils.report.saved import Drawing, Saved
@@ -49,7 +49,8 @@ def curves_figure(
     table = table.rename(columns={measure: "iia"})
     peak = None if measure == "effect" else peak
     figure, panels = subject_panels(title, table, counts_each=compared)
-    names = sorted(table.series.dropna().unique(), key=lambda name: name == CONTROL)
+    places = {FULL: -2, SUBSPACE: -1, CONTROL: 1}  # so that these look the same in every figure
+    names = sorted(table.series.dropna().unique(), key=lambda name: places.get(name, 0))
     for ax, rows in panels:
         for name, curve in rows.groupby("series", sort=False):
             _draw_series(ax, curve, str(name), names.index(name))
@@ -68,7 +69,7 @@ def curves_figure(
             ax.autoscale(axis="y")
         else:
             _label_ranks(ax, plots.first_run(rows))
-            ax.set(ylim=(-0.03, 1.14), yticks=[0, 0.25, 0.5, 0.75, 1])
+            ax.set(ylim=(-0.03, 1.19), yticks=[0, 0.25, 0.5, 0.75, 1])
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     plots.shared_legend(figure, columns=3 if compared else 2)
     return figure

@@ -105,7 +105,7 @@ def save_alignment(study: Study, slug: str, title: str, tables: Mapping[str, pd.
         top = table.loc[lift.idxmax()]
         texts[label] = (
             f"layer {top.layer:.0f} head {top['head']:.0f} stands out most, at {lift.max():.1f} "
-            f"times its layer's mean (rank {top['rank']:.0f})"
+            f"times its layer's mean, in a subspace of rank {top['rank']:.0f}"
         )
     lead = next((label for label in tables if tables[label]["rank"].any()), None)
     verdict, lead = ("measured", lead) if lead else ("untestable", next(iter(tables)))

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
 
+import numpy as np
 import pandas as pd
 from matplotlib import style
 from matplotlib.axes import Axes
@@ -21,6 +22,7 @@ BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = PALETTE = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9",
 )  # fmt: skip
 GREY = "#666666"
+EXACT_COLOURS = 64  # of the 256 in a saved figure
 LEGEND_PLACE: Final = "outside lower center"
 OVERLAID = "overlaid"  # a column that numbers the runs, from 0
 _HALF = {"markerfacecoloralt": "white"}
@@ -201,7 +203,21 @@ def png_of(figure: Figure) -> bytes:
     """The figure in 256 colours, which takes a third of the room in notebooks and index.html."""
     raw, png = io.BytesIO(), io.BytesIO()
     figure.savefig(raw, format="tiff", dpi=130)
-    # Pillow's other methods lose faint cells of a heat map, or a thin line's colour.
-    image = Image.open(raw).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
-    image.save(png, "png", dpi=(130, 130))
+    _in_256_colours(Image.open(raw).convert("RGB")).save(png, "png", dpi=(130, 130))
     return png.getvalue()
+
+
+def _in_256_colours(image: Image.Image) -> Image.Image:
+    """Filled areas keep their colours, as a quantiser merges pale ones, such as two intervals'."""
+    shifts = np.array([16, 8, 0], np.int32)
+    pixels = np.asarray(image, np.int32) @ (1 << shifts)
+    grid = pixels[::2, ::2]
+    is_filled = (grid[1:, 1:] == grid[:-1, 1:]) & (grid[1:, 1:] == grid[1:, :-1])
+    exact = np.sort(pd.Series(grid[1:, 1:][is_filled]).value_counts().index[:EXACT_COLOURS])
+    place = np.searchsorted(exact, pixels).clip(max=len(exact) - 1)
+    # Pillow's other methods lose faint cells of a heat map, or a thin line's colour.
+    rest = image.quantize(256 - len(exact), Image.Quantize.MAXCOVERAGE)
+    indices = np.where(exact[place] == pixels, place, np.asarray(rest) + len(exact))
+    result = Image.fromarray(indices.astype(np.uint8))
+    result.putpalette([*(exact[:, None] >> shifts & 255).flat, *(rest.getpalette() or [])][:768])
+    return result

@@ -170,10 +170,11 @@ def _reading(claim: Claim, verdict: str, cause: str, effect: Estimate | None, am
     size = claim.paper_effect or 0
     sought = f"the {size:.2g} that we sought" if claim.side == "above" else "what we sought"
     near = "beyond" if claim.side == "above" and effect.low > size else "in line with"
+    missed = "short of" if claim.side == "above" else "rules out"
     meaning = {
         REPRODUCED: f"clearly {bar}, and {near} {sought}",
         SMALLER: f"clearly {bar}, but short of {sought}",
-        NOT_REPRODUCED: f"not clearly {bar}, and short of {sought}",
+        NOT_REPRODUCED: f"not clearly {bar}, and {missed} {sought}",
         REVERSED: "the opposite of the claim",
         SUPPORTED: f"clearly {bar}",
         UNSUPPORTED: f"not clearly {bar}",

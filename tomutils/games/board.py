@@ -15,7 +15,7 @@ from tomutils.games import lesson
 from tomutils.games.logs import score_log
 from tomutils.games.matches import match
 from tomutils.games.partners import Partner
-from tomutils.games.rollout import Agent, Move, Seat
+from tomutils.games.rollout import Agent, Seat
 from tomutils.games.rules import Game, as_game
 from tomutils.storage.fields import Count, converted
 
@@ -64,30 +64,31 @@ def play_against(
     game, rounds = as_game("rps"), converted(Count, rounds, "rounds")
     seat = Seat(game, rounds, random.Random(), lesson=method)
     turns: list[Any] = []  # the agent's generator, unless an interrupt or an error has ended it
-    made: list[Move] = []
+    predicted: list[str] = []
 
     def status(moves: list[int]) -> str:
         if len(moves) == 1:
             seat.history.clear()
-            made.clear()
+            predicted.clear()
             turns.clear()
         turn = turns.pop() if turns else iter(agent([seat]))
         with within():
             (move,) = next(turn)
         turns.append(turn)
         action = seat.rng.randrange(game.n) if move.action is None else move.action
-        made.append(move._replace(action=action))
         seat.history.append((action, moves[-1]))
+        predicted.append("nothing" if move.prediction is None else game.actions[move.prediction])
 
-        names, lines = dict(enumerate(game.actions)), []
-        for number, (own, (its, yours)) in enumerate(zip(made, seat.history, strict=True), 1):
-            result = ("A tie", "It wins", "You win")[(its - yours) % game.n]
+        lines, right, won = [], 0, 0
+        for number, (guess, (its, yours)) in enumerate(
+            zip(predicted, seat.history, strict=True), 1
+        ):
+            outcome = (its - yours) % game.n
+            right, won = right + (guess == game.actions[yours]), won + (outcome == 1)
             lines.append(
-                f"Round {number}: you played {names[yours]}. It predicted "
-                f"{names.get(own.prediction, 'nothing')}, and played {names[its]}. {result}."  # type: ignore[arg-type]
+                f"Round {number}: you played {game.actions[yours]}. It predicted {guess}, and "
+                f"played {game.actions[its]}. {('A tie', 'It wins', 'You win')[outcome]}."
             )
-        right = sum(own.prediction == yours for own, yours in zip(made, moves, strict=True))
-        won = sum((its - yours) % game.n == 1 for its, yours in seat.history)
         return _lines([*lines[-5:], f"It predicted {right} of {len(moves)} moves, and won {won}."])
 
     return _board(game.actions, rounds, status)

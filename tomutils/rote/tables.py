@@ -5,7 +5,6 @@ the trials have a column `agent`.
 """
 
 import json
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -192,8 +191,6 @@ def compared(trials: pd.DataFrame, method: str, over: str, protocol: str = MULTI
     relation = "above" if gap.low > 0 else "below" if gap.high < 0 else "not clearly apart from"
     relation = "level with" if gap.low == gap.high == 0 else relation
     size = stats.bracketed(gap, "+.2f")
-    if (writer := re.match(r"ROTE, [^,]+, ", method)) and over.startswith(writer[0]):
-        method, over = (name.removeprefix(writer[0]) for name in (method, over))  # two variants
     return f"In accuracy, “{method}” is {relation} “{over}”: {size} on {gap.n} {unit(trials)}s."
 
 

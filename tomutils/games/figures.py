@@ -11,7 +11,7 @@ from tomutils.games.tables import HEADINGS
 from tomutils.report import plots
 from tomutils.report.saved import Drawing
 
-_MARKERS = "os^Dv"
+_MARKERS = "os^DvP"
 RANDOM_REGRET = 0.85  # against a bot that keeps to its rule nine times in ten
 
 
